@@ -1,0 +1,1 @@
+"""A TorchScript-compatible compiler and virtual machine."""

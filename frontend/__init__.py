@@ -1,0 +1,1 @@
+"""From source text and archives to typed IR, and back."""

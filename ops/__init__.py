@@ -1,0 +1,1 @@
+"""Types, the operator table, tensors and their kernels."""

@@ -1,0 +1,1 @@
+"""IR, passes, bytecode and the engines that run it."""

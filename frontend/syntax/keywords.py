@@ -26,14 +26,15 @@ def settle_keywords(line: list[Token], keywords: list[int], block: str) -> list[
     elif block == "CLASS" and keywords[:1] == [0] and _declares_member(line):
         first.type = "NAME"
 
+    head = int(first.type == "ASYNC")
     absorbed = set()
     for index in keywords:
         token, following = line[index], line[index + 1]
         if token.type == "NAME" or _stands_as_name(line, index):
             token.type = "NAME"
-        elif token.type == "DEF":
+        elif token.type == "DEF" and index == head:
             _settle_parameters(line, index + 2, set(keywords))
-        elif token.type == "WITH" and _brackets_with_items(line, index + 1):
+        elif token.type == "WITH" and index == head and _brackets_with_items(line, index + 1):
             following.type = "OPEN_ITEMS"
         elif (token.text, following.text) in _TWO_WORD_OPERATORS:
             token.type, token.text = "INFIX", f"{token.text} {following.text}"

@@ -29,6 +29,7 @@ _TOKEN = re.compile(
     re.VERBOSE,
 )
 _WORD = re.compile(f"{_NAME_PART}+")
+_SPACE = re.compile(r"\s*")
 _MARGIN = re.compile(r"(?:[ \t]*\f)*([ \t]*)")
 _TYPE_COMMENT = re.compile(r"#[ \t]*type:[ \t]*(?![ \t]|ignore(?![^\W_]))(.+)")
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
@@ -141,12 +142,18 @@ class Scanner:
         return end
 
     def _number(self, token: Token) -> int:
-        start, last = token.col_offset, self.line[-1] if self.line else token
-        if token.text[0] == "." and last.type == "NAME" and last.end_col_offset == start:
+        start = token.col_offset
+        if token.text[0] == "." and self._path_ends_at(start):
             # A part of a dotted path in an archive may start with a digit: `__torch__.3d.Net`.
             start = self._emit("DOT", start, start + 1)
             return self._emit("NAME", start, _always(_WORD.match(self.text, start)).end())
         return self._emit("NUMBER", start, token.end_col_offset)
+
+    def _path_ends_at(self, position: int) -> bool:
+        line = self.line
+        if not line or line[-1].end_col_offset != position:
+            return False
+        return line[-1].type == "NAME" or (len(line) > 1 and line[-2].type == "DOT")
 
     def _string(self, opening: Token) -> int:
         prefix = opening.text.rstrip("'\"").lower()
@@ -159,7 +166,9 @@ class Scanner:
             position = _always(_string_body(quote, "").match(self.text, position)).end()
         if not self.text.startswith(quote, position):
             raise InvalidSyntax("the string is never closed", opening)
-        return self._emit("FSTRING_END" if "f" in prefix else "STRING", start, position + len(quote))
+        return self._emit(
+            "FSTRING_END" if "f" in prefix else "STRING", start, position + len(quote)
+        )
 
     def _template(self, position: int, quote: str, raw: bool, in_spec: bool) -> int:
         """Read the text and fields of an f-string, or of the format spec of one of its fields."""
@@ -189,7 +198,7 @@ class Scanner:
             raise InvalidSyntax("f-strings are nested too deeply", brace)
         position = self._code(start)
         if text.startswith("=", position):
-            equals, position = position, self._code(position + 1)
+            equals, position = position, _always(_SPACE.match(text, position + 1)).end()
             self.line.append(Token("ECHO", text[start:position], equals, equals + 1))
         if text.startswith("!", position):
             position = self._code(self._emit("BANG", position, position + 1))

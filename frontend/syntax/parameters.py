@@ -90,6 +90,8 @@ def signature(
     for argument in arguments or ():
         if isinstance(argument, ast.keyword) and argument.arg:
             raise InvalidSyntax("a signature comment lists types, without names", argument)
-        types.append(argument.value if isinstance(argument, ast.Starred | ast.keyword) else argument)
+        types.append(
+            argument.value if isinstance(argument, ast.Starred | ast.keyword) else argument
+        )
     elided = len(types) == 1 and isinstance(types[0], ast.Constant) and types[0].value is ...
     return None if elided else types, result

@@ -19,12 +19,6 @@ from embervm.frontend.syntax.tokens import InvalidSyntax, Token
 from embervm.vm.cache import read_cached, write_cached
 from embervm.vm.source import CompileError, Position, Source
 
-_OPTIONS = {
-    "parser": "lalr",
-    "start": ["module", "lone_expression", "signature"],
-    "keep_all_tokens": True,
-}
-
 _DESCRIPTIONS = {
     "NAME": "a name",
     "NUMBER": "a number",
@@ -61,15 +55,23 @@ class _Lexer(Lexer):
         return iter(Scanner(text, self.terminals))
 
 
+_OPTIONS = {
+    "parser": "lalr",
+    "lexer": _Lexer,
+    "start": ["module", "lone_expression", "signature"],
+    "keep_all_tokens": True,
+}
+
+
 @cache
 def _lark() -> lark.Lark:
     # Lark's own `cache=` has no checksum, so a damaged file could load as other tables.
     grammar = Path(__file__).with_name("python.lark").read_text(encoding="utf-8")
-    key = hashlib.sha256(f"{lark.__version__}{_OPTIONS}{grammar}".encode()).hexdigest()
+    key = hashlib.sha256(f"{lark.__version__}{_OPTIONS}{Builder}{grammar}".encode()).hexdigest()
     name = f"parser-{key[:16]}"
     if saved := read_cached(name):
         return lark.Lark.load(io.BytesIO(saved))
-    parser = lark.Lark(grammar, lexer=_Lexer, transformer=Builder(), **_OPTIONS)
+    parser = lark.Lark(grammar, transformer=Builder(), **_OPTIONS)
     tables = io.BytesIO()
     parser.save(tables)
     write_cached(name, tables.getvalue())
@@ -99,7 +101,10 @@ def _complaint(found: Token, accepted: set[str]) -> str:
     elif "TILDE" in accepted:
         wanted, accepted = ["an expression"], accepted - _EXPRESSION
     elif "SINGLETON" in accepted:
-        wanted, accepted = ["a pattern" if "LSQB" not in accepted else "a value"], accepted - _OPERAND
+        wanted, accepted = (
+            ["a pattern" if "LSQB" not in accepted else "a value"],
+            accepted - _OPERAND,
+        )
     elif "INFIX" in accepted:
         accepted = accepted - _CONTINUATION
     words = _DESCRIPTIONS | {each.name: f"'{each.pattern.value}'" for each in _lark().terminals}

@@ -108,8 +108,8 @@ def assert_statement(
 
 
 @rule
-def del_statement(_del: Token, targets: list[ast.expr]) -> ast.stmt:
-    return ast.Delete([as_target(target, ast.Del()) for target in targets])
+def del_statement(_del: Token, *children: Any) -> ast.stmt:
+    return ast.Delete([as_target(target, ast.Del()) for target in children[::2]])
 
 
 @rule

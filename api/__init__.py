@@ -1,1 +1,61 @@
-"""A TorchScript-compatible compiler and virtual machine."""
+"""A TorchScript-compatible compiler and virtual machine: `import embervm as torch`."""
+
+import importlib
+from math import e, inf, nan, pi
+from typing import Any
+
+from embervm import ops
+from embervm.ops import dtypes as _dtypes
+from embervm.ops import functions as _functions
+from embervm.ops.dtypes import (
+    device,
+    dtype,
+    get_default_dtype,
+    layout,
+    memory_format,
+    set_default_dtype,
+)
+from embervm.ops.generator import Generator, default_generator
+from embervm.ops.mode_blocks import autocast, enable_grad, inference_mode, no_grad, set_grad_enabled
+from embervm.ops.tensor import Size, Tensor, from_numpy
+
+__all__ = [
+    "Generator",
+    "Size",
+    "Tensor",
+    "autocast",
+    "default_generator",
+    "device",
+    "dtype",
+    "e",
+    "enable_grad",
+    "from_numpy",
+    "get_default_dtype",
+    "inf",
+    "inference_mode",
+    "layout",
+    "memory_format",
+    "nan",
+    "no_grad",
+    "ops",
+    "pi",
+    "set_default_dtype",
+    "set_grad_enabled",
+]
+
+is_grad_enabled = _functions.aten.is_grad_enabled
+is_inference_mode_enabled = _functions.aten.is_inference_mode_enabled
+is_autocast_enabled = _functions.aten.is_autocast_enabled
+is_autocast_cpu_enabled = _functions.aten.is_autocast_cpu_enabled
+
+_SUBMODULES = ("_C", "autograd", "fft", "functional", "jit", "linalg", "nn", "overrides", "special")
+
+
+def __getattr__(name: str) -> Any:
+    """Submodules load at first use; dtypes and operators come from their tables."""
+    if name in _SUBMODULES:
+        return importlib.import_module(f"{__name__}.{name}")
+    found = _dtypes.CONSTANTS.get(name) or _functions.public_function(name)
+    if found is None:
+        raise AttributeError(f"module 'embervm' has no attribute '{name}'")
+    return found

@@ -1,1 +1,11 @@
-"""The operators, one family to a file."""
+"""The operators, one family to a file. Importing this package fills the table."""
+
+import importlib
+import pkgutil
+
+from embervm.ops.functions import install_tensor_methods
+
+for _family in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_family.name}")
+
+install_tensor_methods()

@@ -1,0 +1,12 @@
+"""The names of `torch._C` that programs use to switch and query modes."""
+
+from embervm.ops.errors import LinAlgError as _LinAlgError
+from embervm.ops.functions import aten as _aten
+from embervm.ops.mode_blocks import DisableTorchFunction, DisableTorchFunctionSubclass
+
+__all__ = ["DisableTorchFunction", "DisableTorchFunctionSubclass", "_LinAlgError"]
+
+_is_any_autocast_enabled = _aten._is_any_autocast_enabled
+_is_torch_function_enabled = _aten._is_torch_function_enabled
+_is_torch_function_all_disabled = _aten._is_torch_function_all_disabled
+_is_torch_function_mode_enabled = _aten._is_torch_function_mode_enabled

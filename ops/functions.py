@@ -1,0 +1,213 @@
+"""The table as Python sees it: `aten.add`, `embervm.add`, `Tensor.add` and `a + b`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Hashable
+from functools import cache
+from types import MethodType
+from typing import Any, TypeVar
+
+import numpy as np
+
+from embervm.ops import overrides, table, types
+from embervm.ops.binding import Mismatch, resolve
+from embervm.ops.eager import form_of, form_type, plan_call
+from embervm.ops.errors import SignatureError
+from embervm.ops.operator import Operator
+from embervm.ops.tensor import AnyTensor, Tensor
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Python's operators, by the name in their special method. Scripts use this table too.
+BINARY_OPERATORS = {
+    "add": "add",
+    "sub": "sub",
+    "mul": "mul",
+    "truediv": "div",
+    "floordiv": "floor_divide",
+    "mod": "remainder",
+    "pow": "pow",
+    "matmul": "matmul",
+    "and": "__and__",
+    "or": "__or__",
+    "xor": "__xor__",
+    "lshift": "__lshift__",
+    "rshift": "__rshift__",
+}
+COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+UNARY_OPERATORS = {"neg": "neg", "pos": "positive", "invert": "bitwise_not", "abs": "abs"}
+PROPERTIES = {
+    "T": "numpy_T",
+    "H": "matrix_H",
+    "mT": "mT",
+    "mH": "mH",
+    "real": "real",
+    "imag": "imag",
+}
+
+
+def in_place_name(name: str) -> str:
+    return f"__i{name[2:]}" if name.startswith("__") else f"{name}_"
+
+
+class OpFunction:
+    """The overloads of one operator, callable from Python and from scripts."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.__name__ = self.__qualname__ = name.partition("::")[2]
+        self._plans: dict[Hashable, Callable[[Any, Any], Any]] = {}
+
+    def __repr__(self) -> str:
+        return f"<operator {self.name}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return function_named, (self.name,)
+
+    def __get__(self, instance: object, owner: object = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __getattr__(self, overload: str) -> OpFunction:
+        """One overload, as in `aten.add.Tensor`."""
+        name = self.name if overload == "default" else f"{self.name}.{overload}"
+        if "_plans" not in vars(self) or not any(o.full_name == name for o in self.overloads()):
+            raise AttributeError(overload)
+        return function_named(name)
+
+    def overloads(self) -> list[Operator]:
+        return [table.lookup(self.name)] if "." in self.name else table.overloads(self.name)
+
+    @np.errstate(all="ignore")
+    def __call__(self, /, *args: Any, **keywords: Any) -> AnyTensor:
+        key: Hashable = tuple(map(form_of, args))
+        if keywords:
+            key = key, tuple(keywords), tuple(map(form_of, keywords.values()))
+        plan = self._plans.get(key)
+        if plan is None:
+            plan = self._plans[key] = self._plan(args, keywords)
+        return plan(args, keywords)
+
+    def _plan(self, args: Any, keywords: dict[str, Any]) -> Callable[[Any, Any], Any]:
+        if not (candidates := self.overloads()):
+            raise NotImplementedError(f"there is no operator {self.name}")
+        if "requires_grad" in keywords and not takes(candidates, "requires_grad"):
+            return self._call_requiring_grad
+        forms = {key: form_of(value) for key, value in [*enumerate(args), *keywords.items()]}
+        if forms.get("out") is type(None):
+            del forms["out"]
+        named = {key: form_type(form) for key, form in forms.items() if isinstance(key, str)}
+        if isinstance(out := keywords.get("out"), tuple):
+            named["out"] = types.tuple_of(*[types.TENSOR] * len(out))
+        try:
+            binding = resolve(candidates, [form_type(forms[i]) for i in range(len(args))], named)
+        except Mismatch as mismatch:
+            strangers = [v for v in [*args, *keywords.values()] if not isinstance(v, Tensor)]
+            if any(hasattr(value, "__torch_function__") for value in strangers):
+                return self._call_overridden
+            raise SignatureError(f"{self.__name__}() {mismatch}") from None
+        return plan_call(binding, forms)
+
+    def _call_requiring_grad(self, args: Any, keywords: dict[str, Any]) -> AnyTensor:
+        required = keywords.pop("requires_grad")
+        result = self(*args, **keywords)
+        return result.requires_grad_() if required else result
+
+    def _call_overridden(self, args: Any, keywords: dict[str, Any]) -> Any:
+        return overrides.handle_torch_function(self, [*args, *keywords.values()], *args, **keywords)
+
+
+def takes(candidates: list[Operator], name: str) -> bool:
+    return any(p.name == name for operator in candidates for p in operator.schema.parameters)
+
+
+function_named = cache(OpFunction)
+
+
+class Namespace:
+    """The operators of one namespace as attributes, as in `aten.add`."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getattr__(self, name: str) -> OpFunction:
+        if name.startswith("__") and not table.overloads(f"{self._name}::{name}"):
+            raise AttributeError(name)
+        function = vars(self)[name] = function_named(f"{self._name}::{name}")
+        return function
+
+
+aten = Namespace("aten")
+
+# Where PyTorch's Python signature is no schema, a scriptable function stands before the operator.
+FUNCTION_WRAPPERS: dict[str, Callable[..., Any]] = {}
+METHOD_WRAPPERS: dict[str, Callable[..., Any]] = {}
+
+
+def wrapper(name: str, function: bool = True, method: bool = False) -> Callable[[F], F]:
+    """Make a Python function `embervm.NAME`, `Tensor.NAME` or both. Scripts inline it."""
+
+    def declare(python: F) -> F:
+        for wanted, wrappers in ((function, FUNCTION_WRAPPERS), (method, METHOD_WRAPPERS)):
+            if wanted:
+                wrappers[name] = python
+        return python
+
+    return declare
+
+
+def public_function(name: str) -> Callable[..., Any] | None:
+    """What `embervm.NAME` is: a wrapper, or an operator that has to do with tensors."""
+    if name in FUNCTION_WRAPPERS:
+        return FUNCTION_WRAPPERS[name]
+    found = table.overloads(f"aten::{name}")
+    if any(re.search("Tensor|ScalarType", operator.text) for operator in found):
+        return function_named(f"aten::{name}")
+    return None
+
+
+def _special_method(name: str, reflected: bool = False) -> Callable[[Any, Any], Any]:
+    function = function_named(f"aten::{name}")
+
+    def method(self: Tensor, other: Any) -> Any:
+        if not isinstance(other, Tensor | int | float | complex | np.ndarray | np.generic):
+            return NotImplemented
+        return function(other, self) if reflected else function(self, other)
+
+    return method
+
+
+def install_tensor_methods() -> None:
+    """Make a method of each operator whose first parameter is `Tensor self`."""
+    is_method = re.compile(r"[^(]*\(Tensor(\([^)]*\))? self\b").match
+    is_public = re.compile(r"aten::(?!_|linalg_|fft_|special_)(\w+)").fullmatch
+    members: dict[str, Any] = {}
+    for name, found in table.declarations():
+        if (public := is_public(name)) and any(is_method(operator.text) for operator in found):
+            members[public[1]] = function_named(name)
+    members.update({name: property(getattr(aten, target)) for name, target in PROPERTIES.items()})
+    members.update(METHOD_WRAPPERS)
+    for name, member in members.items():
+        if name not in vars(Tensor):
+            setattr(Tensor, name, member)
+    for special, name in BINARY_OPERATORS.items():
+        setattr(Tensor, f"__{special}__", _special_method(name))
+        setattr(Tensor, f"__r{special}__", _special_method(name, reflected=True))
+        if special != "matmul":
+            setattr(Tensor, f"__i{special}__", _special_method(in_place_name(name)))
+    for name in COMPARISONS:
+        setattr(Tensor, f"__{name}__", _special_method(name))
+    for special, name in UNARY_OPERATORS.items():
+        setattr(Tensor, f"__{special}__", getattr(aten, name))
+
+
+def prefixed_functions(prefix: str) -> Callable[[str], Any]:
+    """The `__getattr__` of a module such as `embervm.linalg`."""
+
+    def find(name: str) -> Any:
+        found = public_function(f"{prefix}_{name}")
+        if found is None:
+            raise AttributeError(f"module 'embervm.{prefix}' has no attribute '{name}'")
+        return found
+
+    return find

@@ -1,0 +1,26 @@
+"""Dimension arguments, as every family takes them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+
+def axis(dim: int, ndim: int) -> int:
+    """`dim` counted from the front. A 0-d tensor counts as having one dimension."""
+    limit = ndim or 1
+    if not -limit <= dim < limit:
+        raise IndexError(
+            f"Dimension out of range (expected to be in range of [{-limit}, {limit - 1}], "
+            f"but got {dim})"
+        )
+    return dim % limit
+
+
+def axes(dims: Sequence[int] | None, ndim: int) -> tuple[int, ...]:
+    """The NumPy axes for a list of dimensions; none given means all."""
+    if not dims:
+        return tuple(range(ndim))
+    found = tuple(axis(dim, ndim) for dim in dims)
+    if len(set(found)) < len(found):
+        raise RuntimeError(f"a dim appears multiple times in the list of dims {list(dims)}")
+    return found if ndim else ()

@@ -1,0 +1,9 @@
+"""Tensors as text."""
+
+from __future__ import annotations
+
+from embervm.ops.tensor import Tensor
+
+
+def tensor_text(tensor: Tensor) -> str:
+    return f"tensor({tensor.tolist()})"

@@ -1,0 +1,183 @@
+"""Operator signatures, in PyTorch's notation."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from embervm.ops import types
+from embervm.ops.errors import DeclarationError
+from embervm.ops.types import Type
+
+REQUIRED: Any = type("Required", (), {"__repr__": lambda self: "REQUIRED"})()
+
+_TOKEN = re.compile(r"""\s*(->|\.\.\.|"(?:\\.|[^"])*"|'[^']*'|-?[\w.:]+(?:[-+]\d+)?|\S)""")
+_SYNONYMS = {"SymInt": types.INT, "SymBool": types.BOOL, "Scalar": types.NUMBER}
+_GENERICS = ("Dict", "Set", "Future", "Iterable", "Callable", "Union")
+_WORDS = {"None": None, "True": True, "False": False}
+
+# C++ classes that archives name, such as packed weights, by their qualified names.
+OPAQUE_TYPES: dict[str, Type] = {}
+
+
+@dataclass(frozen=True, slots=True)
+class Argument:
+    """A parameter or a result."""
+
+    name: str
+    type: Type
+    default: Any = REQUIRED
+    keyword_only: bool = False
+    length: int | None = None  # of `int[2]`, which a single number may stand for
+    aliases: frozenset[str] = frozenset()
+    written: bool = False
+
+
+@dataclass(frozen=True)
+class Schema:
+    name: str
+    parameters: tuple[Argument, ...]
+    results: tuple[Argument, ...]
+    variadic: bool = False
+
+    def result_types(self, arguments: Sequence[Type]) -> list[Type] | None:
+        """What a call pushes, or None if it does not pop what the schema says."""
+        surplus = len(arguments) - len(self.parameters)
+        if surplus < 0 or (surplus and not self.variadic):
+            return None
+        solution: dict[Type, Type] = {}
+        for actual, parameter in zip(arguments, self.parameters):
+            types.solve(actual, parameter.type, solution)
+            wanted = types.substitute(parameter.type, solution) if solution else parameter.type
+            if not types.is_subtype(actual, wanted):
+                return None
+        return [types.substitute(result.type, solution) for result in self.results]
+
+    def on_arrays(self) -> Schema:
+        def bare(arguments: tuple[Argument, ...]) -> tuple[Argument, ...]:
+            return tuple(replace(a, type=types.as_arrays(a.type)) for a in arguments)
+
+        return replace(self, parameters=bare(self.parameters), results=bare(self.results))
+
+
+def parse_schema(text: str) -> Schema:
+    return _Reader(text).schema()
+
+
+class _Reader:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.tokens: list[str] = ["", *reversed(_TOKEN.findall(text))]
+        self.aliases: set[str] = set()
+        self.written = False
+        self.length: int | None = None
+
+    def fail(self, expected: str) -> DeclarationError:
+        found = repr(self.tokens[-1]) if self.tokens[-1] else "the end"
+        return DeclarationError(f"schema {self.text!r}: expected {expected}, found {found}")
+
+    def accept(self, token: str) -> bool:
+        return self.tokens[-1] == token and bool(self.tokens.pop())
+
+    def expect(self, token: str) -> None:
+        if not self.accept(token):
+            raise self.fail(repr(token))
+
+    def word(self, pattern: str, description: str) -> str:
+        if not re.fullmatch(pattern, self.tokens[-1]):
+            raise self.fail(description)
+        return self.tokens.pop()
+
+    def closes(self, bracket: str) -> bool:
+        """Step over the comma between items; True at the closing bracket."""
+        self.accept(",")
+        return self.accept(bracket)
+
+    def schema(self) -> Schema:
+        name = self.word(r"\w+::\w+(\.\w+)?", "a name such as namespace::operator")
+        self.expect("(")
+        parameters, keyword_only, variadic = [], False, False
+        while not self.closes(")"):
+            if self.accept("*"):
+                keyword_only = True
+            elif self.accept("..."):
+                variadic = True
+            else:
+                parameters.append(self.argument(keyword_only, named=True))
+        self.expect("->")
+        results = []
+        if self.tokens[-1] == "(" and not self.text.endswith(("]", "?")):
+            self.expect("(")
+            while not self.closes(")"):
+                results.append(self.argument())
+        else:
+            results.append(self.argument())
+        if self.tokens[-1]:
+            raise self.fail("the end")
+        return Schema(name, tuple(parameters), tuple(results), variadic)
+
+    def argument(self, keyword_only: bool = False, named: bool = False) -> Argument:
+        self.aliases, self.written, self.length = set(), False, None
+        type_ = self.type()
+        name = self.word(r"\w+", "a name") if named or self.tokens[-1].isidentifier() else ""
+        default = self.default(type_) if self.accept("=") else REQUIRED
+        aliases = frozenset(self.aliases)
+        return Argument(name, type_, default, keyword_only, self.length, aliases, self.written)
+
+    def type_list(self) -> list[Type]:
+        items = []
+        while not self.closes(")"):
+            items.append(self.type())
+        return items
+
+    def type(self) -> Type:
+        type_ = types.tuple_of(*self.type_list()) if self.accept("(") else self.named_type()
+        while True:
+            if self.accept("?"):
+                type_ = types.optional(type_)
+            elif self.accept("["):
+                if not self.accept("]"):
+                    self.length = int(self.word(r"\d+", "a length"))
+                    self.expect("]")
+                type_ = types.list_of(type_)
+            elif self.accept("("):
+                self.alias_annotation()
+            else:
+                return type_
+
+    def named_type(self) -> Type:
+        name = self.tokens[-1]
+        if name in _GENERICS:
+            self.expect(name)
+            self.expect("(")
+            return Type(name).with_args(tuple(self.type_list()))
+        if known := types.ATOMS.get(name) or _SYNONYMS.get(name) or OPAQUE_TYPES.get(name):
+            self.expect(name)
+            return known
+        return types.variable(self.word(r"[a-z]\d?|t[A-Z]\w*", "a type"))
+
+    def alias_annotation(self) -> None:
+        while not self.accept(")"):
+            token = self.word(r"\w+|[!*|]|->", "an alias annotation")
+            if token == "!":
+                self.written = True
+            elif token.isalnum():
+                self.aliases.add(token)
+
+    def default(self, type_: Type) -> Any:
+        wanted = types.without(type_, types.NONE)
+        if self.accept("["):
+            items = []
+            while not self.closes("]"):
+                items.append(self.default(wanted.args[0] if wanted.args else wanted))
+            return items
+        text = self.word(r"""None|True|False|".*"|'.*'|-?[\d.]+(e[-+]?\d+)?|-?inf""", "a default")
+        if text in _WORDS:
+            return _WORDS[text]
+        if text[0] in "\"'":
+            return text[1:-1].encode("latin-1", "backslashreplace").decode("unicode_escape")
+        is_int = text.lstrip("-").isdigit() and types.FLOAT not in wanted.parts
+        number = int(text) if is_int else float(text)
+        return [number] * self.length if self.length and wanted.name == "List" else number

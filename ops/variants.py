@@ -1,0 +1,140 @@
+"""Operators that follow from another: in-place, `out=` and functional forms."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from functools import wraps
+from typing import Any, TypeVar
+
+import numpy as np
+
+from embervm.ops import types
+from embervm.ops.dtypes import Array, can_cast, dtype_of
+from embervm.ops.operator import Kind, Operator, Tag
+from embervm.ops.schema import Argument
+
+T = TypeVar("T")
+
+
+def once_per_operator(derive: Callable[[Operator], T]) -> Callable[[Operator], T]:
+    """Like `functools.cache`, but the result lives and dies with the operator."""
+    key = derive.__name__
+
+    @wraps(derive)
+    def cached(operator: Operator) -> T:
+        try:
+            found: T = operator.derived[key]
+        except KeyError:
+            found = operator.derived.setdefault(key, derive(operator))
+        return found
+
+    return cached
+
+
+def check_writable(target: Array) -> None:
+    if 0 in target.strides and any(n > 1 and not s for n, s in zip(target.shape, target.strides)):
+        if target.size:
+            raise RuntimeError(
+                "unsupported operation: more than one element of the written-to tensor refers to "
+                "a single memory location. Please clone() the tensor before writing to it."
+            )
+    elif not target.flags.writeable:
+        raise RuntimeError("this tensor's memory is read-only; clone() it before writing to it")
+
+
+def check_fits(result: Array, target: Array) -> None:
+    if result.shape != target.shape:
+        raise RuntimeError(
+            f"output with shape {list(target.shape)} doesn't match "
+            f"the broadcast shape {list(result.shape)}"
+        )
+    if result.dtype != target.dtype and not can_cast(result.dtype, target.dtype):
+        raise RuntimeError(
+            f"result type {dtype_of(result).title} can't be cast to "
+            f"the desired output type {dtype_of(target).title}"
+        )
+
+
+def store(target: Array, result: Array) -> Array:
+    """Write a result into a tensor of the same shape, by PyTorch's in-place rules."""
+    check_fits(result, target)
+    check_writable(target)
+    if target.size:
+        np.copyto(target, result, casting="unsafe")
+    return target
+
+
+def in_place_variant(functional: Operator) -> Operator:
+    text = re.sub(r"^([\w:]+)([^(]*)\(Tensor ", r"\1_\2(Tensor(a!) ", functional.text)
+    text = text[: text.rindex("->")] + "-> Tensor(a!)"
+
+    def on_arrays(*args: Any) -> Array:
+        return store(args[0], np.asarray(functional.run(*args)))
+
+    def on_tensors(self: Any, *args: Any) -> Any:
+        # The parts may save `self` for backward, so they get a copy that is never overwritten.
+        result = functional.run(self.clone(), *args)
+        check_fits(result._array, self._array)
+        return self.copy_(result)
+
+    arrays = functional.takes_arrays
+    return Operator(
+        text,
+        on_arrays if arrays else on_tensors,
+        Kind.OPAQUE if arrays else Kind.COMPOSITE,
+        functional.tags - {Tag.may_return_input, Tag.may_copy, Tag.never_raises},
+        functional=functional,
+        adapted=True,
+    )
+
+
+@once_per_operator
+def functional_variant(in_place: Operator) -> Operator:
+    """The form that writes to a copy of its first argument, which is what autograd records."""
+    if in_place.functional:
+        return in_place.functional
+    first, *others = in_place.schema.parameters
+    fresh = Argument(first.name, types.TENSOR)
+    schema = replace(in_place.schema, parameters=(fresh, *others), results=(fresh,))
+    copying = replace(in_place, signature=schema)
+    copying.run = lambda self, *args: in_place.run(self.copy(order="K"), *args)
+    return copying
+
+
+@once_per_operator
+def out_variant(functional: Operator) -> Operator | None:
+    schema = functional.schema
+    fresh = all(r.type is types.TENSOR and not r.aliases for r in schema.results)
+    if not (schema.results and fresh and functional.is_dispatched):
+        return None
+    count = len(schema.results)
+    type_ = types.TENSOR if count == 1 else types.tuple_of(*[types.TENSOR] * count)
+    alias = frozenset({"out"})
+    out = Argument("out", type_, keyword_only=True, aliases=alias, written=True)
+    name = schema.name + ("_out" if "." in schema.name else ".out")
+
+    def kernel(*args: Any) -> Any:
+        from embervm.ops.dispatch import caller  # which itself needs this module
+
+        results = caller(functional)(*args[:-1])
+        for target, result in [(args[-1], results)] if count == 1 else zip(args[-1], results):
+            if target.requires_grad and result.requires_grad:
+                raise RuntimeError(f"{name}: out= arguments don't support autograd")
+            if target.shape != result.shape:
+                target.resize_(result.shape)
+            check_fits(result._array, target._array)
+            target.copy_(result)
+        return args[-1]
+
+    results = tuple(replace(r, aliases=alias, written=True) for r in schema.results)
+    return Operator(
+        name + functional.text[functional.text.index("(") :],
+        kernel,
+        Kind.COMPOSITE,
+        functional.tags - {Tag.never_raises},
+        functional=functional,
+        adapted=True,
+        signature=replace(schema, name=name, parameters=(*schema.parameters, out), results=results),
+    )

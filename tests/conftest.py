@@ -1,0 +1,19 @@
+import importlib.util
+
+import pytest
+
+ENGINES = ["interpreter", "compiled"]
+
+
+def pytest_collection_modifyitems(items):
+    if importlib.util.find_spec("torch") is None:
+        for item in items:
+            if item.get_closest_marker("torch"):
+                item.add_marker(pytest.mark.skip(reason="PyTorch is not installed"))
+
+
+@pytest.fixture(params=ENGINES)
+def engine(request, monkeypatch):
+    """Runs a test on each engine. Script its functions inside the test."""
+    monkeypatch.setenv("EMBERVM_ENGINE", request.param)
+    return request.param

@@ -185,7 +185,8 @@ class RemovableHandle:
     """Undoes the registration of a hook."""
 
     def __init__(self, hooks: dict[int, Any], hook: Any) -> None:
-        self.hooks, self.id = hooks, next(_clock)
+        self.hooks = hooks
+        self.id = next(key for key in _clock if key not in hooks)  # unpickled hooks keep their keys
         hooks[self.id] = hook
 
     def remove(self) -> None:

@@ -1,0 +1,1 @@
+"""`torch.nn`: the layers of neural networks."""

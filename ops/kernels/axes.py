@@ -20,6 +20,8 @@ def axes(dims: Sequence[int] | None, ndim: int) -> tuple[int, ...]:
     """The NumPy axes for a list of dimensions; none given means all."""
     if not dims:
         return tuple(range(ndim))
+    if len(dims) == 1 and -ndim <= dims[0] < ndim:
+        return (dims[0] % ndim,)
     found = tuple(axis(dim, ndim) for dim in dims)
     if len(set(found)) < len(found):
         raise RuntimeError(f"a dim appears multiple times in the list of dims {list(dims)}")

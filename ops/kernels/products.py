@@ -1,0 +1,199 @@
+"""Products of matrices and vectors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NoReturn
+
+import numpy as np
+
+from embervm.ops.dtypes import Array, is_inexact
+from embervm.ops.errors import require
+from embervm.ops.kernels.reducing import FLOAT32, NATIVE, require_one_dtype, working
+from embervm.ops.operator import Cast, Kernel
+from embervm.ops.pointwise import check_broadcast
+from embervm.ops.table import op, synonym
+from embervm.ops.tensor import Tensor
+
+# `dot` is quicker to call than `matmul`, but clears its result first and copies strided operands.
+_SMALL = 16384
+
+
+def _refuse_shapes(left: Array, right: Array) -> NoReturn:
+    require(left.ndim and right.ndim, "both arguments to matmul need to be at least 1D")
+    check_broadcast(*(np.empty(operand.shape[:-2], bool) for operand in (left, right)))
+    sizes = " and ".join("x".join(map(str, operand.shape)) for operand in (left, right))
+    raise RuntimeError(f"mat1 and mat2 shapes cannot be multiplied ({sizes})") from None
+
+
+def _multiply(left: Array, right: Array) -> Array:
+    """The product of two arrays of one type, by `matmul`'s rules."""
+    try:
+        if right.ndim > 2 or not (right.ndim and left.ndim):
+            return left @ right
+        if left.ndim <= 2:
+            return left.dot(right) if left.size + right.size < _SMALL else left @ right
+        shape = left.shape
+        rows = left.reshape(-1 if left.size else math.prod(shape[:-1]), shape[-1])
+        return (rows @ right).reshape(shape[:-1] + right.shape[1:])
+    except ValueError:
+        _refuse_shapes(left, right)
+
+
+def _left_grad(grad: Tensor, right: Tensor, left_shape: Sequence[int]) -> Tensor:
+    if right.ndim == 1:
+        return grad.unsqueeze(-1) * right.conj()
+    return (grad.unsqueeze(-2) if len(left_shape) == 1 else grad) @ right.mH
+
+
+def _right_grad(grad: Tensor, left: Tensor, right_shape: Sequence[int]) -> Tensor:
+    if len(right_shape) == 1:
+        return grad.unsqueeze(-1) * left.conj()
+    if left.ndim == 1:
+        return left.conj().unsqueeze(-1) * grad.unsqueeze(-2)
+    if len(right_shape) == 2 < left.ndim:
+        left, grad = left.flatten(0, -2), grad.flatten(0, -2)
+    return left.mH @ grad
+
+
+_PRODUCT_GRADS = {
+    "self": lambda grad, other, self_shape: _left_grad(grad, other, self_shape),
+    "other": lambda grad, self, other_shape: _right_grad(grad, self, other_shape),
+}
+
+
+@op("aten::matmul(Tensor self, Tensor other) -> Tensor", grads=_PRODUCT_GRADS, autocast=Cast.LOWER)
+def matmul(self: Array, other: Array) -> Array:
+    if self.dtype is other.dtype is FLOAT32:
+        return _multiply(self, other)
+    _check_dtypes("matmul", self, other)
+    return _multiply(working(self), working(other)).astype(self.dtype, copy=False)
+
+
+def _check_dtypes(name: str, first: Array, *others: Array) -> None:
+    require_one_dtype(name, first, *others)
+    if first.dtype.kind == "b":
+        raise RuntimeError(f"{name} is not implemented for 'Bool'")
+
+
+def _refuse_ranks(name: str, ranks: tuple[int, int], left: Array, right: Array) -> NoReturn:
+    batched = " with equal batch sizes" * (ranks[0] == 3)
+    raise RuntimeError(
+        f"{name}: expected a {ranks[0]}D and a {ranks[1]}D tensor{batched}, "
+        f"but got shapes {list(left.shape)} and {list(right.shape)}"
+    )
+
+
+def _declare_product(name: str, second: str, ranks: tuple[int, int], cast: Cast | None) -> None:
+    """Declare `matmul` for operands of fixed ranks."""
+    left_rank, right_rank = ranks
+
+    @op(
+        f"aten::{name}(Tensor self, Tensor {second}) -> Tensor", grads=_PRODUCT_GRADS, autocast=cast
+    )
+    def product(self: Array, other: Array) -> Array:
+        ranks_fit = self.ndim == left_rank and other.ndim == right_rank
+        if not ranks_fit or (left_rank == 3 and len(self) != len(other)):
+            _refuse_ranks(name, ranks, self, other)
+        return (
+            _multiply(self, other) if self.dtype is other.dtype is FLOAT32 else matmul(self, other)
+        )
+
+
+_declare_product("mm", "mat2", (2, 2), Cast.LOWER)
+_declare_product("bmm", "mat2", (3, 3), Cast.LOWER)
+_declare_product("mv", "vec", (2, 1), None)
+_declare_product("dot", "tensor", (1, 1), None)
+synonym("aten::matmul", "aten::linalg_matmul")
+
+
+def _scaled(tensor: Tensor, factor: complex) -> Tensor:
+    return tensor if factor == 1 else tensor * factor.conjugate()
+
+
+def _accumulate(product: Array, self: Array, beta: complex, alpha: complex) -> Array:
+    """`beta * self + alpha * product`, in the product's memory. A zero `beta` hides NaNs too."""
+    if alpha != 1:
+        product *= alpha
+    try:
+        product += self if beta == 1 else self * beta if beta else np.zeros_like(self)
+    except ValueError:
+        raise RuntimeError(
+            f"The expanded size of the tensor {list(product.shape)} must match "
+            f"the existing size {list(self.shape)}"
+        ) from None
+    return product
+
+
+def _declare_sum(
+    name: str, operands: str, ranks: tuple[int, int], cast: Cast | None, multiply: Kernel
+) -> None:
+    """Declare the sum of a tensor and a product of fixed ranks."""
+    left_rank, right_rank = ranks
+
+    @op(
+        f"aten::{name}(Tensor self, {operands}, *, Scalar beta=1, Scalar alpha=1) -> Tensor",
+        inplace=True,
+        autocast=cast,
+        grads={
+            "self": lambda grad, beta: _scaled(grad, beta),
+            "left": lambda grad, right, left_shape, alpha: _left_grad(
+                _scaled(grad, alpha), right, left_shape
+            ),
+            "right": lambda grad, left, right_shape, alpha: _right_grad(
+                _scaled(grad, alpha), left, right_shape
+            ),
+        },
+    )
+    def add_product(self: Array, left: Array, right: Array, beta: complex, alpha: complex) -> Array:
+        ranks_fit = left.ndim == left_rank and right.ndim == right_rank
+        if not ranks_fit or (left_rank == 3 and len(left) != len(right)):
+            _refuse_ranks(name, ranks, left, right)
+        if self.dtype is left.dtype is right.dtype is FLOAT32:
+            return _accumulate(multiply(left, right), self, beta, alpha)
+        _check_dtypes(name, self, left, right)
+        if not is_inexact(self.dtype):
+            beta, alpha = int(beta.real), int(alpha.real)
+        total = _accumulate(multiply(working(left), working(right)), working(self), beta, alpha)
+        return total.astype(self.dtype, copy=False)
+
+
+def _sum_of_products(left: Array, right: Array) -> Array:
+    return np.add.reduce(_multiply(left, right), 0, left.dtype)
+
+
+_declare_sum("addmm", "Tensor mat1, Tensor mat2", (2, 2), Cast.LOWER, _multiply)
+_declare_sum("addmv", "Tensor mat, Tensor vec", (2, 1), None, _multiply)
+_declare_sum("baddbmm", "Tensor batch1, Tensor batch2", (3, 3), Cast.LOWER, _multiply)
+_declare_sum("addbmm", "Tensor batch1, Tensor batch2", (3, 3), Cast.LOWER, _sum_of_products)
+
+
+def _weight_grad(grad: Tensor, input: Tensor, weight_shape: Sequence[int]) -> Tensor:
+    if len(weight_shape) == 1 or input.ndim == 1:
+        return grad.unsqueeze(-1) * input.conj()
+    return grad.flatten(0, -2).mT @ input.flatten(0, -2).conj()
+
+
+@op(
+    "aten::linear(Tensor input, Tensor weight, Tensor? bias=None) -> Tensor",
+    autocast=Cast.LOWER,
+    grads={
+        "input": lambda grad, weight, input_shape: _left_grad(grad, weight.t(), input_shape),
+        "weight": _weight_grad,
+        "bias": lambda grad: grad,
+    },
+)
+def linear(input: Array, weight: Array, bias: Array | None = None) -> Array:
+    element = input.dtype
+    if not (element is weight.dtype is FLOAT32 and (bias is None or bias.dtype is element)):
+        _check_dtypes("linear", input, weight, *([] if bias is None else [bias]))
+        if element not in NATIVE and is_inexact(element) and element.itemsize == 2:
+            widened_bias = None if bias is None else working(bias)
+            return linear(working(input), working(weight), widened_bias).astype(element)
+    if weight.ndim > 2:
+        raise RuntimeError(f"linear: expected a weight of 1 or 2 dimensions, not {weight.ndim}")
+    result = _multiply(input, weight.T)
+    if bias is not None:
+        result += bias
+    return result

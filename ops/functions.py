@@ -76,7 +76,7 @@ class OpFunction:
         return function_named(name)
 
     def overloads(self) -> list[Operator]:
-        return [table.lookup(self.name)] if "." in self.name else table.overloads(self.name)
+        return table.overloads(self.name)
 
     @np.errstate(all="ignore")
     def __call__(self, /, *args: Any, **keywords: Any) -> AnyTensor:

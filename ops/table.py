@@ -95,6 +95,8 @@ def synonym(name: str, *others: str) -> None:
 
 def overloads(name: str) -> list[Operator]:
     """The operators called `name`, such as "aten::add". Each is checked at first look-up."""
+    if "." in name:
+        return [lookup(name)]
     found = _overloads.get(name, [])
     if name in _unchecked:
         for operator in found:

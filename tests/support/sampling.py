@@ -68,7 +68,7 @@ def _made_up(type_, tensor, number, length=None):
             return tensor()
         case "Union", options:
             return None if types.NONE in options else part(options[0])
-        case "List", [item]:
+        case "List" | "Iterable", [item]:
             return [part(item) for _ in range(length or 2)]
         case "Set", [item]:
             return {part(item)}

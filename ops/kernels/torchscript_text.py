@@ -1,0 +1,67 @@
+"""The text operators whose meaning in an archive is not Python's.
+
+For `aten::NAME`, an archive's code tries the overloads of `aten::_NAME_as_torchscript` first.
+"""
+
+from __future__ import annotations
+
+from enum import Enum
+
+from embervm.ops.dtypes import Code
+from embervm.ops.operator import Heap, Operator
+from embervm.ops.table import expressions, overloads, primitive
+
+
+def archive_overloads(name: str) -> list[Operator]:
+    """The operators that `name`, such as "aten::find", stands for in an archive."""
+    return overloads(name.replace("::", "::_") + "_as_torchscript") + overloads(name)
+
+
+@primitive("aten::_str_as_torchscript(Any elem) -> str")
+def spell(elem: object) -> str:
+    match elem:
+        case float() if elem.is_integer() and abs(elem) < 2**63:
+            return f"{int(elem)}."
+        case float():
+            return f"{elem:.17g}"
+        case complex():
+            return f"{spell(elem.real)}{'+' if elem.imag >= 0 else '-'}{spell(abs(elem.imag))}j"
+        case list():
+            return f"[{', '.join(map(spell, elem))}]"
+        case tuple():
+            return f"({', '.join(map(spell, elem))}{',' * (len(elem) == 1)})"
+        case dict():
+            return "{" + ", ".join(f"{spell(k)}: {spell(v)}" for k, v in elem.items()) + "}"
+        case Code():
+            return str(int(elem))
+        case Enum():
+            return f"Enum<{type(elem).__name__}.{elem.name}>"
+    return str(elem)
+
+
+@primitive("aten::_format_as_torchscript(str self, ...) -> str")
+def fill_braces(self: str, *values: object) -> str:
+    first, *pieces = self.split("{}")
+    if len(values) < len(pieces):
+        raise RuntimeError(f"Too few arguments for format string: {self}")
+    return first + "".join(spell(value) + piece for value, piece in zip(values, pieces))
+
+
+@primitive("prim::_Print_as_torchscript(...) -> ()", writes={Heap.OUTSIDE})
+def print_spelled(*values: object) -> None:
+    print(*map(spell, values))
+
+
+expression = expressions({})
+
+# A negative `end` counts from one past the end, so that -1 takes in the last character.
+for _name in ("find", "rfind", "index", "rindex", "count", "startswith", "endswith"):
+    expression(
+        f"aten::_{_name}_as_torchscript(str self, str substr, int start=0, int end=-1)"
+        f" -> {'bool' if _name.endswith('with') else 'int'}",
+        f"self.{_name}(substr, start, end if end >= 0 else end + 1 or None)",
+    )
+expression(
+    'aten::_rsplit_as_torchscript(str self, str separator=" ", int max=-1) -> str[]',
+    "self.rsplit(separator, max)",
+)

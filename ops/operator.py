@@ -74,8 +74,9 @@ UNKNOWN = _Unknown()
 
 
 def parameter_names(function: Kernel) -> tuple[str, ...]:
+    """Its positional parameters; a function that forwards `*args` states them as an attribute."""
     code = function.__code__
-    return code.co_varnames[: code.co_argcount]
+    return getattr(function, "parameter_names", code.co_varnames[: code.co_argcount])
 
 
 @dataclass(eq=False, repr=False)
@@ -174,7 +175,8 @@ class Operator:
         They pair up by name where they can, so that one kernel serves several overloads.
         """
         declared = [p.name + "_" * keyword.iskeyword(p.name) for p in self.schema.parameters]
-        found = inspect.signature(self.formula or self.kernel).parameters
+        parameters = inspect.signature(self.formula or self.kernel).parameters.values()
+        found = {p.name: p for p in parameters if p.kind is not p.KEYWORD_ONLY}
         needed = [name for name in declared if name in found or name not in PLACEMENT]
         if set(needed) <= set(found):
             positions = {name: declared.index(name) for name in needed}

@@ -26,3 +26,19 @@ def axes(dims: Sequence[int] | None, ndim: int) -> tuple[int, ...]:
     if len(set(found)) < len(found):
         raise RuntimeError(f"a dim appears multiple times in the list of dims {list(dims)}")
     return found if ndim else ()
+
+
+_WHOLE = [(slice(None),) * count for count in range(65)]
+# BEFORE[ndim][dim] is the start of a NumPy index that goes on at `dim`, which may be negative.
+BEFORE = [_WHOLE[:ndim] for ndim in range(65)]
+
+
+def existing_axis(dim: int, ndim: int) -> int:
+    """Like `axis`, for operators that cannot take a 0-d tensor."""
+    if not ndim:
+        raise IndexError(f"Dimension out of range: dim is {dim} but the tensor has no dimensions")
+    return axis(dim, ndim)
+
+
+def before(dim: int, ndim: int) -> tuple[slice, ...]:
+    return BEFORE[ndim][dim if -ndim <= dim < ndim else existing_axis(dim, ndim)]

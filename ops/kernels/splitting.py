@@ -1,0 +1,146 @@
+"""Cutting a tensor into views along one dimension."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import accumulate
+
+from embervm.ops.dtypes import Array, int64
+from embervm.ops.errors import require
+from embervm.ops.functions import aten, wrapper
+from embervm.ops.kernels.axes import before
+from embervm.ops.operator import Tag
+from embervm.ops.table import composite, view
+from embervm.ops.tensor import AnyTensor, Tensor
+
+_JOINED = {"self": lambda grads, dim: aten.cat(grads, dim)}
+
+
+def _length(self: Array, dim: int) -> int:
+    try:
+        length: int = self.shape[dim]
+    except IndexError:
+        require(self.ndim, "splitting expects at least a 1-dimensional tensor")
+        before(dim, self.ndim)
+        raise
+    return length
+
+
+def _between(self: Array, dim: int, bounds: Sequence[int | None]) -> list[Array]:
+    leading = before(dim, self.ndim)
+    return [self[leading + (piece,)] for piece in map(slice, bounds, bounds[1:])]
+
+
+@view(
+    "aten::split.Tensor(Tensor(a -> *) self, SymInt split_size, int dim=0) -> Tensor(a)[]",
+    "aten::unsafe_split.Tensor(Tensor(a -> *) self, SymInt split_size, int dim=0) -> Tensor(a)[]",
+    grads=_JOINED,
+)
+def split(self: Array, split_size: int, dim: int) -> list[Array]:
+    length = _length(self, dim)
+    if split_size < 0 or (length and not split_size):
+        raise RuntimeError(
+            f"split_size must be positive, or 0 for an empty dimension, but got "
+            f"split_size={split_size} for a dimension of size {length}"
+        )
+    return _between(self, dim, range(0, length + split_size, split_size) if length else (0, 0))
+
+
+@view(
+    *(
+        f"aten::{name}(Tensor(a -> *) self, SymInt[] {sizes}, int dim=0) -> Tensor(a)[]"
+        for name, sizes in [
+            ("split_with_sizes", "split_sizes"),
+            ("unsafe_split_with_sizes", "split_sizes"),
+            ("split.sizes", "split_size"),
+        ]
+    ),
+    grads=_JOINED,
+)
+def split_with_sizes(self: Array, split_sizes: list[int], dim: int) -> list[Array]:
+    length, bounds = _length(self, dim), [0, *accumulate(split_sizes)]
+    if bounds[-1] != length or (split_sizes and min(split_sizes) < 0):
+        raise RuntimeError(
+            f"split_with_sizes expects non-negative split_sizes to sum exactly to {length} "
+            f"(input tensor's size at dimension {dim}), but got split_sizes={split_sizes}"
+        )
+    return _between(self, dim, bounds)
+
+
+@wrapper("split")
+def split_function(
+    tensor: Tensor, split_size_or_sections: int | list[int], dim: int = 0
+) -> AnyTensor:
+    return aten.split(tensor, split_size_or_sections, dim)
+
+
+@view(
+    "aten::chunk(Tensor(a -> *) self, int chunks, int dim=0) -> Tensor(a)[]",
+    "aten::unsafe_chunk(Tensor(a -> *) self, int chunks, int dim=0) -> Tensor(a)[]",
+    grads=_JOINED,
+)
+def chunk(self: Array, chunks: int, dim: int) -> list[Array]:
+    if chunks <= 0:
+        raise RuntimeError(f"chunk expects `chunks` to be greater than 0, got: {chunks}")
+    length = _length(self, dim)
+    step = -(-length // chunks)
+    return _between(self, dim, range(0, length + step, step) if length else [0] * (chunks + 1))
+
+
+@view(
+    "aten::unbind.int(Tensor(a -> *) self, int dim=0) -> Tensor(a)[]",
+    grads={"self": lambda grads, dim: aten.stack(grads, dim)},
+)
+def unbind(self: Array, dim: int) -> list[Array]:
+    leading = before(dim, self.ndim)
+    return [self[leading + (index, ...)] for index in range(self.shape[dim])]
+
+
+@view(
+    "aten::tensor_split.sections(Tensor(a -> *) self, SymInt sections, int dim=0) -> Tensor(a)[]",
+    grads=_JOINED,
+)
+def split_evenly(self: Array, sections: int, dim: int) -> list[Array]:
+    require(sections > 0, f"number of sections must be larger than 0, got {sections}")
+    step, longer = divmod(_length(self, dim), sections)
+    return _between(self, dim, [i * step + min(i, longer) for i in range(sections + 1)])
+
+
+@composite(
+    "aten::tensor_split.indices(Tensor(a -> *) self, SymInt[] indices, int dim=0) -> Tensor(a)[]"
+)
+def split_at(self: Tensor, indices: list[int], dim: int) -> list[Tensor]:
+    require(self.ndim, "tensor_split expected at least a 1-dimensional tensor")
+    return [aten.slice(self, dim, *ends) for ends in zip([0, *indices], [*indices, None])]
+
+
+@composite(
+    "aten::tensor_split.tensor_indices_or_sections(Tensor(a -> *) self, "
+    "Tensor tensor_indices_or_sections, int dim=0) -> Tensor(a)[]",
+    tags={Tag.dynamic_output_shape},
+)
+def split_by_tensor(self: Tensor, where: Tensor, dim: int) -> list[Tensor]:
+    valid = where.dtype is int64 and where.ndim < 2
+    require(valid, "tensor_split expected a zero- or one-dimensional tensor of dtype long")
+    return list(self.tensor_split(where.tolist(), dim))
+
+
+def _declare_fixed_split(name: str, dim: int, least: int) -> None:
+    @composite(
+        f"aten::{name}.int(Tensor(a -> *) self, int sections) -> Tensor(a)[]",
+        f"aten::{name}.array(Tensor(a -> *) self, int[] indices) -> Tensor(a)[]",
+    )
+    def fixed_split(self: Tensor, where: int | list[int]) -> list[Tensor]:
+        require(self.ndim >= least, f"{name} requires a tensor with at least {least} dimension(s)")
+        along = min(dim, self.ndim - 1)
+        if isinstance(where, int) and (not where or self.shape[along] % where):
+            raise RuntimeError(
+                f"{name} attempted to split along dimension {along}, but its size "
+                f"{self.shape[along]} is not divisible by the split_size {where}"
+            )
+        return list(self.tensor_split(where, along))
+
+
+_declare_fixed_split("vsplit", 0, least=2)
+_declare_fixed_split("hsplit", 1, least=1)
+_declare_fixed_split("dsplit", 2, least=3)

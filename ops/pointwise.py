@@ -1,7 +1,7 @@
 """Declaring elementwise operators from one formula, with PyTorch's type promotion.
 
-A formula is an expression over NumPy's ufuncs and `np.where`, and may ask for an operand's `dtype`.
-It updates its own temporaries by augmented assignment, since those of 0-d operands are scalars.
+A formula is an expression over NumPy's ufuncs and `np.where`, and may ask for an operand's `dtype`
+and `size`. It updates its temporaries by augmented assignment, as those of 0-d operands are scalars.
 """
 
 from __future__ import annotations
@@ -47,16 +47,22 @@ class Domain(Flag):
 
 
 class Constant(dict[NumpyDtype, Array]):
-    """A number as a 0-d array of each type, which ufuncs take faster than a Python number."""
+    """The nearest 0-d array of each type to a number; ufuncs take it faster than the number."""
 
     def __init__(self, value: float) -> None:
         self.value = value
 
     def __missing__(self, element: NumpyDtype) -> Array:
-        return self.setdefault(element, np.array(self.value, element))
+        value = self.value
+        if element.kind == "b":
+            value = value > 0
+        elif element.kind in "iu":
+            value = min(max(value, np.iinfo(element).min), np.iinfo(element).max)
+        return self.setdefault(element, np.array(value, element))
 
 
 ZERO, HALF, ONE = Constant(0), Constant(0.5), Constant(1)
+LOWEST, HIGHEST = Constant(-np.inf), Constant(np.inf)
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
 from embervm.ops.dtypes import Array
 from embervm.ops.functions import aten
+from embervm.ops.kernels.approximation import REAL_FLOAT
 from embervm.ops.kernels.selection import passed
 from embervm.ops.operator import Kernel
 from embervm.ops.pointwise import ONE, Domain, Promotion, binary, pointwise, unary
@@ -44,7 +44,6 @@ _function("asinh", np.arcsinh, lambda self: (self * self + 1).rsqrt(), "arcsinh"
 _function("acosh", np.arccosh, lambda self: (self + 1).rsqrt() * (self - 1).rsqrt(), "arccosh")
 _function("atanh", np.arctanh, lambda self: 1 / (1 - self * self), "arctanh")
 
-REAL_FLOAT: dict[str, Any] = {"promotion": Promotion.FLOAT, "domain": Domain.ORDERED}
 
 unary(
     "rsqrt",

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from importlib import import_module
+
 import ml_dtypes
 import numpy as np
 
@@ -9,10 +11,14 @@ from embervm.ops import dtypes
 from embervm.ops.dtypes import Array, Number, NumpyDtype
 from embervm.ops.functions import aten, wrapper
 from embervm.ops.operator import Kernel, Kind
-from embervm.ops.pointwise import Domain, binary, cast, check_broadcast, pointwise
+from embervm.ops.pointwise import HIGHEST, LOWEST, Domain, binary, cast, check_broadcast, pointwise
 from embervm.ops.table import composite, op, synonym
 from embervm.ops.tensor import AnyTensor, Tensor
 
+
+# The ufunc behind `np.clip`, whose wrapper costs more than a small array does. With numbers for
+# bounds it is also three times as fast as `np.maximum`.
+clip: np.ufunc = import_module("numpy._core.umath").clip
 
 
 def passed(grad: Tensor, condition: AnyTensor) -> AnyTensor:
@@ -104,9 +110,8 @@ def _between(self: Tensor, min: AnyTensor, max: AnyTensor) -> AnyTensor:
 def _clamped(self: Array, min: Array, max: Array) -> Array:
     if min is None and max is None:
         raise RuntimeError("torch.clamp: At least one of 'min' or 'max' must not be None")
-    if min is None or max is None:
-        return np.minimum(self, max) if min is None else np.maximum(self, min)
-    return self.clip(min, max)
+    low = LOWEST[self.dtype] if min is None else min
+    return clip(self, low, HIGHEST[self.dtype] if max is None else max)
 
 
 def _to_self(grad: Tensor, self: Tensor, min: AnyTensor, max: AnyTensor) -> AnyTensor:
@@ -121,7 +126,7 @@ def _to_max(grad: Tensor, self: Tensor, min: Tensor | None, max: Tensor) -> AnyT
     return passed(grad, self > max if min is None else (self > max) | (max < min))
 
 
-clamp = pointwise(
+pointwise(
     "aten::clamp(Tensor self, Scalar? min=None, Scalar? max=None) -> Tensor",
     scalars=2,
     domain=Domain.REAL,
@@ -146,7 +151,7 @@ pointwise(
     },
 )
 def clamp_min(self: Array, min: Array, *, out: Array = None) -> Array:
-    return np.maximum(self, min, out=out)
+    return clip(self, min, HIGHEST[self.dtype], out)
 
 
 @pointwise(
@@ -160,7 +165,7 @@ def clamp_min(self: Array, min: Array, *, out: Array = None) -> Array:
     },
 )
 def clamp_max(self: Array, max: Array, *, out: Array = None) -> Array:
-    return np.minimum(self, max, out=out)
+    return clip(self, LOWEST[self.dtype], max, out)
 
 
 def _shared(grad: Tensor, a: Tensor, b: Tensor, loses: Tensor) -> AnyTensor:

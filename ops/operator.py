@@ -106,11 +106,11 @@ class Operator:
     def __repr__(self) -> str:
         return f"<operator {self.text}>"
 
-    @property
+    @cached_property
     def full_name(self) -> str:
         return self.text.partition("(")[0]
 
-    @property
+    @cached_property
     def name(self) -> str:
         return self.full_name.partition(".")[0]
 

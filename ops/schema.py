@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -42,24 +42,21 @@ class Schema:
     results: tuple[Argument, ...]
     variadic: bool = False
 
-    def result_types(self, arguments: Sequence[Type]) -> list[Type] | None:
-        """What a call pushes, or None if it does not pop what the schema says."""
+    def takes(self, arguments: Sequence[Type]) -> bool:
+        """Whether a call with these argument types pops what the schema says."""
         surplus = len(arguments) - len(self.parameters)
-        if surplus < 0 or (surplus and not self.variadic):
-            return None
-        solution: dict[Type, Type] = {}
-        for actual, parameter in zip(arguments, self.parameters):
-            types.solve(actual, parameter.type, solution)
-            wanted = types.substitute(parameter.type, solution) if solution else parameter.type
-            if not types.is_subtype(actual, wanted):
-                return None
-        return [types.substitute(result.type, solution) for result in self.results]
+        fits = all(types.is_subtype(a, p.type) for a, p in zip(arguments, self.parameters))
+        return fits and (surplus == 0 or (surplus > 0 and self.variadic))
 
-    def on_arrays(self) -> Schema:
-        def bare(arguments: tuple[Argument, ...]) -> tuple[Argument, ...]:
-            return tuple(replace(a, type=types.as_arrays(a.type)) for a in arguments)
+    def renamed(self, names: Sequence[str]) -> Schema:
+        parameters = (replace(p, name=name) for p, name in zip(self.parameters, names))
+        return replace(self, parameters=tuple(parameters))
 
-        return replace(self, parameters=bare(self.parameters), results=bare(self.results))
+    def substituted(self, solution: Mapping[Type, Type]) -> Schema:
+        def change(arguments: tuple[Argument, ...]) -> tuple[Argument, ...]:
+            return tuple(replace(a, type=types.substitute(a.type, solution)) for a in arguments)
+
+        return replace(self, parameters=change(self.parameters), results=change(self.results))
 
 
 def parse_schema(text: str) -> Schema:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import wraps
 from typing import Any, TypeVar
@@ -13,7 +14,7 @@ import numpy as np
 from embervm.ops import types
 from embervm.ops.dtypes import Array, can_cast, dtype_of
 from embervm.ops.operator import Kind, Operator, Tag
-from embervm.ops.schema import Argument
+from embervm.ops.schema import Argument, Schema
 
 T = TypeVar("T")
 
@@ -138,3 +139,19 @@ def out_variant(functional: Operator) -> Operator | None:
         adapted=True,
         signature=replace(schema, name=name, parameters=(*schema.parameters, out), results=results),
     )
+
+
+def retyped(operator: Operator, schema: Schema) -> Operator:
+    """The same operator under another schema."""
+    twin = copy.copy(operator)
+    twin.run, twin.schema, twin.derived = operator.run, schema, {}
+    vars(twin).pop("tensor_positions", None)
+    return twin
+
+
+def instantiated(operator: Operator, arguments: Sequence[types.Type]) -> Operator:
+    """A generic operator with its type variables solved for these arguments."""
+    solution: dict[types.Type, types.Type] = {}
+    for actual, parameter in zip(arguments, operator.schema.parameters):
+        types.solve(actual, parameter.type, solution)
+    return retyped(operator, operator.schema.substituted(solution)) if solution else operator

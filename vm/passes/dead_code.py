@@ -1,0 +1,34 @@
+"""Removing what is never used. A call that may raise stays: its error is an effect."""
+
+from __future__ import annotations
+
+from embervm.vm.ir import EXITS, LOOPS, Block, Form, Graph, Node, Value, feeders
+from embervm.vm.passes.effects import effects_of, may_raise
+
+
+def _is_removable(node: Node) -> bool:
+    if node.form is Form.IF:
+        return all(len(block.nodes) == 1 and block.exit.form is Form.YIELD for block in node.blocks)
+    if operator := node.operator:
+        return not may_raise(operator) and not effects_of(node).writes
+    return node.form is Form.CONSTANT
+
+
+def _sweep(block: Block, used: set[Value]) -> None:
+    kept = []
+    for node in reversed(block.nodes):
+        if node.blocks and node.form not in LOOPS:
+            wanted = [output in used for output in node.outputs]
+            node.outputs = [output for output in node.outputs if output in used]
+            for exit_ in feeders(node):
+                exit_.inputs = [value for value, keep in zip(exit_.inputs, wanted) if keep]
+        for inner in node.blocks:
+            _sweep(inner, used)
+        if node.form in EXITS or not used.isdisjoint(node.outputs) or not _is_removable(node):
+            used.update(node.inputs)
+            kept.append(node)
+    block.nodes = kept[::-1]
+
+
+def remove_dead_code(graph: Graph) -> None:
+    _sweep(graph.body, set())

@@ -1,0 +1,70 @@
+"""Moving work that is the same in every round out of its loop."""
+
+from __future__ import annotations
+
+from embervm.vm.ir import LOOPS, Block, Form, Graph, Node, Value, operator_node
+from embervm.vm.passes.effects import (
+    conflicts,
+    effects_of,
+    exposed_values,
+    is_shareable,
+    may_raise,
+    writes_of,
+)
+from embervm.vm.passes.rewriting import Rewriter
+from embervm.vm.primitives import primitive
+
+
+class _Hoister(Rewriter):
+    def __init__(self, graph: Graph) -> None:
+        super().__init__()
+        self.exposed = exposed_values(graph)
+
+    def visit(self, node: Node) -> None:
+        for block in node.blocks:
+            self.rewrite(block)
+        hoisted = self.invariants(node) if node.form in LOOPS else []
+        if node.form is Form.FOR and any(n.operator and may_raise(n.operator) for n in hoisted):
+            self.emit_guarded(node, hoisted)
+        else:
+            self.nodes += hoisted
+            self.emit(node)
+
+    def invariants(self, loop: Node) -> list[Node]:
+        """Take them out of the body. One that may raise must be sure to run, before any effect."""
+        (body,) = loop.blocks
+        writes, varying = writes_of(body.nodes), set(body.parameters)
+        is_sure = loop.form is Form.LOOP or loop.inputs[0].made_by("prim::range") is not None
+        hoisted, kept = [], []
+        for node in body.nodes:
+            reads, own_writes = effects_of(node)
+            movable = node.form is Form.CONSTANT or (
+                node.operator is not None
+                and not (own_writes or conflicts(reads, writes))
+                and varying.isdisjoint(node.inputs)
+                and is_shareable(node, self.exposed)
+                and (is_sure or not may_raise(node.operator))
+            )
+            if movable:
+                hoisted.append(node)
+            else:
+                kept.append(node)
+                varying.update(node.outputs)
+                is_sure = is_sure and not (own_writes or node.blocks)
+        body.nodes = kept
+        return hoisted
+
+    def emit_guarded(self, loop: Node, hoisted: list[Node]) -> None:
+        """Run the hoisted nodes, and the loop, only if its range has an item."""
+        test = operator_node(primitive("has_items", [loop.inputs[0].type]), loop.inputs[:1], None)
+        guard = Node(Form.IF, self.emit(test), position=loop.position)
+        guard.outputs, loop.outputs = loop.outputs, [Value(v.type, loop) for v in loop.outputs]
+        for output in guard.outputs:
+            output.node = guard
+        runs = Block((), [*hoisted, loop, Node(Form.YIELD, loop.outputs)])
+        guard.blocks = [runs, Block((), [Node(Form.YIELD, loop.carried)])]
+        self.emit(guard)
+
+
+def hoist_invariants(graph: Graph) -> None:
+    _Hoister(graph).rewrite(graph.body)

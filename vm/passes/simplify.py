@@ -1,0 +1,116 @@
+"""Constant propagation and peepholes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from embervm.ops import types
+from embervm.ops.checked import results_of
+from embervm.ops.dispatch import caller
+from embervm.ops.operator import Heap
+from embervm.vm.ir import Form, Graph, Node, Value, feeders
+from embervm.vm.passes.effects import effects_of, exposed_values, is_mutable
+from embervm.vm.passes.rewriting import Rewriter
+from embervm.vm.primitives import UNINITIALIZED
+
+_LONGEST_TEXT = 10_000  # a count beyond this could make a huge constant, perhaps in dead code
+
+Replacement = Sequence[Value] | bool | None  # values, a bool constant, or no change
+
+
+def _items(value: Value, constructor: str) -> list[Value] | None:
+    maker = value.made_by(constructor)
+    return maker.inputs if maker else None
+
+
+def _tuple_index(node: Node) -> Replacement:
+    items = _items(node.inputs[0], "prim::TupleConstruct")
+    return items and [items[node.detail.detail]]
+
+
+def _cast(node: Node) -> Replacement:
+    value = (_items(node.inputs[0], "prim::unchecked_cast") or node.inputs)[0]
+    return [value] if types.is_subtype(value.type, node.outputs[0].type) else None
+
+
+def _decide(actual: types.Type, wanted: types.Type) -> bool | None:
+    if types.is_subtype(actual, wanted):
+        return True
+    return False if wanted is types.NONE and not types.is_subtype(wanted, actual) else None
+
+
+PEEPHOLES: dict[str, Callable[[Node], Replacement]] = {
+    "prim::TupleUnpack": lambda node: _items(node.inputs[0], "prim::TupleConstruct"),
+    "prim::TupleIndex": _tuple_index,
+    "prim::Wait": lambda node: _items(node.inputs[0], "prim::Future"),
+    "prim::unchecked_cast": _cast,
+    "prim::is_none": lambda node: _decide(node.inputs[0].type, types.NONE),
+    "prim::isinstance": lambda node: _decide(node.inputs[0].type, node.detail.detail),
+}
+
+
+class _Simplifier(Rewriter):
+    def __init__(self, graph: Graph) -> None:
+        super().__init__()
+        self.exposed = exposed_values(graph)
+        self.frozen: set[Value] = set()  # constant lists that nothing can write to
+
+    def visit(self, node: Node) -> None:
+        if node.form is Form.IF and node.inputs[0].is_constant:
+            self.splice(node, node.blocks[not node.inputs[0].constant].nodes)
+        elif not (node.operator and (self.peephole(node) or self.fold(node))):
+            super().visit(node)
+            if node.form is Form.IF:
+                self.forward_outputs(node)
+
+    def peephole(self, node: Node) -> bool:
+        rule = PEEPHOLES.get(node.detail.name)
+        found = rule(node) if rule else None
+        if found is not None:
+            self.replace(
+                node, [self.constant(found, types.BOOL, node)] if isinstance(found, bool) else found
+            )
+        return found is not None
+
+    def fold(self, node: Node) -> bool:
+        if not all(self.is_fixed(value) for value in node.inputs):
+            return False
+        reads, writes = effects_of(node)
+        if writes or reads - {Heap.CONTAINERS} or not all(map(self.can_be_constant, node.outputs)):
+            return False
+        args = [value.constant for value in node.inputs]
+        may_grow = any(v.type is types.STR or v.type.name == "List" for v in node.inputs)
+        if may_grow and any(type(arg) is int and arg > _LONGEST_TEXT for arg in args):
+            return False
+        try:
+            results = results_of(node.detail, caller(node.detail)(*args))
+        except Exception:
+            return False  # it raises when, and if, it is reached
+        constants = [self.constant(r, old.type, node) for r, old in zip(results, node.outputs)]
+        self.frozen.update(constants)
+        self.replace(node, constants)
+        return True
+
+    def is_fixed(self, value: Value) -> bool:
+        if not value.is_constant or value.constant is UNINITIALIZED:
+            return False
+        return value in self.frozen or not is_mutable(value.type)
+
+    def can_be_constant(self, value: Value) -> bool:
+        if value.type.name == "List" and value not in self.exposed:
+            return not is_mutable(value.type.args[0])
+        return not is_mutable(value.type)
+
+    def forward_outputs(self, node: Node) -> None:
+        """Replace an output of an `if` that is one value on every path, or is the condition."""
+        exits = feeders(node)
+        if len(exits) == 2:
+            for output, a, b in zip(node.outputs, exits[0].inputs, exits[1].inputs):
+                if a is b:
+                    self.replaced[output] = a
+                elif a.is_constant and b.is_constant and a.constant is True and b.constant is False:
+                    self.replaced[output] = node.inputs[0]
+
+
+def simplify(graph: Graph) -> None:
+    _Simplifier(graph).rewrite(graph.body)

@@ -1,0 +1,192 @@
+"""Structural primitives: operators whose schema is made for each use.
+
+Building and taking apart values, attributes, cells and casts have no one schema. Each is a rule
+from a detail and the input types to an ordinary `Operator`, so the verifier, the passes and the
+engines need no cases for them. In a rule's text the inputs are `a0`, `a1`...; `detail` is itself.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from embervm.ops import types
+from embervm.ops.instances import is_instance
+from embervm.ops.operator import Heap, Kernel, Kind, Operator, Tag
+from embervm.ops.schema import Argument, Schema
+from embervm.ops.tensor import box, map_tensors, unbox
+from embervm.ops.types import ANY, BOOL, CELL, Type
+from embervm.vm.objects import ClassType, Closure, Future, ScriptObject
+
+UNINITIALIZED: Any = type("Uninitialized", (), {"__repr__": lambda self: "uninitialized"})()
+
+_TOTAL = frozenset({Tag.never_raises})
+_MOVES = frozenset({Tag.never_raises, Tag.moves_values})
+_OPAQUE = (Heap.EVERYTHING,)
+
+
+class Rule(NamedTuple):
+    text: str
+    results: Sequence[Type]
+    takes: Sequence[Type] | None = None  # by default, the types that it was made for
+    tags: frozenset[Tag] = _MOVES
+    reads: Iterable[Hashable] = ()
+    writes: Iterable[Hashable] = ()
+
+
+def _unpack(items: list[Any], count: int) -> list[Any]:
+    if len(items) != count:
+        raise ValueError(f"expected {count} values to unpack, but the list has {len(items)}")
+    return items
+
+
+def _to_list(tensor: Any, wanted: Type) -> Any:
+    depth = 0
+    while wanted.name == "List":
+        depth, wanted = depth + 1, wanted.args[0]
+    if depth != tensor.ndim or not is_instance(tensor._array.dtype.type(0).item(), wanted):
+        raise RuntimeError(
+            f"tolist() was annotated with {depth} dimensions of {wanted}, "
+            f"but the tensor has {tensor.ndim} of {tensor.dtype}"
+        )
+    return tensor.tolist()
+
+
+_NAMES: dict[str, Any] = {
+    "Closure": Closure,
+    "Future": Future,
+    "ScriptObject": ScriptObject,
+    "box": box,
+    "is_instance": is_instance,
+    "map_tensors": map_tensors,
+    "ndarray": np.ndarray,
+    "to_list": _to_list,
+    "unbox": unbox,
+    "unpack": _unpack,
+}
+
+
+def _all(inputs: Sequence[Type], start: int = 0) -> str:
+    return "".join(f"a{i}, " for i in range(start, len(inputs)))
+
+
+def _spread(text: str, results: Sequence[Type], **facts: Any) -> Rule:
+    """A rule whose text gives a sequence, one item for each result."""
+    return Rule(f"{text}[0]" if len(results) == 1 else text, results, **facts)
+
+
+def _tuple(detail: Type, inputs: Sequence[Type]) -> Rule:
+    if isinstance(detail, types.NamedTupleType):
+        return Rule(f"detail.python_class({_all(inputs)})", [detail], detail.args, _TOTAL)
+    return Rule(f"({_all(inputs)})", [detail], detail.args)
+
+
+def _dict(detail: Type, inputs: Sequence[Type]) -> Rule:
+    entries = ", ".join(f"a{i}: a{i + 1}" for i in range(0, len(inputs), 2))
+    return Rule(f"{{{entries}}}", [detail], detail.args * (len(inputs) // 2), _TOTAL)
+
+
+def _attribute(owner: Type, name: str) -> Type:
+    assert isinstance(owner, ClassType)
+    return owner.attributes[name]
+
+
+def _method(name: str, inputs: Sequence[Type]) -> Rule:
+    assert isinstance(inputs[0], ClassType)
+    method = inputs[0].method(name)
+    assert method
+    return Rule("Closure(a0._script_type.method(detail), a0)", [method.type(1)], tags=_TOTAL)
+
+
+def _unbox(detail: None, inputs: Sequence[Type]) -> Rule:
+    texts = {types.TENSOR: "a0._array", types.list_of(types.TENSOR): "[t._array for t in a0]"}
+    return Rule(texts.get(inputs[0], "unbox(a0)"), [types.as_arrays(inputs[0])], tags=_TOTAL)
+
+
+def _box(detail: Type, inputs: Sequence[Type]) -> Rule:
+    text = "box(a0)" if detail is types.TENSOR else "map_tensors(a0, box, ndarray)"
+    return Rule(text, [detail], [types.as_arrays(detail)], _TOTAL)
+
+
+RULES: dict[str, Callable[[Any, Sequence[Type]], Rule]] = {
+    # The detail of a constructor is the type that it builds.
+    "ListConstruct": lambda list_, i: Rule(f"[{_all(i)}]", [list_], list_.args * len(i)),
+    "SetConstruct": lambda set_, i: Rule(f"set(({_all(i)}))", [set_], set_.args * len(i), _TOTAL),
+    "DictConstruct": _dict,
+    "TupleConstruct": _tuple,
+    "TupleUnpack": lambda _, i: _spread("a0", i[0].args),
+    "TupleIndex": lambda index, i: Rule("a0[detail]", [i[0].args[index]]),
+    "ListUnpack": lambda count, i: _spread(
+        "tuple(unpack(a0, detail))", i[0].args * count, tags=frozenset({Tag.moves_values})
+    ),
+    "CreateObject": lambda cls, _: Rule("ScriptObject(detail)", [cls], tags=_TOTAL),
+    "GetAttr": lambda name, i: Rule(
+        "a0.slots[detail]", [_attribute(i[0], name)], tags=_TOTAL, reads=[name]
+    ),
+    "SetAttr": lambda name, i: Rule(
+        "a0.slots.__setitem__(detail, a1)", [], [i[0], _attribute(i[0], name)], _TOTAL, (), [name]
+    ),
+    "EnumName": lambda _, i: Rule("a0.name", [types.STR], tags=_TOTAL),
+    "EnumValue": lambda type_, i: Rule("a0.value", [type_], tags=_TOTAL),
+    "unchecked_cast": lambda type_, i: Rule("a0", [type_]),
+    "is_none": lambda _, i: Rule("a0 is None", [BOOL]),
+    "isinstance": lambda type_, i: Rule("is_instance(a0, detail)", [BOOL], tags=_TOTAL),
+    "has_items": lambda _, i: Rule("bool(a0)", [BOOL]),  # of a range
+    "tolist": lambda type_, i: Rule("to_list(a0, detail)", [type_], tags=frozenset()),
+    # A variable that handlers or closures see lives in a cell.
+    "Cell": lambda _, i: Rule("[None]", [CELL], tags=_TOTAL),
+    "CellGet": lambda type_, i: Rule("a0[0]", [type_], [CELL], _TOTAL, [Heap.CELLS]),
+    "CellSet": lambda _, i: Rule(
+        "a0.__setitem__(0, a1)", [], [CELL, ANY], _TOTAL, (), [Heap.CELLS]
+    ),
+    "Closure": lambda function, i: Rule(
+        f"Closure(detail, {_all(i)})", [function.type(len(i))], tags=_TOTAL
+    ),
+    "Method": _method,
+    "Apply": lambda _, i: Rule(
+        f"a0({_all(i, 1)})", i[0].args[-1:], [i[0], *i[0].args[:-1]], frozenset(), (), _OPAQUE
+    ),
+    # The detail is a callable with a `result` type.
+    "PythonCall": lambda callee, i: Rule(
+        f"detail({_all(i)})", [callee.result], None, frozenset(), (), _OPAQUE
+    ),
+    "Future": lambda _, i: Rule("Future(a0)", [types.generic("Future", i[0])], tags=_TOTAL),
+    "Wait": lambda _, i: Rule("a0.wait()", i[0].args, tags=_TOTAL),
+    "Exception": lambda cls, i: Rule(f"detail({_all(i)})", [types.EXCEPTION], tags=frozenset()),
+    "matches": lambda classes, i: Rule("isinstance(a0, detail)", [BOOL], tags=_TOTAL),
+    "box": _box,
+    "unbox": _unbox,
+}
+
+
+@cache
+def _kernel_maker(text: str, count: int) -> Callable[[Any], Kernel]:
+    maker: Callable[[Any], Kernel]
+    maker = eval(f"lambda detail: lambda {_all([ANY] * count)}: {text}", dict(_NAMES))
+    return maker
+
+
+def primitive(name: str, inputs: Sequence[Type], detail: Any = None) -> Operator:
+    rule = RULES[name](detail, inputs)
+    takes = inputs if rule.takes is None else rule.takes
+    parameters = tuple([Argument(f"a{i}", type_) for i, type_ in enumerate(takes)])
+    results = tuple([Argument("", type_) for type_ in rule.results])
+    operator = Operator(
+        f"prim::{name}",
+        _kernel_maker(rule.text, len(inputs))(detail),
+        Kind.PRIMITIVE,
+        rule.tags,
+        frozenset(rule.reads),
+        frozenset(rule.writes),
+        expression=(rule.text, _NAMES),
+        detail=detail,
+    )
+    operator.schema = Schema(operator.text, parameters, results)
+    return operator
+
+
+def is_structural(operator: Operator) -> bool:
+    return operator.expression is not None and operator.expression[1] is _NAMES

@@ -18,6 +18,7 @@ from embervm.ops.dtypes import (
 from embervm.ops.generator import Generator, default_generator
 from embervm.ops.mode_blocks import autocast, enable_grad, inference_mode, no_grad, set_grad_enabled
 from embervm.ops.tensor import Size, Tensor, from_numpy
+from embervm.random import get_rng_state, initial_seed, manual_seed, seed, set_rng_state
 
 __all__ = [
     "Generator",
@@ -31,16 +32,21 @@ __all__ = [
     "enable_grad",
     "from_numpy",
     "get_default_dtype",
+    "get_rng_state",
     "inf",
     "inference_mode",
+    "initial_seed",
     "layout",
+    "manual_seed",
     "memory_format",
     "nan",
     "no_grad",
     "ops",
     "pi",
+    "seed",
     "set_default_dtype",
     "set_grad_enabled",
+    "set_rng_state",
 ]
 
 is_grad_enabled = _functions.aten.is_grad_enabled

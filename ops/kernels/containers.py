@@ -10,7 +10,7 @@ from embervm.ops.errors import require
 from embervm.ops.kernels.numbers import EQUALITIES, ORDERINGS, TOTAL, as_int64, wrap
 from embervm.ops.operator import Heap, Tag
 from embervm.ops.table import composite, expressions
-from embervm.ops.tensor import AnyTensor, Tensor
+from embervm.ops.tensor import AnyTensor
 
 _MOVES = frozenset({Tag.moves_values})
 
@@ -114,9 +114,9 @@ _declare(
 
 
 @composite("aten::sum.Tensor_list(Tensor[] items) -> Tensor")
-def sum_of_tensors(items: list[Tensor]) -> AnyTensor:
+def sum_of_tensors(items: list[Any]) -> AnyTensor:
     require(items, "sum() of an empty list of tensors is not a tensor")
-    return sum(items[1:], items[0] + 0)
+    return sum(items)
 
 
 # Order

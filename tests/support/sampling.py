@@ -52,6 +52,7 @@ _PLAIN = {
     types.STR: "a",
     types.ANY: 1,
     types.NONE: None,
+    types.GENERATOR: embervm.Generator(),
     types.DTYPE: embervm.float64,
     types.DEVICE: embervm.device("cpu"),
     types.LAYOUT: embervm.strided,

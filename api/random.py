@@ -1,0 +1,37 @@
+"""Seeding the default generator, and saving its state."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from embervm.ops.functions import OpFunction
+from embervm.ops.generator import Generator, default_generator
+
+__all__ = ["fork_rng", "get_rng_state", "initial_seed", "manual_seed", "seed", "set_rng_state"]
+
+
+class _ManualSeed(OpFunction):
+    """The operator to a script. Called from Python, it also returns the generator."""
+
+    def __call__(self, /, *args: Any, **keywords: Any) -> Generator:
+        return default_generator.manual_seed(*args, **keywords)
+
+
+manual_seed = _ManualSeed("aten::manual_seed")
+seed = default_generator.seed
+initial_seed = default_generator.initial_seed
+get_rng_state = default_generator.get_state
+set_rng_state = default_generator.set_state
+
+
+@contextmanager
+def fork_rng(devices: object = None, enabled: bool = True) -> Iterator[None]:
+    """Put the default generator back as it was when the block ends."""
+    state = get_rng_state()
+    try:
+        yield
+    finally:
+        if enabled:
+            set_rng_state(state)

@@ -1,0 +1,132 @@
+"""Tensors made from data: numbers, nested sequences, NumPy arrays and other tensors."""
+
+from __future__ import annotations
+
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from embervm.ops import dtypes
+from embervm.ops.dtypes import Array, NumpyDtype, numpy_dtype
+from embervm.ops.errors import ArgumentTypeError, ArgumentValueError
+from embervm.ops.functions import FUNCTION_WRAPPERS, OpFunction, aten
+from embervm.ops.kernels.copies import to
+from embervm.ops.kernels.views import UNCHANGED
+from embervm.ops.operator import Tag
+from embervm.ops.table import op, primitive
+from embervm.ops.tensor import Tensor, adopt, box
+
+_NUMBERS = {bool, int, float, complex}
+_PLACED = "*, ScalarType? dtype=None, Device? device=None"
+
+
+def _plain(data: Any, found: set[NumpyDtype]) -> Any:
+    """`data` as NumPy can read it. The types of its numbers are added to `found`."""
+    if isinstance(data, list | tuple | range):
+        kinds = set(map(type, data))
+        if not kinds <= _NUMBERS:
+            return [_plain(item, found) for item in data]
+        found.update(dtypes.number_dtype(kind()) for kind in kinds)
+    elif isinstance(data, Tensor):
+        if data._array.size != 1:
+            raise ArgumentValueError("only one element tensors can be converted to Python scalars")
+        found.add(data._array.dtype)
+        return data._array.item()
+    elif isinstance(data, np.ndarray | np.generic):
+        found.add(dtypes.from_numpy_dtype(data.dtype.newbyteorder("=")).numpy)
+    elif isinstance(data, int | float | complex):
+        found.add(dtypes.number_dtype(data))
+    else:
+        error = ArgumentTypeError if isinstance(data, str) else RuntimeError
+        raise error(f"Could not infer dtype of {type(data).__name__}")
+    return data
+
+
+def _declare_typed_list(item: str, otherwise: dtypes.dtype) -> None:
+    """Only its static type tells what an empty list holds."""
+
+    @op(
+        f"aten::tensor.{item}_list({item}[] data, {_PLACED}) -> Tensor",
+        f"aten::as_tensor.{item}_list({item}[] data, {_PLACED}) -> Tensor",
+        grads={},
+    )
+    def typed(data: list[int], dtype: int | None, device: object = None) -> Array:
+        return to(np.array(data, otherwise.numpy), dtype)
+
+
+_declare_typed_list("int", dtypes.int64)
+_declare_typed_list("bool", dtypes.bool_)
+
+
+@op(
+    *(
+        f"aten::{name}.{overload}({parameter}, {_PLACED}) -> Tensor"
+        for name in ("tensor", "as_tensor")
+        for overload, parameter in {
+            **{number: f"{number} t" for number in ("float", "int", "bool", "complex")},
+            "list": "t[] data",
+            "any": "Any data",
+        }.items()
+    ),
+    f"aten::tensor.Tensor(Tensor data, {_PLACED}) -> Tensor",
+    grads={},
+)
+def tensor(data: Any, dtype: int | None, device: object = None) -> Array:
+    found: set[NumpyDtype] = set()
+    plain = _plain(data._array if isinstance(data, Tensor) else data, found)
+    element = numpy_dtype(dtype, reduce(dtypes.promote_types, found) if found else None)
+    try:
+        array = np.array(plain, order="C")
+    except ValueError:
+        raise ArgumentValueError("expected sequences of equal length at each dimension") from None
+    if array.dtype.kind in "Ou" and dtypes.int64.numpy in found and element.kind != "u":
+        array = np.array(plain, element)  # NumPy then refuses an integer that is too large
+    return to(array, dtypes.from_numpy_dtype(element))
+
+
+@op(
+    f"aten::as_tensor(Tensor(a) data, {_PLACED}) -> Tensor(a)",
+    tags={Tag.may_return_input, Tag.may_copy},
+    grads=UNCHANGED,
+)
+def as_tensor(self: Array, dtype: int | None, device: object = None) -> Array:
+    return to(self, dtype)
+
+
+@primitive(
+    f"aten::tensor.leaf(Any data, {_PLACED}, bool requires_grad) -> Tensor", tags={Tag.autograd}
+)
+def leaf(
+    data: Any,
+    dtype: int | None = None,
+    device: object = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    result = box(tensor(data, dtype))
+    if requires_grad:
+        result.requires_grad = True
+    return result
+
+
+def _shared(data: Any, dtype: int | None = None, device: object = None) -> Tensor:
+    if isinstance(data, Tensor | np.ndarray):
+        return aten.to(data if isinstance(data, Tensor) else adopt(data), dtype)
+    return leaf(data, dtype=dtype)
+
+
+class _FromData(OpFunction):
+    """Scripts see the overloads. Python skips them, as they would make NumPy's numbers plain."""
+
+    def __init__(self, name: str, python: Any) -> None:
+        super().__init__(name)
+        self._python = python
+
+    @np.errstate(all="ignore")
+    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+        return self._python(*args, **keywords)
+
+
+FUNCTION_WRAPPERS["tensor"] = _FromData("aten::tensor", leaf)
+FUNCTION_WRAPPERS["as_tensor"] = _FromData("aten::as_tensor", _shared)

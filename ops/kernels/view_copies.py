@@ -1,0 +1,31 @@
+"""`NAME_copy` for view operators: the same elements in fresh, contiguous memory."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from embervm.ops import table
+from embervm.ops.dispatch import caller
+from embervm.ops.kernels import splitting, strided, views
+from embervm.ops.operator import Operator
+from embervm.ops.tensor import map_tensors
+
+_FAMILIES = {module.__name__ for module in (splitting, strided, views)}
+_HAS_COPY = re.compile(
+    "aten::(alias|as_strided|detach|diagonal|expand|narrow|permute|select|slice|split|"
+    "split_with_sizes|squeeze|t|transpose|unbind|unfold|unsqueeze|view|view_as_complex|view_as_real)"
+).fullmatch
+_ALIAS = re.compile(r"\(a( -> \*)?\)")
+
+
+def _declare_copy(name: str, source: Operator) -> None:
+    @table.composite(_ALIAS.sub("", source.text).replace(name, f"{name}_copy", 1), adapted=True)
+    def copy(*args: Any) -> Any:
+        return map_tensors(caller(source)(*args), lambda tensor: tensor.clone(memory_format=0))
+
+
+for _name, _overloads in [entry for entry in table.declarations() if _HAS_COPY(entry[0])]:
+    for _source in _overloads:
+        if _source.kernel.__module__ in _FAMILIES:
+            _declare_copy(_name, _source)

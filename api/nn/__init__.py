@@ -1,1 +1,7 @@
-"""`torch.nn`: the layers of neural networks."""
+"""Modules, layers and their functional forms."""
+
+from embervm.nn import functional as functional
+from embervm.nn import init as init
+from embervm.nn import utils as utils
+from embervm.nn.modules import *
+from embervm.nn.parameter import Parameter as Parameter

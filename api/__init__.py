@@ -17,7 +17,9 @@ from embervm.ops.dtypes import (
 )
 from embervm.ops.generator import Generator, default_generator
 from embervm.ops.mode_blocks import autocast, enable_grad, inference_mode, no_grad, set_grad_enabled
+from embervm.ops.printing import set_printoptions
 from embervm.ops.tensor import Size, Tensor, from_numpy
+from embervm.ops.type_info import finfo, iinfo
 from embervm.random import get_rng_state, initial_seed, manual_seed, seed, set_rng_state
 
 __all__ = [
@@ -30,9 +32,11 @@ __all__ = [
     "dtype",
     "e",
     "enable_grad",
+    "finfo",
     "from_numpy",
     "get_default_dtype",
     "get_rng_state",
+    "iinfo",
     "inf",
     "inference_mode",
     "initial_seed",
@@ -46,6 +50,7 @@ __all__ = [
     "seed",
     "set_default_dtype",
     "set_grad_enabled",
+    "set_printoptions",
     "set_rng_state",
 ]
 
@@ -54,7 +59,18 @@ is_inference_mode_enabled = _functions.aten.is_inference_mode_enabled
 is_autocast_enabled = _functions.aten.is_autocast_enabled
 is_autocast_cpu_enabled = _functions.aten.is_autocast_cpu_enabled
 
-_SUBMODULES = ("_C", "autograd", "fft", "functional", "jit", "linalg", "nn", "overrides", "special")
+_SUBMODULES = (
+    "_C",
+    "autograd",
+    "cuda",
+    "fft",
+    "functional",
+    "jit",
+    "linalg",
+    "nn",
+    "overrides",
+    "special",
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -238,7 +238,7 @@ class Tensor:
         return object.__format__(self, spec) if self.ndim else format(item(self._array), spec)
 
     def __repr__(self) -> str:
-        from embervm.ops.printing import tensor_text  # rarely needed, so not loaded at start
+        from embervm.ops.printing import tensor_text  # which itself needs this module
 
         return tensor_text(self)
 

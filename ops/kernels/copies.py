@@ -251,14 +251,14 @@ def fill(self: Tensor, value: Any) -> Tensor:
     grads={"self": lambda grad, self_shape: grad.expand(self_shape)},
 )
 def sum_to_size(self: Array, size: list[int] | None) -> Array:
-    if size is None or tuple(size) == self.shape:
+    if size is None or (size and tuple(size) == self.shape):
         return self
     added = self.ndim - len(size)
     if added < 0 or any(n not in (1, own) for n, own in zip(size, self.shape[added:])):
         raise RuntimeError(f"size {size} is not expandable to size {list(self.shape)}.")
     summed = tuple(d for d in range(self.ndim) if d < added or size[d - added] == 1)
     element = self.dtype if dtypes.is_inexact(self.dtype) else dtypes.int64.numpy
-    total = np.add.reduce(self, summed, dtypes.widened(element), keepdims=True)
+    total = np.asarray(np.add.reduce(self, summed, dtypes.widened(element), keepdims=True))
     return total.astype(element, "C", copy=False).reshape(size)
 
 

@@ -136,7 +136,8 @@ def arange(end: Number, dtype: int | None, start: Number = 0, step: Number = 1) 
     whole = isinstance(start + end + step, int)
     element = numpy_dtype(dtype, dtypes.int64.numpy if whole else None)
     require(element.kind not in "bc", "arange is not implemented for bool and complex types")
-    if whole:
+    if whole or element == np.int64:
+        require(int(step), "step must be nonzero")
         return np.arange(int(start), int(end), int(step)).astype(element, copy=False)
     return _progression(start, step, math.ceil((end - start) / step), element)
 

@@ -139,11 +139,15 @@ def take_along_dim(self: Tensor, indices: Tensor, dim: int | None) -> Tensor:
     _check_flat_index(indices._array)
     if dim is None:
         return self.flatten().gather(0, indices.flatten())
-    require(self.ndim == indices.ndim, "input and indices should have the same number of dimensions")
+    require(
+        self.ndim == indices.ndim, "input and indices should have the same number of dimensions"
+    )
     dim = axis(dim, self.ndim)
     if not self.ndim:
         return self.gather(0, indices)
-    shape = list(aten._infer_size(*([*t.shape[:dim], 1, *t.shape[dim + 1 :]] for t in (self, indices))))
+    shape = list(
+        aten._infer_size(*([*t.shape[:dim], 1, *t.shape[dim + 1 :]] for t in (self, indices)))
+    )
     shape[dim] = -1
     indices = indices + (indices < 0) * self.shape[dim]
     return self.expand(shape).gather(dim, indices.expand(shape))

@@ -138,7 +138,9 @@ synonym("aten::vstack", "aten::row_stack")
 
 @composite("aten::block_diag(Tensor[] tensors) -> Tensor")
 def block_diag(tensors: list[Tensor]) -> Tensor:
-    require(all(t.ndim <= 2 for t in tensors), "block_diag: tensors must have 2 or fewer dimensions")
+    require(
+        all(t.ndim <= 2 for t in tensors), "block_diag: tensors must have 2 or fewer dimensions"
+    )
     blocks = [_at_least(tensor, 2) for tensor in tensors]
     rows, left, width = [], 0, sum(block.shape[1] for block in blocks)
     for block in blocks:

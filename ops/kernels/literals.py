@@ -10,7 +10,7 @@ import numpy as np
 from embervm.ops import dtypes
 from embervm.ops.dtypes import Array, NumpyDtype, numpy_dtype
 from embervm.ops.errors import ArgumentTypeError, ArgumentValueError
-from embervm.ops.functions import FUNCTION_WRAPPERS, OpFunction, aten
+from embervm.ops.functions import FUNCTION_WRAPPERS, OpFunction, aten, wrapper
 from embervm.ops.kernels.copies import to
 from embervm.ops.kernels.views import UNCHANGED
 from embervm.ops.operator import Tag
@@ -128,5 +128,19 @@ class _FromData(OpFunction):
         return self._python(*args, **keywords)
 
 
-FUNCTION_WRAPPERS["tensor"] = _FromData("aten::tensor", leaf)
+_tensor = FUNCTION_WRAPPERS["tensor"] = _FromData("aten::tensor", leaf)
 FUNCTION_WRAPPERS["as_tensor"] = _FromData("aten::as_tensor", _shared)
+
+
+@wrapper("new_tensor", function=False, method=True)
+def new_tensor(
+    self: Tensor,
+    data: Any,
+    dtype: int | None = None,
+    device: Any = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    result = _tensor(data, dtype=self.dtype if dtype is None else dtype)
+    if requires_grad:
+        return result.requires_grad_()
+    return result

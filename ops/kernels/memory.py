@@ -102,7 +102,7 @@ def copied(array: Array, memory_format: int | None = None) -> Array:
         order = dimension_order(array.ndim, memory_format)
         return array.transpose(order).copy().transpose(np.argsort(order))
     # NumPy would make an expanded dimension the innermost.
-    return array.copy("C" if memory_format == 0 or 0 in array.strides and _expanded(array) else "K")
+    return array.copy("C" if memory_format == 0 or (0 in array.strides and _expanded(array)) else "K")
 
 
 def _expanded(array: Array) -> bool:

@@ -12,7 +12,7 @@ from embervm.ops.dtypes import Array, Number
 from embervm.ops.errors import require
 from embervm.ops.functions import aten
 from embervm.ops.kernels.copies import as_element
-from embervm.ops.kernels.memory import copied, has_format
+from embervm.ops.kernels.memory import has_format
 from embervm.ops.operator import Cast
 from embervm.ops.table import op
 from embervm.ops.tensor import Tensor, box

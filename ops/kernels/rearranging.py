@@ -63,7 +63,9 @@ def roll(self: Array, shifts: list[int], dims: list[int]) -> Array:
         return self.copy()
     for shift, dim in zip(shifts, dims):
         leading, cut = before(dim, self.ndim), -shift % self.shape[dim]
-        self = np.concatenate((self[(*leading, slice(cut, None))], self[(*leading, slice(cut))]), dim)
+        self = np.concatenate(
+            (self[(*leading, slice(cut, None))], self[(*leading, slice(cut))]), dim
+        )
     return row_major(self)
 
 
@@ -189,7 +191,9 @@ def diagflat(self: Tensor, offset: int) -> Tensor:
     return self.flatten().diag_embed(offset)
 
 
-@composite("aten::fill_diagonal_(Tensor(a!) self, Scalar fill_value, bool wrap=False) -> Tensor(a!)")
+@composite(
+    "aten::fill_diagonal_(Tensor(a!) self, Scalar fill_value, bool wrap=False) -> Tensor(a!)"
+)
 def fill_diagonal_(self: Tensor, fill_value: Any, wrap: bool) -> Tensor:
     require(self.ndim >= 2, "dimensions must larger than 1")
     cubic = self.ndim == 2 or len(set(self.shape)) == 1

@@ -100,15 +100,19 @@ def reshape_as(self: Array, other: Array) -> Array:
 
 @view(
     "aten::flatten.using_ints(Tensor(a) self, int start_dim=0, int end_dim=-1) -> Tensor(a)",
-    "aten::ravel(Tensor(a) self) -> Tensor(a)",
     tags={Tag.may_copy},
     grads=RESHAPED,
 )
-def flatten(self: Array, start_dim: int = 0, end_dim: int = -1) -> Array:
+def flatten(self: Array, start_dim: int, end_dim: int) -> Array:
     shape = self.shape
     start, end = axis(start_dim, len(shape)), axis(end_dim, len(shape)) + 1
     require(start < end, "flatten() has invalid args: start_dim cannot come after end_dim")
     return self.reshape((*shape[:start], math.prod(shape[start:end]), *shape[end:]))
+
+
+@view("aten::ravel(Tensor(a) self) -> Tensor(a)", tags={Tag.may_copy}, grads=RESHAPED)
+def ravel(self: Array) -> Array:
+    return self.ravel()
 
 
 @view("aten::unflatten.int(Tensor(a) self, int dim, SymInt[] sizes) -> Tensor(a)", grads=RESHAPED)
@@ -318,7 +322,11 @@ def slice_(self: Array, dim: int, start: int | None, end: int | None, step: int)
     "aten::narrow(Tensor(a) self, int dim, SymInt start, SymInt length) -> Tensor(a)",
     grads={
         "self": lambda grad, self_shape, dim, start, length: aten.slice_scatter(
-            grad.new_zeros(self_shape), grad, dim, start, (start + length or None) if length else start
+            grad.new_zeros(self_shape),
+            grad,
+            dim,
+            start,
+            (start + length or None) if length else start,
         )
     },
 )

@@ -1,0 +1,66 @@
+"""The older way to name element types: `FloatTensor`, `Tensor.type` and `Tensor.new`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from embervm.ops import dtypes
+from embervm.ops.functions import FUNCTION_WRAPPERS, aten, wrapper
+from embervm.ops.kernels.literals import leaf
+from embervm.ops.tensor import Size, Tensor
+
+
+def _construct(dtype: dtypes.dtype, args: tuple[Any, ...]) -> Tensor:
+    """Integers are a shape, and anything else is data."""
+    if len(args) == 1 and isinstance(args[0], Tensor):
+        if args[0].dtype is not dtype:
+            raise TypeError(f"expected a tensor of {dtype}, but got {args[0].dtype}")
+        return args[0].alias()
+    if len(args) == 1 and not isinstance(args[0], Size) and hasattr(args[0], "__len__"):
+        return leaf(args[0], dtype)
+    return aten.empty(*args or (0,), dtype=dtype)
+
+
+class TensorType:
+    """Stands for the class of the tensors with one dtype."""
+
+    def __init__(self, dtype: dtypes.dtype) -> None:
+        self.dtype, self.__name__ = dtype, f"{dtype.title}Tensor"
+
+    def __call__(self, *args: Any, device: object = None) -> Tensor:
+        return _construct(self.dtype, args)
+
+    def __instancecheck__(self, instance: object) -> bool:
+        return isinstance(instance, Tensor) and instance.dtype is self.dtype
+
+    def __repr__(self) -> str:
+        return f"<class 'torch.{self.__name__}'>"
+
+
+_TYPES = {kind.__name__: kind for kind in map(TensorType, dtypes.dtype.by_code.values())}
+FUNCTION_WRAPPERS.update(
+    {name: kind for name, kind in _TYPES.items() if not name.startswith(("Complex", "UInt"))}
+)
+
+
+def _dtype_named(kind: Any) -> dtypes.dtype:
+    if kind is Tensor:
+        return dtypes.get_default_dtype()
+    name = kind.rpartition(".")[2] if isinstance(kind, str) else kind.__name__
+    if name not in _TYPES:
+        raise ValueError(f"invalid type: {kind!r}")
+    return _TYPES[name].dtype
+
+
+@wrapper("type", function=False, method=True)
+def type_(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
+    if dtype is None:
+        return f"torch.{self.dtype.title}Tensor"
+    if isinstance(dtype, int):
+        return aten.to(self, dtype)
+    return aten.to(self, _dtype_named(dtype))
+
+
+@wrapper("new", function=False, method=True)
+def new(self: Tensor, *args: Any, device: object = None) -> Tensor:
+    return _construct(self.dtype, args)

@@ -10,10 +10,11 @@ import numpy as np
 
 from embervm.ops.dtypes import Array, is_inexact
 from embervm.ops.errors import require
+from embervm.ops.functions import aten
 from embervm.ops.kernels.reducing import FLOAT32, NATIVE, require_one_dtype, working
 from embervm.ops.operator import Cast, Kernel
 from embervm.ops.pointwise import check_broadcast
-from embervm.ops.table import op, synonym
+from embervm.ops.table import composite, op, synonym
 from embervm.ops.tensor import Tensor
 
 # `dot` is quicker to call than `matmul`, but clears its result first and copies strided operands.
@@ -197,3 +198,59 @@ def linear(input: Array, weight: Array, bias: Array | None = None) -> Array:
     if bias is not None:
         result += bias
     return result
+
+
+@composite("aten::vdot(Tensor self, Tensor other) -> Tensor")
+def vdot(self: Tensor, other: Tensor) -> Tensor:
+    return self.conj().dot(other)
+
+
+@composite("aten::linalg_vecdot(Tensor x, Tensor y, *, int dim=-1) -> Tensor", autocast=Cast.LOWER)
+def vecdot(x: Tensor, y: Tensor, dim: int) -> Tensor:
+    require_one_dtype("linalg.vecdot", x._array, y._array)
+    return (x.conj() * y).sum(dim)
+
+
+@composite("aten::outer(Tensor self, Tensor vec2) -> Tensor")
+def outer(self: Tensor, vec2: Tensor) -> Tensor:
+    if not self.ndim == vec2.ndim == 1:
+        _refuse_ranks("outer", (1, 1), self._array, vec2._array)
+    return self.unsqueeze(1) * vec2
+
+
+synonym("aten::outer", "aten::ger")
+
+
+@composite(
+    "aten::addr(Tensor self, Tensor vec1, Tensor vec2, *, Scalar beta=1, Scalar alpha=1) -> Tensor",
+    inplace=True,
+)
+def addr(self: Tensor, vec1: Tensor, vec2: Tensor, beta: complex, alpha: complex) -> Tensor:
+    product = outer(vec1, vec2)
+    self = self.expand(product.shape)
+    product = product if alpha == 1 else product * alpha
+    return product + (self if beta == 1 else self * beta if beta else self.new_zeros(self.shape))
+
+
+@composite("aten::kron(Tensor self, Tensor other) -> Tensor")
+def kron(self: Tensor, other: Tensor) -> Tensor:
+    rank = max(self.ndim, other.ndim)
+    left, right = ((1,) * (rank - factor.ndim) + tuple(factor.shape) for factor in (self, other))
+    blocks = self.reshape([n for size in left for n in (size, 1)])
+    within = other.reshape([n for size in right for n in (1, size)])
+    return (blocks * within).reshape([a * b for a, b in zip(left, right)])
+
+
+@composite(
+    "aten::linalg_cross(Tensor self, Tensor other, *, int dim=-1) -> Tensor",
+    "aten::cross(Tensor self, Tensor other, int? dim=None) -> Tensor",
+)
+def cross(self: Tensor, other: Tensor, dim: int | None) -> Tensor:
+    if dim is None:
+        require(3 in self.shape, "no dimension of size 3 in input")
+        dim = self.shape.index(3)
+    require_one_dtype("cross", self._array, other._array)
+    require(self.ndim == other.ndim, "cross: inputs must have the same number of dimensions.")
+    require(self.size(dim) == other.size(dim) == 3, f"cross: dimension {dim} must have length 3.")
+    (a, b, c), (x, y, z) = self.unbind(dim), other.unbind(dim)
+    return aten.stack([b * z - c * y, c * x - a * z, a * y - b * x], dim)

@@ -1,0 +1,114 @@
+"""Counting values in bins."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from embervm.ops.dtypes import Array, is_floating
+from embervm.ops.errors import require
+from embervm.ops.kernels.reducing import FLOAT32, require_one_dtype, working
+from embervm.ops.operator import Tag
+from embervm.ops.table import op
+
+_WEIGHTED = "Tensor? weight=None, bool density=False)"
+
+
+@op(
+    "aten::bincount(Tensor self, Tensor? weights=None, SymInt minlength=0) -> Tensor",
+    tags={Tag.dynamic_output_shape},
+)
+def bincount(self: Array, weights: Array | None, minlength: int) -> Array:
+    fits = self.ndim == 1 and self.dtype.kind in "iu" and self.min(initial=0) >= 0
+    require(fits, "bincount only supports 1-d non-negative integral inputs.")
+    if weights is None or not self.size:
+        return np.bincount(self, minlength=minlength)
+    sums = np.bincount(self, weights.astype(np.float64), minlength)
+    return sums.astype(FLOAT32) if weights.dtype == FLOAT32 else sums
+
+
+def _span(values: Array, given: Sequence[float] | None, margin: float) -> tuple[float, float]:
+    """The outer edges of the bins, which lie `margin` to each side where they would coincide."""
+    require(is_floating(values.dtype), "a histogram needs floating point input")
+    if given is None:
+        given = (float(values.min()), float(values.max())) if values.size else (0, 1)
+    low, high = given
+    require(math.isfinite(low) and math.isfinite(high), f"range of [{low}, {high}] is not finite")
+    require(low <= high, f"max must be larger than min, but the range is [{low}, {high}]")
+    return (low - margin, high + margin) if low == high else (low, high)
+
+
+@op("aten::histc(Tensor self, int bins=100, Scalar min=0, Scalar max=0) -> Tensor")
+def histc(self: Array, bins: int, min: float, max: float) -> Array:
+    require(bins > 0, f"bins must be > 0, but got {bins}")
+    values = working(self)
+    low, high = np.array(
+        _span(values, None if min == max and self.size else (min, max), 1), values.dtype
+    )
+    inside = values[(values >= low) & (values <= high)]
+    places = ((inside - low) * bins / (high - low)).astype(np.int64)
+    return np.bincount(np.minimum(places, bins - 1), minlength=bins).astype(self.dtype)
+
+
+def _edges(values: Array, bins: int | Array, span: Sequence[float] | None) -> Array:
+    if isinstance(bins, int):
+        require(bins > 0, f"bins must be > 0, but got {bins}")
+        return np.linspace(*_span(values, span, 0.5), bins + 1).astype(values.dtype)
+    require_one_dtype("histogram", values, bins)
+    require(bins.ndim == 1 and bins.size, "bins must be a 1D tensor with at least 1 element")
+    return bins.copy()
+
+
+@op(
+    *(
+        f"aten::histogramdd{overload}(Tensor self, {bins} bins, float[]? range=None, {_WEIGHTED} "
+        "-> (Tensor hist, Tensor[] bin_edges)"
+        for overload, bins in [
+            ("", "int[]"),
+            (".int_bins", "int"),
+            (".TensorList_bins", "Tensor[]"),
+        ]
+    )
+)
+def histogramdd(
+    self: Array,
+    bins: int | Sequence[int | Array],
+    range: list[float] | None,
+    weight: Array | None,
+    density: bool,
+) -> tuple[Array, list[Array]]:
+    require(self.ndim >= 2, "histogramdd: input tensor should have at least 2 dimensions")
+    rank = self.shape[-1]
+    points = self.reshape(math.prod(self.shape[:-1]), rank)
+    bins = [bins] * rank if isinstance(bins, int) else bins
+    require(len(bins) == rank, f"histogramdd: expected bins for each of {rank} dimensions")
+    require(range is None or len(range) == 2 * rank, f"histogramdd: range needs {2 * rank} numbers")
+    edges = [
+        _edges(points[:, i], count, range and range[2 * i : 2 * i + 2])
+        for i, count in enumerate(bins)
+    ]
+    if weight is not None:
+        require_one_dtype("histogram", self, weight)
+        require(weight.size == len(points), "histogram: expected one weight for each point")
+        weight = weight.reshape(-1)
+    counts, _ = np.histogramdd(points, edges, density=density, weights=weight)
+    return counts.astype(self.dtype), edges
+
+
+@op(
+    f"aten::histogram.bin_ct(Tensor self, int bins=100, *, float[]? range=None, {_WEIGHTED} "
+    "-> (Tensor hist, Tensor bin_edges)",
+    f"aten::histogram.bins_tensor(Tensor self, Tensor bins, *, {_WEIGHTED} "
+    "-> (Tensor hist, Tensor bin_edges)",
+)
+def histogram(
+    self: Array,
+    bins: int | Array,
+    weight: Array | None,
+    density: bool,
+    range: list[float] | None = None,
+) -> tuple[Array, Array]:
+    counts, (edges,) = histogramdd(self.reshape(-1, 1), [bins], range, weight, density)
+    return counts, edges

@@ -29,10 +29,10 @@ def choose_by(choose: Callable[..., Any], items: list[Any], keys: list[Any]) -> 
     return choose(zip(keys, items, strict=True), key=operator.itemgetter(0))[1]
 
 
-_IN_PLACE = ("setitem", "delitem", "iadd", "imul", "isub", "iand", "ior", "ixor")
+_STATEMENTS = ("setitem", "delitem", "iadd", "imul", "isub", "iand", "ior", "ixor")
 expression = expressions(
     {
-        **{name: getattr(operator, name) for name in _IN_PLACE},
+        **{name: getattr(operator, name) for name in _STATEMENTS},
         **{f.__name__: f for f in (wrap, present, sort_by, choose_by)},
     }
 )
@@ -51,6 +51,8 @@ _declare(
     {
         "aten::len.t(t[] a) -> int": "len(a)",
         "aten::list.t(t[] l) -> t[]": "[*l]",
+        "aten::Size(int[] sizes) -> int[]": "[*sizes]",
+        "aten::list_with_default(int[] sizes, int[] defaults) -> int[]": "[*sizes]",
         "aten::copy.t(t[] self) -> t[]": "self.copy()",
         "aten::add.t(t[] a, t[] b) -> t[]": "a + b",
         f"aten::add_.t({_LIST}, t[] b) -> t[](a!)": "iadd(self, b)",
@@ -73,7 +75,7 @@ _declare(
         "aten::mul.right_t(int n, t[] l) -> t[]": "l * n",
         f"aten::mul_.t({_LIST}, int n) -> t[](a!)": "imul(self, n)",
         f"aten::pop.t({_LIST}, int idx=-1) -> t(*)": "self.pop(idx)",
-        f"aten::_set_item.t({_LIST}, int idx, t el) -> ()": "setitem(self, idx, el)",
+        f"aten::_set_item.t({_LIST}, int idx, t el) -> ()": "self.__setitem__(idx, el)",
         f"aten::Delete.t({_LIST}, int idx) -> ()": "delitem(self, idx)",
         f"aten::_set_slice(t[](a!) l, {_BOUNDS}, t[] values) -> ()": (
             "setitem(l, slice(start, end, step), values)"
@@ -136,15 +138,10 @@ for _item in (*_PLAIN_ITEMS, "t"):
         tags=() if _writes else TOTAL,
     )
     for _name in ("min", "max"):
-        _declare(
-            {
-                f"prim::{_name}.self_{_item}({_item}[] self) -> {_item}": f"{_name}(self)",
-                f"prim::{_name}.{_item}_list({_item}[] l, {_item}[] r) -> {_item}[](*)": (
-                    f"{_name}(l, r)"
-                ),
-            },
-            writes=_writes,
-        )
+        _schema = f"prim::{_name}.self_{_item}({_item}[] self) -> {_item}"
+        expression(_schema, f"{_name}(self)", writes=_writes)
+for _name in ("min", "max"):
+    expression(f"prim::{_name}.t(t a, t b) -> t(*)", f"{_name}(a, b)")
 _declare(
     {
         f"aten::_sort_by({_LIST}, k[] keys, bool reverse) -> ()": "sort_by(self, keys, reverse)",
@@ -181,7 +178,7 @@ _declare(
         "aten::dict.list((k, v)[] inputs) -> Dict(k, v)": "dict(inputs)",
         "aten::dict.pairs(Iterable((k, v)) inputs) -> Dict(k, v)": "dict(inputs)",
         "aten::fromkeys(k[] iterable, v value) -> Dict(k, v)": "dict.fromkeys(iterable, value)",
-        f"aten::_set_item.Dict({_WRITTEN_DICT}, k key, v value) -> ()": "setitem(self, key, value)",
+        f"aten::_set_item.Dict({_WRITTEN_DICT}, k key, v el) -> ()": "self.__setitem__(key, el)",
         f"aten::Delete.Dict({_WRITTEN_DICT}, k key) -> ()": "delitem(self, key)",
         f"aten::pop.Dict({_WRITTEN_DICT}, k key) -> v(*)": "self.pop(key)",
         f"aten::pop.default({_WRITTEN_DICT}, k key, v default) -> v(*)": "self.pop(key, default)",
@@ -300,4 +297,5 @@ _declare(
     tags=TOTAL,
 )
 expression("aten::hash.generic(t value) -> int", "hash(value)")
-expression("aten::_unwrap_optional(t(a)? optional) -> t(a)", "present(optional)", tags=_MOVES)
+for _name in ("aten::_unwrap_optional", "prim::unchecked_unwrap_optional"):
+    expression(f"{_name}(t(a)? optional) -> t(a)", "present(optional)", tags=_MOVES)

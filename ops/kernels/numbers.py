@@ -15,7 +15,7 @@ import numpy as np
 
 from embervm.ops.dtypes import Number
 from embervm.ops.operator import Tag
-from embervm.ops.table import expressions
+from embervm.ops.table import expressions, synonym
 
 TOTAL = frozenset({Tag.never_raises})
 ORDERINGS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">="}
@@ -166,6 +166,7 @@ _unary("prim::abs", "int", "int", f"a if a >= 0 else -a if a > -{_ONE_DIGIT} els
 _unary("prim::abs", "float", "float", "abs(a)")
 _unary("prim::abs", "complex", "float", "hypot(a.real, a.imag)")
 _unary("prim::abs", "Scalar", "Scalar", "wrap(abs(a))", raises=True)
+synonym("aten::abs", "prim::abs")  # for tensors
 _unary("aten::bitwise_not", "int", "int", "~a")
 expression("aten::__not__(bool self) -> bool", "not self", tags=TOTAL)
 

@@ -52,8 +52,6 @@ _TOTAL_OPERATORS = {
     "aten::list.str(str s) -> str[]": "[*s]",
     "aten::__contains__.str(str self, str sub) -> bool": "sub in self",
     "aten::join.str_characters(str self, str values) -> str": "self.join(values)",
-    "prim::min.str(str a, str b) -> str": "min(a, b)",
-    "prim::max.str(str a, str b) -> str": "max(a, b)",
     **{f"aten::{name}(int i) -> str": f"{name}(i)" for name in ("bin", "oct", "hex")},
 }
 _PARTIAL_OPERATORS = {

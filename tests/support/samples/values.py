@@ -9,5 +9,6 @@ SAMPLES = {
     "format": lambda: [call("{}", 1)],
     "format_value": lambda: [call(1.5, ".2f")],
     "_unwrap_optional": lambda: [call(1)],
+    "prim::unchecked_unwrap_optional": lambda: [call(1)],
     "profiler::_record_function_exit": lambda: [call(Record())],
 }

@@ -86,7 +86,7 @@ def products_before(factors: Tensor, dim: int) -> Tensor:
     """For each element, the product of those that stand before it along `dim`."""
     size = factors.size(dim)
     if not size:
-        return factors
+        return factors.cumprod(dim)
     first = factors.new_ones(factors.narrow(dim, 0, 1).shape)
     return aten.cat([first, factors.narrow(dim, 0, size - 1)], dim).cumprod(dim)
 

@@ -69,6 +69,7 @@ _SUBMODULES = (
     "linalg",
     "nn",
     "overrides",
+    "signal",
     "special",
 )
 

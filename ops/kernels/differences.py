@@ -75,7 +75,7 @@ def gradient(
     self: Tensor,
     dim: int | list[int] | None,
     edge_order: int,
-    spacing: float | list[float] | list[Tensor] | None = None,
+    spacing: float | list[AnyTensor] | None = None,
 ) -> list[Tensor]:
     require(edge_order in (1, 2), "gradient only supports edge_order=1 and edge_order=2.")
     require(self._array.dtype.char != "B", "gradient does not support uint8 input.")

@@ -40,7 +40,7 @@ def _choose_pivot(rest: Array) -> tuple[int, int]:
     column = pivot_sizes(rest[:, 0])
     if column[0] >= _GROWTH_BOUND * column[1:].max(initial=0) or np.isnan(column).any():
         return 1, 0
-    rival = 1 + column[1:].argmax()
+    rival = 1 + int(column[1:].argmax())
     row = pivot_sizes(rest[rival])
     largest = np.delete(row, rival).max()
     if column[0] * largest >= _GROWTH_BOUND * column[rival] ** 2:

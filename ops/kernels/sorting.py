@@ -28,7 +28,8 @@ def _take(array: Array, indices: Array, along: int) -> Array:
 
 @op(
     "aten::argsort(Tensor self, int dim=-1, bool descending=False) -> Tensor",
-    "aten::argsort.stable(Tensor self, *, bool stable, int dim=-1, bool descending=False) -> Tensor",
+    "aten::argsort.stable(Tensor self, *, bool stable, int dim=-1, bool descending=False) "
+    "-> Tensor",
     grads={},
 )
 def argsort(self: Array, dim: int, descending: bool, stable: bool | None = None) -> Array:
@@ -45,7 +46,8 @@ def argsort(self: Array, dim: int, descending: bool, stable: bool | None = None)
 
 @op(
     f"aten::sort(Tensor self, int dim=-1, bool descending=False) {_SELECTED}",
-    f"aten::sort.stable(Tensor self, *, bool? stable, int dim=-1, bool descending=False) {_SELECTED}",
+    "aten::sort.stable(Tensor self, *, bool? stable, int dim=-1, bool descending=False) "
+    + _SELECTED,
     grads=SELECTION_GRADS,
 )
 def sort(self: Array, dim: int, descending: bool, stable: bool | None = None) -> Pair:

@@ -27,6 +27,17 @@ def cosine_sum(*weights: float) -> Shape:
     return lambda x: sum(weight * np.cos(k * np.pi * x) for k, weight in enumerate(weights))
 
 
+def kaiser(beta: float) -> Shape:
+    return lambda x: np.i0(beta * np.sqrt(1 - x * x)) / np.i0(beta)
+
+
+HANN, BLACKMAN = cosine_sum(0.5, 0.5), cosine_sum(0.42, 0.5, 0.08)
+
+
+def triangle(x: Array) -> Array:
+    return 1 - np.abs(x)
+
+
 def _schemas(name: str, **overloads: str) -> list[str]:
     """Each of `overloads` adds a parameter to the one before it."""
     parameters = "int window_length"
@@ -43,9 +54,9 @@ def _declare(name: str, shape: Shape) -> None:
         return sampled(shape, window_length, periodic, dtype)
 
 
-_declare("hann", cosine_sum(0.5, 0.5))
-_declare("blackman", cosine_sum(0.42, 0.5, 0.08))
-_declare("bartlett", lambda x: 1 - np.abs(x))
+_declare("hann", HANN)
+_declare("blackman", BLACKMAN)
+_declare("bartlett", triangle)
 
 
 @op(*_schemas("hamming", periodic_alpha="float alpha", periodic_alpha_beta="float beta"))
@@ -63,7 +74,4 @@ def hamming_window(
 def kaiser_window(
     window_length: int, dtype: int | None, periodic: bool = True, beta: float = 12.0
 ) -> Array:
-    def shape(x: Array) -> Array:
-        return np.i0(beta * np.sqrt(1 - x * x)) / np.i0(beta)
-
-    return sampled(shape, window_length, periodic, dtype)
+    return sampled(kaiser(beta), window_length, periodic, dtype)

@@ -14,7 +14,7 @@ from embervm.ops import overrides, table, types
 from embervm.ops.binding import Mismatch, resolve
 from embervm.ops.eager import form_of, form_type, plan_call
 from embervm.ops.errors import SignatureError
-from embervm.ops.operator import Operator
+from embervm.ops.operator import Kind, Operator, Tag
 from embervm.ops.tensor import AnyTensor, Tensor
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -78,6 +78,12 @@ class OpFunction:
     def overloads(self) -> list[Operator]:
         return table.overloads(self.name)
 
+    def _eager_overloads(self) -> list[Operator]:
+        """Scripts may call `pow(2, 3)`, but from Python an operator on tensors needs one."""
+        found = self.overloads()
+        on_tensors = [o for o in found if "Tensor" in o.text and Tag.script_only not in o.tags]
+        return on_tensors if any(o.kind is Kind.POINTWISE for o in on_tensors) else found
+
     @np.errstate(all="ignore")
     def __call__(self, /, *args: Any, **keywords: Any) -> AnyTensor:
         key: Hashable = tuple(map(form_of, args))
@@ -89,7 +95,7 @@ class OpFunction:
         return plan(args, keywords)
 
     def _plan(self, args: Any, keywords: dict[str, Any]) -> Callable[[Any, Any], Any]:
-        if not (candidates := self.overloads()):
+        if not (candidates := self._eager_overloads()):
             raise NotImplementedError(f"there is no operator {self.name}")
         if "requires_grad" in keywords and not takes(candidates, "requires_grad"):
             return self._call_requiring_grad
@@ -124,6 +130,13 @@ def takes(candidates: list[Operator], name: str) -> bool:
 function_named = cache(OpFunction)
 
 
+class _Packet(OpFunction):
+    """As in `ops.aten.pow`, where Python too can call every overload."""
+
+    def _eager_overloads(self) -> list[Operator]:
+        return self.overloads()
+
+
 class Namespace:
     """The operators of one namespace as attributes, as in `aten.add`."""
 
@@ -133,7 +146,7 @@ class Namespace:
     def __getattr__(self, name: str) -> OpFunction:
         if name.startswith("__") and not table.overloads(f"{self._name}::{name}"):
             raise AttributeError(name)
-        function = vars(self)[name] = function_named(f"{self._name}::{name}")
+        function = vars(self)[name] = _Packet(f"{self._name}::{name}")
         return function
 
 
@@ -195,6 +208,8 @@ def install_tensor_methods() -> None:
         setattr(Tensor, f"__r{special}__", _special_method(name, reflected=True))
         if special != "matmul":
             setattr(Tensor, f"__i{special}__", _special_method(in_place_name(name)))
+    for side in ("", "r", "i"):
+        setattr(Tensor, f"__{side}div__", getattr(Tensor, f"__{side}truediv__"))
     for name in COMPARISONS:
         setattr(Tensor, f"__{name}__", _special_method(name))
     for special, name in UNARY_OPERATORS.items():

@@ -39,6 +39,7 @@ class Tag(Enum):
     may_copy = auto()  # the result is a view where possible, and otherwise fresh
     never_raises = auto()
     moves_values = auto()  # stores and hands out its generic operands without looking at them
+    script_only = auto()  # `embervm.NAME` refuses it when called from Python, as PyTorch does
     autograd = auto()  # needs the tape, so NumPy inputs do not switch it off
 
 

@@ -1,7 +1,7 @@
 """Declaring elementwise operators from one formula, with PyTorch's type promotion.
 
 A formula is an expression over NumPy's ufuncs and `np.where`, and may ask for an operand's `dtype`
-and `size`. It updates its temporaries by augmented assignment, as those of 0-d operands are scalars.
+and `size`. It updates temporaries by augmented assignment, as those of 0-d operands are scalars.
 """
 
 from __future__ import annotations
@@ -10,8 +10,8 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import Enum, Flag, auto
-from functools import cache
-from typing import Any, TypeVar
+from functools import cached_property
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from embervm.ops.variants import in_place_variant
 F = TypeVar("F", bound=Kernel)
 
 _FLOATS = frozenset({dtypes.float32.numpy, dtypes.float64.numpy})
+_INT64 = dtypes.int64.numpy
 _BLOCK = 1 << 15  # elements; a formula's temporaries of this size stay in the second-level cache
 _ndarray = np.ndarray
 
@@ -86,14 +87,12 @@ class Operands:
             raise RuntimeError(f"\"{name}\" not implemented for '{title}'")
         return common
 
+    @cached_property
     def ready_types(self) -> frozenset[NumpyDtype]:
         """Operands that all have one of these types go to the formula as they are."""
         floats = _FLOATS if Domain.FLOAT in self.domain else frozenset()
         promotes = self.promotion is Promotion.FLOAT or self.scalars
         return floats if promotes or Domain.INTEGER not in self.domain else floats | {_INT64}
-
-
-_INT64 = dtypes.int64.numpy
 
 
 def pointwise(
@@ -103,7 +102,7 @@ def pointwise(
     domain: Domain = Domain.ANY,
     scalars: int = 0,
     check: Kernel | None = None,
-    numbers: bool = False,
+    numbers: Literal["right", "either", None] = None,
     inplace: bool = True,
     blocked: bool = False,
     slopes: Mapping[str, Kernel] | None = None,
@@ -111,12 +110,12 @@ def pointwise(
 ) -> Callable[[F], F]:
     """Declare a formula as an elementwise operator, and return its kernel for others to call.
 
-    `numbers` adds the overloads with a number for either of two operands. `blocked` suits a long
+    `numbers` adds the overloads with a number for one of two operands. `blocked` suits a long
     formula of one operand. `slopes` are partial derivatives, which take what `grads` take but for
     `grad`. A formula with the keyword `out` works in place without a temporary.
     """
     if numbers:
-        schemas += _number_overloads(schemas[0])
+        schemas += _number_overloads(schemas[0])[: 1 if numbers == "right" else 2]
     if slopes is not None:
         facts["grads"] = {name: _chain_rule(slope) for name, slope in slopes.items()}
     rule = Operands(operands, promotion, domain, scalars, check)
@@ -140,8 +139,13 @@ def pointwise(
 
 def unary(name: str, formula: Kernel, slope: Kernel | None = None, **options: Any) -> Kernel:
     """Declare `name(self)`. Without a slope or `grads`, it is not differentiable."""
-    options.setdefault("slopes", None if "grads" in options else {"self": slope} if slope else {})
-    return pointwise(f"aten::{name}(Tensor self) -> Tensor", **options)(formula)
+    slopes = {"self": slope} if slope else None
+    schema = f"aten::{name}(Tensor self) -> Tensor"
+    return pointwise(schema, slopes=slopes, **{"grads": {}, **options})(formula)
+
+
+def of_two(ufunc: np.ufunc) -> Kernel:
+    return lambda self, other: ufunc(self, other)
 
 
 def binary(name: str, formula: Kernel, **options: Any) -> Kernel:
@@ -163,19 +167,20 @@ def _number_overloads(schema: str) -> tuple[str, ...]:
 def conjugate(value: AnyTensor) -> AnyTensor:
     """Of a tensor or a number; a real one is returned as it is."""
     if isinstance(value, Tensor):
-        return value.conj_physical() if value.dtype.is_complex else value
+        return value.conj() if value.dtype.is_complex else value
     return value.conjugate()
 
 
 def _chain_rule(slope: Kernel) -> Kernel:
-    rule: Any = lambda grad, *saved: grad * conjugate(slope(*saved))  # noqa: E731
-    rule.parameter_names = ("grad", *parameter_names(slope))
-    chained: Kernel = rule
-    return chained
+    def rule(grad: Tensor, *saved: Any) -> AnyTensor:
+        return grad * conjugate(slope(*saved))
+
+    vars(rule)["parameter_names"] = ("grad", *parameter_names(slope))
+    return rule
 
 
 def _promoting(name: str, formula: Kernel, rule: Operands, blocked: bool) -> Kernel:
-    count, ready = rule.count, _ready_types(rule)
+    count, ready = rule.count, rule.ready_types
     apply = _in_blocks(formula) if blocked else formula
 
     def general(*args: Any) -> Array:
@@ -208,9 +213,6 @@ def _promoting(name: str, formula: Kernel, rule: Operands, blocked: bool) -> Ker
     return one if count == 1 else two if count == 2 else general
 
 
-_ready_types = cache(Operands.ready_types)
-
-
 def _gives_way(number: Any, array: Array) -> bool:
     """Whether it plainly takes the type of `array`, which is one of the ready types."""
     kind = type(number)
@@ -220,7 +222,7 @@ def _gives_way(number: Any, array: Array) -> bool:
 
 
 def _overwriting(formula: Kernel, rule: Operands, through_copy: Kernel) -> Kernel:
-    ready, has_other = _ready_types(rule), rule.count == 2
+    ready, has_other = rule.ready_types, rule.count == 2
 
     def overwrite(self: Array, *rest: Any) -> Array:
         if type(self) is _ndarray and self.dtype in ready and 0 not in self.strides:

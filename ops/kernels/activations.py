@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from embervm.ops import dtypes
-from embervm.ops.dtypes import Array, Number
+from embervm.ops.dtypes import Array
 from embervm.ops.functions import aten
 from embervm.ops.kernels.approximation import in_double, polynomial
 from embervm.ops.kernels.axes import axis
@@ -60,7 +60,7 @@ def relu6(self: Array, *, out: Array = None) -> Array:
     return clip(self, ZERO[element], _SIX[element], out)
 
 
-def _hardtanh_gradient(grad: Tensor, self: Tensor, min_val: Number, max_val: Number) -> AnyTensor:
+def _hardtanh_gradient(grad: Tensor, self: Tensor, min_val: float, max_val: float) -> AnyTensor:
     return grad.masked_fill((self <= min_val) | (self >= max_val), 0)
 
 
@@ -69,7 +69,7 @@ def _hardtanh_gradient(grad: Tensor, self: Tensor, min_val: Number, max_val: Num
     domain=Domain.REAL,
     grads={"self": _hardtanh_gradient},
 )
-def hardtanh(self: Array, min_val: Number, max_val: Number, *, out: Array = None) -> Array:
+def hardtanh(self: Array, min_val: float, max_val: float, *, out: Array = None) -> Array:
     if self.dtype.kind != "f":
         if self.dtype.kind == "u" and min(min_val, max_val) < 0:
             raise RuntimeError("cannot do hardtanh on an unsigned type with negative limits")
@@ -82,7 +82,7 @@ def hardtanh(self: Array, min_val: Number, max_val: Number, *, out: Array = None
     domain=Domain.REAL,
     grads={"self": lambda grad, self, threshold: grad.masked_fill(self <= threshold, 0)},
 )
-def threshold(self: Array, threshold: Number, value: Number) -> Array:
+def threshold(self: Array, threshold: float, value: float) -> Array:
     return np.where(self <= cast(threshold, self.dtype), cast(value, self.dtype), self)
 
 
@@ -92,7 +92,7 @@ def threshold(self: Array, threshold: Number, value: Number) -> Array:
     blocked=True,
     grads={"self": lambda grad, self, negative_slope: grad.where(self > 0, grad * negative_slope)},
 )
-def leaky_relu(self: Array, negative_slope: Number) -> Array:
+def leaky_relu(self: Array, negative_slope: float) -> Array:
     if 0 < negative_slope <= 1:
         return np.maximum(self, self * negative_slope)
     return np.where(self > 0, self, self * negative_slope)
@@ -153,7 +153,7 @@ def _expm1_of_negative(x: Array) -> Array:
     return t
 
 
-def _elu(self: Array, alpha: Number, scale: Number, input_scale: Number) -> Array:
+def _elu(self: Array, alpha: float, scale: float, input_scale: float) -> Array:
     below = _negative_part(self)
     result = _expm1_of_negative(below) if input_scale == 1 else np.expm1(below * input_scale)
     if alpha != 1:
@@ -164,7 +164,7 @@ def _elu(self: Array, alpha: Number, scale: Number, input_scale: Number) -> Arra
     return result
 
 
-def _elu_slope(self: Tensor, alpha: Number, scale: Number, input_scale: Number) -> AnyTensor:
+def _elu_slope(self: Tensor, alpha: float, scale: float, input_scale: float) -> AnyTensor:
     below = alpha * scale * input_scale * (self.masked_fill(self > 0, 0) * input_scale).exp()
     return aten.where(self > 0, scale, below)
 
@@ -193,7 +193,7 @@ def selu(self: Array) -> Array:
     blocked=True,
     slopes={"self": lambda self, alpha: _elu_slope(self, alpha, 1, 1 / alpha)},
 )
-def celu(self: Array, alpha: Number) -> Array:
+def celu(self: Array, alpha: float) -> Array:
     if not alpha:
         raise RuntimeError("ZeroDivisionError: alpha cannot be 0 for CELU")
     return _elu(self, alpha, 1, 1 / alpha)
@@ -281,7 +281,7 @@ def mish(self: Array) -> Array:
     return self * (n / (n + 2))
 
 
-def _softplus_slope(self: Tensor, beta: Number, threshold: Number) -> AnyTensor:
+def _softplus_slope(self: Tensor, beta: float, threshold: float) -> AnyTensor:
     return aten.where(self * beta > threshold, 1, (self * beta).sigmoid())
 
 
@@ -292,7 +292,7 @@ def _softplus_slope(self: Tensor, beta: Number, threshold: Number) -> AnyTensor:
     inplace=False,
     slopes={"self": _softplus_slope},
 )
-def softplus(self: Array, beta: Number, threshold: Number) -> Array:
+def softplus(self: Array, beta: float, threshold: float) -> Array:
     scaled = self * beta
     return np.where(scaled > threshold, self, np.log1p(np.exp(scaled)) / beta)
 
@@ -337,7 +337,7 @@ def hardswish(self: Array) -> Array:
     return result
 
 
-def _shrink_gradient(grad: Tensor, self: Tensor, lambd: Number) -> AnyTensor:
+def _shrink_gradient(grad: Tensor, self: Tensor, lambd: float) -> AnyTensor:
     return grad.masked_fill(self.abs() <= lambd, 0)
 
 
@@ -347,7 +347,7 @@ def _shrink_gradient(grad: Tensor, self: Tensor, lambd: Number) -> AnyTensor:
     inplace=False,
     grads={"self": _shrink_gradient},
 )
-def hardshrink(self: Array, lambd: Number) -> Array:
+def hardshrink(self: Array, lambd: float) -> Array:
     return np.where(abs(self) <= lambd, 0, self)
 
 
@@ -357,7 +357,7 @@ def hardshrink(self: Array, lambd: Number) -> Array:
     inplace=False,
     grads={"self": _shrink_gradient},
 )
-def softshrink(self: Array, lambd: Number) -> Array:
+def softshrink(self: Array, lambd: float) -> Array:
     if not 0 <= lambd <= float(np.finfo(self.dtype).max):
         raise RuntimeError(f"lambda must be finite and at least 0, but found {lambd}")
     return self - clip(self, -lambd, lambd)

@@ -20,6 +20,7 @@ from embervm.ops.pointwise import (
     cast,
     check_same_dtype,
     conjugate,
+    of_two,
     pointwise,
     unary,
 )
@@ -78,7 +79,7 @@ def sub(self: Array, other: Array, alpha: Number, *, out: Array = None) -> Array
 
 
 @pointwise(
-    *_with_alpha("rsub"),
+    *_with_alpha("rsub")[:2],
     operands=2,
     check=_refuse_masks,
     inplace=False,
@@ -91,7 +92,7 @@ def rsub(self: Array, other: Array, alpha: Number) -> Array:
 @pointwise(
     "aten::mul.Tensor(Tensor self, Tensor other) -> Tensor",
     operands=2,
-    numbers=True,
+    numbers="either",
     slopes={"self": lambda other: other, "other": lambda self: self},
 )
 def mul(self: Array, other: Array, *, out: Array = None) -> Array:
@@ -102,7 +103,7 @@ def mul(self: Array, other: Array, *, out: Array = None) -> Array:
     "aten::div.Tensor(Tensor self, Tensor other) -> Tensor",
     operands=2,
     promotion=Promotion.FLOAT,
-    numbers=True,
+    numbers="either",
     grads={
         "self": lambda grad, other: grad / conjugate(other),
         "other": lambda grad, self, other: -grad * conjugate(self / other / other),
@@ -129,7 +130,7 @@ def _truncated_quotient(self: Array, other: Array) -> Array:
     return (self - np.fmod(self, _divisor(other))) // other
 
 
-_DIVISION: dict[str, Any] = {"domain": Domain.REAL, "numbers": True}
+_DIVISION: dict[str, Any] = {"domain": Domain.REAL, "numbers": "either"}
 _STEPS = {"self": flat, "other": flat}
 
 binary("floor_divide", lambda self, other: self // _divisor(other), grads=_STEPS, **_DIVISION)
@@ -144,7 +145,8 @@ binary(
     "fmod.Tensor",
     lambda self, other: np.fmod(self, _divisor(other)),
     grads={"self": _unchanged, "other": lambda grad, self, other: -grad * (self / other).trunc()},
-    **_DIVISION,
+    domain=Domain.REAL,
+    numbers="right",
 )
 
 
@@ -238,7 +240,7 @@ _CHEAP_POWERS: dict[Number, Callable[[Array], Array]] = {
     scalars=1,
     slopes={"self": _slope_in_base},
 )
-def power_by_number(self: Array, exponent: Number) -> Array:
+def power_by_number(self: Array, exponent: Any) -> Array:
     if type(exponent) is complex:
         return np.power(self, exponent)
     if exponent < 0 and self.dtype.kind in "iu":
@@ -338,8 +340,8 @@ def lerp(self: Array, end: Array, weight: Array) -> Array:
     return np.where(abs(weight) < 0.5, self + weight * span, end - span * (1 - weight))
 
 
-binary("gcd", lambda self, other: np.gcd(self, other), domain=Domain.INTEGER)
-binary("lcm", lambda self, other: np.lcm(self, other), domain=Domain.INTEGER)
+binary("gcd", of_two(np.gcd), domain=Domain.INTEGER)
+binary("lcm", of_two(np.lcm), domain=Domain.INTEGER)
 
 synonym("aten::sub", "aten::subtract")
 synonym("aten::mul", "aten::multiply")

@@ -7,6 +7,7 @@ the midpoint rule converges geometrically.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import partial
 from itertools import accumulate
 
@@ -14,7 +15,7 @@ import numpy as np
 
 from embervm.ops.dtypes import Array
 from embervm.ops.functions import aten
-from embervm.ops.kernels.approximation import Function, either, polynomial, special
+from embervm.ops.kernels.approximation import either, polynomial, special
 from embervm.ops.kernels.elementary import sine_ratio
 from embervm.ops.table import synonym
 from embervm.ops.tensor import AnyTensor, Tensor
@@ -24,7 +25,7 @@ _SERIES_LIMIT = 2  # alternating series lose digits beyond this
 _ASYMPTOTIC_LIMIT = 20  # the asymptotic series of I is exact from here
 
 
-def _gaussian_integral(integrand: Function) -> Array:
+def _gaussian_integral(integrand: Callable[[float], Array]) -> Array:
     """Of exp(-u²) times an even function of u, from zero to infinity."""
     nodes = ((k + 0.5) * _STEP for k in range(_NODES))
     return _STEP * sum(math.exp(-u * u) * integrand(u) for u in nodes)
@@ -56,7 +57,9 @@ def _i(order: int, x: Array) -> Array:
 
 def _k_by_series(order: int, z: Array) -> Array:
     digammas = list(accumulate((1 / k for k in range(1, 16)), initial=-np.euler_gamma))
-    terms = [t * (digammas[k] + digammas[k + order]) for k, t in enumerate(_series_terms(order, 14))]
+    terms = [
+        t * (digammas[k] + digammas[k + order]) for k, t in enumerate(_series_terms(order, 14))
+    ]
     value = (z / 2) ** order / 2 * polynomial(z * z / 4, terms)
     value -= np.log(z / 2) * _i_by_series(order, z)
     return 1 / z - value if order else value

@@ -11,7 +11,7 @@ from embervm.ops.functions import aten
 from embervm.ops.kernels.approximation import REAL_FLOAT
 from embervm.ops.kernels.selection import passed
 from embervm.ops.operator import Kernel
-from embervm.ops.pointwise import ONE, Domain, Promotion, binary, pointwise, unary
+from embervm.ops.pointwise import ONE, Domain, Promotion, binary, of_two, pointwise, unary
 from embervm.ops.table import synonym
 from embervm.ops.tensor import AnyTensor, Tensor
 
@@ -74,7 +74,7 @@ def _over_squared_radius(part: Tensor, self: Tensor, other: Tensor) -> AnyTensor
 
 binary(
     "atan2",
-    lambda self, other: np.arctan2(self, other),
+    of_two(np.arctan2),
     slopes={
         "self": lambda self, other: _over_squared_radius(other, self, other),
         "other": lambda self, other: _over_squared_radius(-self, self, other),
@@ -84,7 +84,7 @@ binary(
 synonym("aten::atan2", "aten::arctan2")
 binary(
     "hypot",
-    lambda self, other: np.hypot(self, other),
+    of_two(np.hypot),
     domain=Domain.FLOAT,
     slopes={
         "self": lambda self, result: self / result,
@@ -110,7 +110,7 @@ def _sum_of_powers(name: str, formula: Kernel, log_base: float, domain: Domain) 
 
 
 _sum_of_powers("logaddexp", _logaddexp, 1, Domain.INEXACT)
-_sum_of_powers("logaddexp2", lambda self, other: np.logaddexp2(self, other), _LN2, Domain.FLOAT)
+_sum_of_powers("logaddexp2", of_two(np.logaddexp2), _LN2, Domain.FLOAT)
 
 
 def _weighted_logarithm(name: str, logarithm: np.ufunc, shift: int, inplace: bool) -> None:
@@ -124,7 +124,7 @@ def _weighted_logarithm(name: str, logarithm: np.ufunc, shift: int, inplace: boo
         return product.masked_fill((self == 0) & (other <= -shift), 0)
 
     grads = {"self": to_self, "other": lambda grad, self, other: grad * self / (other + shift)}
-    binary(f"{name}.Tensor", formula, numbers=True, inplace=inplace, grads=grads, **REAL_FLOAT)
+    binary(f"{name}.Tensor", formula, numbers="either", inplace=inplace, grads=grads, **REAL_FLOAT)
 
 
 _weighted_logarithm("xlogy", np.log, 0, inplace=True)

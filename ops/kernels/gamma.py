@@ -45,7 +45,7 @@ def lgamma(x: Array) -> Array:
 
 def _digamma(x: Array) -> Array:
     z = np.where(x < 0, 1 - x, x)
-    steps, z = sum(1 / (z + k) for k in range(_SHIFT)), z + _SHIFT
+    steps, z = 1 / z + sum(1 / (z + k) for k in range(1, _SHIFT)), z + _SHIFT
     series = polynomial(1 / (z * z), [0, *(b / k for k, b in _BERNOULLI.items())])
     value = np.log(z) - 0.5 / z - series - steps
     fraction = x - np.rint(x)
@@ -129,7 +129,7 @@ def _no_derivative() -> NoReturn:
 binary(
     "special_zeta",
     lambda self, other: in_double(_zeta, self, other),
-    numbers=True,
+    numbers="either",
     inplace=False,
     slopes={
         "self": _no_derivative,

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from embervm.ops.operator import Kernel
-from embervm.ops.pointwise import Domain, Promotion, binary, unary
+from embervm.ops.operator import Tag
+from embervm.ops.pointwise import Domain, Promotion, binary, of_two, pointwise, unary
 from embervm.ops.table import synonym
 
 
-def _of_two(ufunc: np.ufunc) -> Kernel:
-    return lambda self, other: ufunc(self, other)
-
-
 def _comparison(name: str, ufunc: np.ufunc, domain: Domain, *synonyms: str) -> None:
-    binary(f"{name}.Tensor", _of_two(ufunc), promotion=Promotion.EXACT, domain=domain, numbers=True)
+    formula, exact = of_two(ufunc), Promotion.EXACT
+    binary(f"{name}.Tensor", formula, promotion=exact, domain=domain, numbers="right")
+    reflected = f"aten::{name}.Scalar_Tensor(Scalar self, Tensor other) -> Tensor"
+    tags = frozenset({Tag.script_only})
+    pointwise(reflected, operands=2, promotion=exact, domain=domain, grads={}, tags=tags)(formula)
     synonym(f"aten::{name}", *(f"aten::{other}" for other in synonyms))
 
 
@@ -38,13 +38,13 @@ unary("isneginf", lambda self: self == -np.inf, **_REAL_TEST)
 unary("signbit", lambda self: np.signbit(self), **_REAL_TEST)
 
 unary("logical_not", lambda self: np.logical_not(self))
-binary("logical_and", _of_two(np.logical_and))
-binary("logical_or", _of_two(np.logical_or))
-binary("logical_xor", _of_two(np.logical_xor))
+binary("logical_and", of_two(np.logical_and))
+binary("logical_or", of_two(np.logical_or))
+binary("logical_xor", of_two(np.logical_xor))
 
 
 def _bitwise(name: str, ufunc: np.ufunc, domain: Domain, special: str) -> None:
-    binary(f"bitwise_{name}.Tensor", _of_two(ufunc), domain=domain, numbers=True)
+    binary(f"bitwise_{name}.Tensor", of_two(ufunc), domain=domain, numbers="either")
     synonym(f"aten::bitwise_{name}", f"aten::__{special}__")
     synonym(f"aten::bitwise_{name}_", f"aten::__i{special}__")
 

@@ -19,6 +19,7 @@ from embervm.ops.pointwise import (
     cast,
     check_same_dtype,
     conjugate,
+    of_two,
     pointwise,
     unary,
 )
@@ -81,15 +82,15 @@ unary("sign", _sign, domain=Domain.ORDERED, grads={"self": flat})
 unary("sgn", _sign, grads={"self": _direction_gradient})
 binary(
     "copysign.Tensor",
-    lambda self, other: np.copysign(self, other),
+    of_two(np.copysign),
     promotion=Promotion.FLOAT,
     domain=Domain.ORDERED,
-    numbers=True,
+    numbers="right",
     slopes={"self": lambda self, result: passed(result / self, self != 0), "other": lambda: 0},
 )
 binary(
     "nextafter",
-    lambda self, other: np.nextafter(self, other),
+    of_two(np.nextafter),
     promotion=Promotion.EXACT,
     domain=Domain.FLOAT,
     slopes={"self": lambda self, other: self != other, "other": lambda: 0},
@@ -173,4 +174,4 @@ _POLAR_GRADS: dict[str, Kernel] = {
 @op("aten::polar(Tensor abs, Tensor angle) -> Tensor", grads=_POLAR_GRADS, autocast=Cast.FLOAT32)
 def polar(abs: Array, angle: Array) -> Array:
     check_same_dtype(abs, angle)
-    return _from_parts(abs * np.cos(angle), abs * np.sin(angle)) 
+    return _from_parts(abs * np.cos(angle), abs * np.sin(angle))

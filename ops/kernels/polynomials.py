@@ -27,14 +27,14 @@ def _family(name: str, first: Function, step: Recurrence, shifted: bool = False)
         return result
 
     schema = f"aten::special_{name}(Tensor x, Tensor n) -> Tensor"
-    declare = pointwise(schema, operands=2, numbers=True, inplace=False, grads={}, **REAL_FLOAT)
+    declare = pointwise(schema, operands=2, numbers="either", inplace=False, grads={}, **REAL_FLOAT)
     declare(lambda x, n: in_double(evaluate, x, n))
 
 
 def _chebyshev(kind: str, first: Function) -> None:
-    step: Recurrence = lambda k, x, p, q: 2 * x * p - q  # noqa: E731
-    _family(f"chebyshev_polynomial_{kind}", first, step)
-    _family(f"shifted_chebyshev_polynomial_{kind}", first, step, shifted=True)
+    for prefix in ("", "shifted_"):
+        name = f"{prefix}chebyshev_polynomial_{kind}"
+        _family(name, first, lambda k, x, p, q: 2 * x * p - q, shifted=bool(prefix))
 
 
 _chebyshev("t", lambda x: x)

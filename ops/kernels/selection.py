@@ -4,17 +4,25 @@ from __future__ import annotations
 
 from importlib import import_module
 
-import ml_dtypes
 import numpy as np
 
 from embervm.ops import dtypes
 from embervm.ops.dtypes import Array, Number, NumpyDtype
 from embervm.ops.functions import aten, wrapper
 from embervm.ops.operator import Kernel, Kind
-from embervm.ops.pointwise import HIGHEST, LOWEST, Domain, binary, cast, check_broadcast, pointwise
+from embervm.ops.pointwise import (
+    HIGHEST,
+    LOWEST,
+    ZERO,
+    Domain,
+    binary,
+    cast,
+    check_broadcast,
+    of_two,
+    pointwise,
+)
 from embervm.ops.table import composite, op, synonym
 from embervm.ops.tensor import AnyTensor, Tensor
-
 
 # The ufunc behind `np.clip`, whose wrapper costs more than a small array does. With numbers for
 # bounds it is also three times as fast as `np.maximum`.
@@ -180,15 +188,15 @@ def _extrema(name: str, ufunc: np.ufunc, skipping: np.ufunc, beats: Kernel) -> N
         return beats(self, other) | (self == other) | other.isnan()
 
     def declare(name: str, ufunc: np.ufunc, **grads: Kernel) -> None:
-        formula: Kernel = lambda self, other: ufunc(self, other)  # noqa: E731
-        binary(name, formula, domain=Domain.ORDERED, inplace=False, grads=grads)
+        binary(name, of_two(ufunc), domain=Domain.ORDERED, inplace=False, grads=grads)
 
-    declare(
-        f"{name}imum",
-        ufunc,
-        self=lambda grad, self, other: _shared(grad, self, other, beats(other, self)),
-        other=lambda grad, self, other: _shared(grad, self, other, beats(self, other)),
-    )
+    for spelling in (f"{name}imum", f"{name}.other"):
+        declare(
+            spelling,
+            ufunc,
+            self=lambda grad, self, other: _shared(grad, self, other, beats(other, self)),
+            other=lambda grad, self, other: _shared(grad, self, other, beats(self, other)),
+        )
     declare(
         f"f{name}",
         skipping,
@@ -210,7 +218,7 @@ _extrema("min", np.minimum, np.fmin, aten.lt)
 def nan_to_num(self: Array, nan: Number, posinf: Number, neginf: Number) -> Array:
     result = np.array(self)
     if dtypes.is_inexact(self.dtype):
-        largest = ml_dtypes.finfo(self.dtype).max
+        largest = np.nextafter(HIGHEST[self.real.dtype], ZERO[self.real.dtype])
         for part in (result.real, result.imag) if self.dtype.kind == "c" else (result,):
             masks = np.isnan(part), part == np.inf, part == -np.inf
             for mask, value, default in zip(masks, (nan, posinf, neginf), (0, largest, -largest)):

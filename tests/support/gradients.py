@@ -52,7 +52,7 @@ def _differences(function, arrays, which):
 def check_gradients(function, *inputs, second_order=False, tolerance=1e-5):
     """Assert that `function` of tensors has the right gradient in each of `inputs`.
 
-    Inputs are small float64 or complex128 tensors or arrays. The function gives one tensor or several.
+    Inputs are small float64 or complex128 tensors or arrays. There may be several results.
     """
     arrays = [np.array(x.numpy(force=True) if isinstance(x, embervm.Tensor) else x) for x in inputs]
     assert all(array.dtype in (np.float64, np.complex128) for array in arrays)

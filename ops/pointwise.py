@@ -196,19 +196,20 @@ def _promoting(name: str, formula: Kernel, rule: Operands, blocked: bool) -> Ker
     def one(*args: Any) -> Array:
         return apply(*args) if args[0].dtype in ready else general(*args)
 
-    def two(a: Any, b: Any, *rest: Any) -> Array:
+    def two(*args: Any) -> Array:
+        a, b = args[0], args[1]
         try:
             if type(a) is _ndarray:
                 if (element := a.dtype) in ready:
                     if type(b) is _ndarray and b.dtype is element:
-                        return formula(a, b, *rest)
+                        return formula(*args)
                     if _gives_way(b, a):
-                        return formula(a, np.array(b, element), *rest)
+                        return formula(a, np.array(b, element), *args[2:])
             elif type(b) is _ndarray and b.dtype in ready and _gives_way(a, b):
-                return formula(np.array(a, b.dtype), b, *rest)
+                return formula(np.array(a, b.dtype), b, *args[2:])
         except ValueError:
             pass  # `general` words the error
-        return general(a, b, *rest)
+        return general(*args)
 
     return one if count == 1 else two if count == 2 else general
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from embervm.ops import dtypes
 from embervm.ops.dtypes import Array
-from embervm.ops.functions import aten
 from embervm.ops.kernels.arithmetic import flat
 from embervm.ops.kernels.selection import passed
 from embervm.ops.operator import Cast, Kernel, Tag
@@ -129,13 +128,6 @@ def _angle_gradient(grad: Tensor, self: Tensor) -> AnyTensor:
 
 
 unary("angle", _angle, promotion=Promotion.FLOAT, inplace=False, grads={"self": _angle_gradient})
-unary(
-    "_conj_physical",
-    lambda self: np.conjugate(self),
-    domain=Domain.COMPLEX,
-    inplace=False,
-    grads={"self": lambda grad: conjugate(grad)},
-)
 
 
 @composite(
@@ -145,7 +137,7 @@ unary(
     inplace=True,
 )
 def conj_physical(self: Tensor) -> AnyTensor:
-    return aten._conj_physical(self) if self.dtype.is_complex else self
+    return self.conj()
 
 
 def _from_parts(real: Array, imag: Array) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cmath
 from importlib import import_module
 
 import numpy as np
@@ -83,7 +84,7 @@ def _fill_value(value: Array, element: NumpyDtype) -> Array:
     if element.kind != "c" and not value.imag:
         value = value.real
     converted = np.array(value, element)
-    if np.isinf(converted) and np.isfinite(value):
+    if cmath.isinf(converted.item()) and cmath.isfinite(value):
         title = dtypes.from_numpy_dtype(element).title
         raise RuntimeError(f"value cannot be converted to type {title} without overflow")
     return converted

@@ -1,13 +1,13 @@
 """`torch.nn.functional`: the layers as functions. Scripts inline them at each call."""
 
-from embervm.nn.functional._activations import *  # noqa: F403
-from embervm.nn.functional._attention import *  # noqa: F403
-from embervm.nn.functional._dropouts import *  # noqa: F403
-from embervm.nn.functional._embeddings import *  # noqa: F403
-from embervm.nn.functional._losses import *  # noqa: F403
-from embervm.nn.functional._norms import *  # noqa: F403
-from embervm.nn.functional._pooling import *  # noqa: F403
-from embervm.nn.functional._resizing import *  # noqa: F403
+from embervm.nn.functional._activations import *
+from embervm.nn.functional._attention import *
+from embervm.nn.functional._dropouts import *
+from embervm.nn.functional._embeddings import *
+from embervm.nn.functional._losses import *
+from embervm.nn.functional._norms import *
+from embervm.nn.functional._pooling import *
+from embervm.nn.functional._resizing import *
 from embervm.ops.functions import aten as _aten
 
 bilinear = _aten.bilinear

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from embervm.ops.functions import aten
-from embervm.ops.tensor import Tensor
+from embervm.ops.tensor import AnyTensor, Tensor
 
 __all__ = ["embedding", "embedding_bag"]
 
@@ -13,7 +13,7 @@ def _padding_row(padding_idx: int | None, weight: Tensor) -> int:
         return -1
     if not -weight.size(0) <= padding_idx < weight.size(0):
         raise AssertionError("Padding_idx must be within num_embeddings")
-    return padding_idx + len(weight) if padding_idx < 0 else padding_idx
+    return padding_idx % len(weight)
 
 
 def embedding(
@@ -42,7 +42,7 @@ def _bag_mode(mode: str) -> int:
     raise ValueError("mode has to be one of sum, mean or max")
 
 
-def _bag_starts(input: Tensor, offsets: Tensor | None) -> Tensor:
+def _bag_starts(input: Tensor, offsets: Tensor | None) -> AnyTensor:
     if input.dim() == 2:
         if offsets is not None:
             raise ValueError("if input is 2D, each row is a bag and offsets has to be None")

@@ -1,0 +1,333 @@
+"""Loss functions, and the distances between vectors that some of them use."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TypeVar
+
+from embervm.ops import dtypes
+from embervm.ops.dtypes import Number
+from embervm.ops.errors import ArgumentValueError, require
+from embervm.ops.functions import aten
+from embervm.ops.kernels.precision import check_floating, rounds_once
+from embervm.ops.operator import Cast, Kernel
+from embervm.ops.table import composite, synonym
+from embervm.ops.tensor import Tensor
+
+F = TypeVar("F", bound=Kernel)
+NONE, MEAN, SUM = range(3)
+_PAIR = "Tensor self, Tensor target"
+_CLASSES = f"{_PAIR}, Tensor? weight=None, int reduction=1, SymInt ignore_index=-100"
+_RANKED = "Tensor input1, Tensor input2, Tensor target, float margin=0., int reduction=1"
+
+
+def loss(*signatures: str) -> Callable[[F], F]:
+    schemas = [f"aten::{signature} -> Tensor" for signature in signatures]
+    return lambda kernel: composite(*schemas, autocast=Cast.FLOAT32)(rounds_once(kernel))
+
+
+def reduced(losses: Tensor, reduction: int) -> Tensor:
+    if reduction == MEAN:
+        return losses.mean()
+    return losses.sum() if reduction == SUM else losses
+
+
+def _weighted(losses: Tensor, weight: Tensor | None) -> Tensor:
+    return losses if weight is None else losses * weight
+
+
+@loss(f"mse_loss({_PAIR}, int reduction=1)")
+def mse_loss(self: Tensor, target: Tensor, reduction: int) -> Tensor:
+    error = self - target
+    check_floating(error.dtype.numpy, "mse_loss")
+    return reduced(error.square(), reduction)
+
+
+@loss(f"l1_loss({_PAIR}, int reduction=1)")
+def l1_loss(self: Tensor, target: Tensor, reduction: int) -> Tensor:
+    return reduced((self - target).abs(), reduction)
+
+
+@loss(f"smooth_l1_loss({_PAIR}, int reduction=1, float beta=1.)")
+def smooth_l1_loss(self: Tensor, target: Tensor, reduction: int, beta: float) -> Tensor:
+    require(beta >= 0, "smooth_l1_loss does not support negative values for beta.")
+    return (
+        huber_loss(self, target, reduction, beta) / beta
+        if beta
+        else l1_loss(self, target, reduction)
+    )
+
+
+@loss(f"huber_loss({_PAIR}, int reduction=1, float delta=1.)")
+def huber_loss(self: Tensor, target: Tensor, reduction: int, delta: float) -> Tensor:
+    require(delta > 0, "huber_loss does not support non-positive values for delta.")
+    error = self - target
+    size = error.abs()
+    return reduced(
+        aten.where(size < delta, 0.5 * error * error, delta * (size - 0.5 * delta)), reduction
+    )
+
+
+@loss(f"soft_margin_loss({_PAIR}, int reduction=1)")
+def soft_margin_loss(self: Tensor, target: Tensor, reduction: int) -> Tensor:
+    return reduced(-aten.log_sigmoid(self * target), reduction)
+
+
+@loss(f"kl_div({_PAIR}, int reduction=1, *, bool log_target=False)")
+def kl_div(self: Tensor, target: Tensor, reduction: int, log_target: bool) -> Tensor:
+    check_floating(self.dtype.numpy, "kl_div")
+    losses = target.exp() * (target - self) if log_target else target.xlogy(target) - target * self
+    return reduced(losses, reduction)
+
+
+@loss(
+    "poisson_nll_loss(Tensor input, Tensor target, bool log_input, "
+    "bool full, float eps, int reduction)"
+)
+def poisson_nll_loss(
+    input: Tensor, target: Tensor, log_input: bool, full: bool, eps: float, reduction: int
+) -> Tensor:
+    losses = input.exp() - target * input if log_input else input - target * (input + eps).log()
+    if full:
+        stirling = target * target.log() - target + 0.5 * (2 * math.pi * target).log()
+        losses = losses + stirling.masked_fill(target <= 1, 0)
+    return reduced(losses, reduction)
+
+
+def _bounded_log(probability: Tensor) -> Tensor:
+    """At least -100, with a slope of at most 1e12, so that certainty costs a finite amount."""
+    fixed = probability.detach()
+    smooth = (probability + (1e-12 - fixed).clamp_min(0)).log()
+    return fixed.log().clamp_min(-100) + (smooth - smooth.detach())
+
+
+@loss(f"binary_cross_entropy({_PAIR}, Tensor? weight=None, int reduction=1)")
+def binary_cross_entropy(
+    self: Tensor, target: Tensor, weight: Tensor | None, reduction: int
+) -> Tensor:
+    require(self.dtype is target.dtype, "expected input and target to have the same dtype")
+    for name, values in ("input", self), ("target", target):
+        require(
+            ((values >= 0) & (values <= 1)).all(),
+            f"all elements of {name} should be between 0 and 1",
+        )
+    losses = (target - 1) * _bounded_log(1 - self) - target * _bounded_log(self)
+    return reduced(_weighted(losses, weight), reduction)
+
+
+@loss(
+    f"binary_cross_entropy_with_logits({_PAIR}, Tensor? weight=None, "
+    "Tensor? pos_weight=None, int reduction=1)"
+)
+def binary_cross_entropy_with_logits(
+    self: Tensor, target: Tensor, weight: Tensor | None, pos_weight: Tensor | None, reduction: int
+) -> Tensor:
+    agreement = aten.log_sigmoid(self)
+    if pos_weight is not None:
+        agreement = agreement * ((pos_weight - 1) * target + 1)
+    return reduced(_weighted((1 - target) * self - agreement, weight), reduction)
+
+
+def _class_dim(scores: Tensor, weight: Tensor | None) -> int:
+    if not scores.ndim:
+        raise ArgumentValueError("Expected 1 or more dimensions (got 0)")
+    dim = min(scores.ndim - 1, 1)
+    if weight is not None and weight.shape != (scores.shape[dim],):
+        raise RuntimeError(
+            f"weight tensor should be defined either for all {scores.shape[dim]} "
+            "classes or no classes"
+        )
+    return dim
+
+
+def _picked(
+    scores: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Each sample's loss, how much the sample counts, and whether it is ignored."""
+    dim = _class_dim(scores, weight)
+    if target.dtype not in (dtypes.int64, dtypes.uint8):
+        raise RuntimeError(f"expected scalar type Long but found {target.dtype.title}")
+    if not dim and target.numel() == 1:
+        target = target.reshape([])
+    expected = scores.shape[:dim] + scores.shape[dim + 1 :]
+    if target.shape != expected:
+        error = ArgumentValueError if target.shape[:1] != expected[:1] else RuntimeError
+        raise error(
+            f"Expected target size {list(expected)} "
+            f"to match the input's batch_size, got {list(target.shape)}"
+        )
+    ignored = target.long() == ignore_index
+    classes = target.long().masked_fill(ignored, 0)
+    if (outside := (classes < 0) | (classes >= scores.shape[dim])).any():
+        raise IndexError(f"Target {int(classes[outside][0])} is out of bounds.")
+    losses = -scores.gather(dim, classes.unsqueeze(dim)).squeeze(dim)
+    if weight is None:
+        return losses.masked_fill(ignored, 0), ~ignored, ignored
+    shares = weight.detach().take(classes).masked_fill(ignored, 0)
+    return losses.masked_fill(ignored, 0) * shares, shares, ignored
+
+
+def _averaged(losses: Tensor, shares: Tensor, reduction: int) -> Tensor:
+    return losses.sum() / shares.sum() if reduction == MEAN else reduced(losses, reduction)
+
+
+@loss(f"nll_loss_nd({_CLASSES})")
+def nll_loss(
+    self: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignore_index: int
+) -> Tensor:
+    losses, shares, _ = _picked(self, target, weight, ignore_index)
+    return _averaged(losses, shares, reduction)
+
+
+synonym("aten::nll_loss_nd", "aten::nll_loss", "aten::nll_loss2d")
+
+
+@loss(f"cross_entropy_loss({_CLASSES}, float label_smoothing=0.)")
+def cross_entropy_loss(
+    self: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    reduction: int,
+    ignore_index: int,
+    label_smoothing: float,
+) -> Tensor:
+    require(label_smoothing <= 1, "label_smoothing must be between 0.0 and 1.0")
+    dim = _class_dim(self, weight)
+    scores, smoothing = self.log_softmax(dim), max(label_smoothing, 0)
+    by_class = None if weight is None else weight.reshape([-1] + [1] * (self.ndim - dim - 1))
+    if target.shape == self.shape and target.dtype.is_floating_point:
+        require(ignore_index < 0, "ignore_index is not supported for floating point target")
+        if smoothing:
+            target = target * (1 - smoothing) + smoothing / self.shape[dim]
+        return reduced(-_weighted(scores * target, by_class).sum(dim), reduction)
+    losses, shares, ignored = _picked(scores, target, weight, ignore_index)
+    if smoothing:
+        uniform = -_weighted(scores, by_class).mean(dim).masked_fill(ignored, 0)
+        losses = losses * (1 - smoothing) + uniform * smoothing
+    return _averaged(losses, shares, reduction)
+
+
+def _as_batch(scores: Tensor) -> Tensor:
+    if scores.ndim > 2 or 0 in scores.shape[-1:]:
+        raise RuntimeError(
+            f"Expected non-empty vector or matrix with optional 0-dim batch size, "
+            f"but got: {list(scores.shape)}"
+        )
+    return scores if scores.ndim == 2 else scores.reshape(1, -1)
+
+
+@loss(
+    f"multi_margin_loss({_PAIR}, Scalar p=1, Scalar margin=1, Tensor? weight=None, int reduction=1)"
+)
+def multi_margin_loss(
+    self: Tensor, target: Tensor, p: Number, margin: Number, weight: Tensor | None, reduction: int
+) -> Tensor:
+    scores = _as_batch(self)
+    require(p in (1, 2), "only p == 1 and p == 2 supported")
+    require(target.ndim <= 1 and target.numel() == len(scores), "inconsistent target size")
+    _class_dim(scores, weight)
+    classes = target.reshape(-1, 1)
+    require(
+        target.dtype is dtypes.int64 and (classes >= 0).all(), "target out of range, or not Long"
+    )
+    shortfall = (margin - scores.gather(1, classes) + scores).relu().pow(p).scatter(1, classes, 0)
+    losses = _weighted(
+        shortfall.mean(1), None if weight is None else weight.detach()[classes[:, 0]]
+    )
+    return reduced(losses.reshape(target.shape), reduction)
+
+
+@loss(f"multilabel_margin_loss({_PAIR}, int reduction=1)")
+def multilabel_margin_loss(self: Tensor, target: Tensor, reduction: int) -> Tensor:
+    scores = _as_batch(self)
+    require(
+        target.shape == self.shape or target.numel() == 1 == self.numel(),
+        "inconsistent target size",
+    )
+    labels, count = target.reshape(scores.shape), scores.shape[1]
+    require(((labels >= -1) & (labels < count)).all(), "argument #2 'target' is out of range")
+    listed = (labels < 0).cumsum(1) == 0  # a row's labels end at its first -1
+    classes = labels.clamp_min(0)
+    is_label = aten.zeros_like(labels).scatter_add(1, classes, listed.long()) > 0
+    shortfall = (1 - scores.gather(1, classes).unsqueeze(2) + scores.unsqueeze(1)).relu()
+    losses = (
+        shortfall.masked_fill(~listed.unsqueeze(2) | is_label.unsqueeze(1), 0).sum([1, 2]) / count
+    )
+    return reduced(losses.reshape(self.shape[:-1]), reduction)
+
+
+@loss(f"hinge_embedding_loss({_PAIR}, float margin=1., int reduction=1)")
+def hinge_embedding_loss(self: Tensor, target: Tensor, margin: float, reduction: int) -> Tensor:
+    apart = aten.where(target != 1, (margin - self).clamp_min(0), 0)
+    return reduced(apart + aten.where(target != -1, self, 0), reduction)
+
+
+@loss(f"margin_ranking_loss({_RANKED})")
+def margin_ranking_loss(
+    input1: Tensor, input2: Tensor, target: Tensor, margin: float, reduction: int
+) -> Tensor:
+    require(
+        input1.ndim == input2.ndim == target.ndim,
+        "margin_ranking_loss : All input tensors should have same dimension",
+    )
+    return reduced((margin - target * (input1 - input2)).clamp_min(0), reduction)
+
+
+@loss(f"cosine_embedding_loss({_RANKED})")
+def cosine_embedding_loss(
+    input1: Tensor, input2: Tensor, target: Tensor, margin: float, reduction: int
+) -> Tensor:
+    require(
+        input1.ndim == input2.ndim == target.ndim + 1 <= 2,
+        "expected a 1D target for 2D inputs, or a 0D target for 1D inputs",
+    )
+    first, second = ((x * x).sum(-1) + 1e-12 for x in (input1, input2))
+    cosine = (input1 * input2).sum(-1) / (first * second).sqrt()
+    apart = aten.where(target == -1, (cosine - margin).clamp_min(0), 0)
+    return reduced(aten.where(target == 1, 1 - cosine, apart), reduction)
+
+
+@loss(
+    "triplet_margin_loss(Tensor anchor, Tensor positive, Tensor negative, float margin=1., "
+    "float p=2., float eps=1e-06, bool swap=False, int reduction=1)"
+)
+def triplet_margin_loss(
+    anchor: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    margin: float,
+    p: float,
+    eps: float,
+    swap: bool,
+    reduction: int,
+) -> Tensor:
+    require(
+        anchor.ndim == positive.ndim == negative.ndim,
+        "anchor, positive and negative must have the same number of dimensions",
+    )
+    near, far = (pairwise_distance(anchor, other, p, eps, False) for other in (positive, negative))
+    if swap:
+        far = far.minimum(pairwise_distance(positive, negative, p, eps, False))
+    return reduced((margin + near - far).clamp_min(0), reduction)
+
+
+@composite(
+    "aten::pairwise_distance(Tensor x1, Tensor x2, float p=2., float eps=1e-06, "
+    "bool keepdim=False) -> Tensor"
+)
+def pairwise_distance(x1: Tensor, x2: Tensor, p: float, eps: float, keepdim: bool) -> Tensor:
+    return aten.linalg_vector_norm(x1 - x2 + eps, p, -1, keepdim)
+
+
+@composite("aten::cosine_similarity(Tensor x1, Tensor x2, int dim=1, float eps=1e-08) -> Tensor")
+@rounds_once
+def cosine_similarity(x1: Tensor, x2: Tensor, dim: int, eps: float) -> Tensor:
+    require(eps >= 0, "eps must be non-negative")
+    common = aten.result_type(x1, x2)
+    directions = []
+    for vectors in aten.broadcast_tensors([x1.to(common), x2.to(common)]):
+        length = aten.linalg_vector_norm(vectors, 2, dim, True)
+        # Autograd does not see the lower bound.
+        directions.append(vectors / (length + (eps - length.detach()).clamp_min(0)))
+    return (directions[0] * directions[1]).sum(dim)

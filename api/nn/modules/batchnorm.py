@@ -60,6 +60,11 @@ class _NormBase(_Affine):
         self.reset_running_stats()
         super().reset_parameters()
 
+    def _shown(self) -> dict[str, Any]:
+        shown = super()._shown()
+        shown["track_running_stats"] = shown.pop("track_running_stats")  # PyTorch prints it last
+        return shown
+
     def _load_from_state_dict(
         self, state_dict: dict[str, Any], prefix: str, *rest: Any, **named: Any
     ) -> None:

@@ -70,10 +70,14 @@ class _ConvNd(Layer):
 
     def _shown(self) -> dict[str, Any]:
         zeros, ones = (0,) * self._dims, (1,) * self._dims
-        shown = self._shown_without(
-            padding=zeros, dilation=ones, output_padding=zeros, groups=1, padding_mode="zeros"
+        return self._shown_without(
+            padding=zeros,
+            dilation=ones,
+            output_padding=zeros,
+            groups=1,
+            padding_mode="zeros",
+            bias=True,
         )
-        return shown if self.bias is not None else {**shown, "bias": False}
 
 
 class _Conv(_ConvNd):

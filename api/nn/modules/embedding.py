@@ -33,7 +33,7 @@ class _Table(Layer):
             self._add_parameters(dtype, weight=(rows, width))
             self.reset_parameters()
         elif given.shape == (rows, width):
-            self.register_parameter("weight", Parameter(given, given.is_floating_point()))
+            self.register_parameter("weight", Parameter(given, given.dtype.is_floating_point))
         else:
             raise AssertionError("Shape of weight does not match num_embeddings and embedding_dim")
 

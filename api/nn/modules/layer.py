@@ -37,7 +37,10 @@ class Layer(Module):
             self.register_parameter(name, None if shape is None else new_parameter(shape, dtype))
 
     def _shown(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self.__constants__ if name[0] != "_"}
+        shown = {name: getattr(self, name) for name in self.__constants__ if name[0] != "_"}
+        if "bias" in self._parameters:
+            shown["bias"] = self.bias is not None
+        return shown
 
     def _shown_without(self, **usual: Any) -> dict[str, Any]:
         """The settings, less those that have their usual value."""

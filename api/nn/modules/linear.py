@@ -41,9 +41,6 @@ class Linear(Layer):
     def forward(self, input: Tensor) -> Tensor:
         return F.linear(input, self.weight, self.bias)
 
-    def _shown(self) -> dict[str, Any]:
-        return {**super()._shown(), "bias": self.bias is not None}
-
 
 class Bilinear(Layer):
     __constants__ = ["in1_features", "in2_features", "out_features"]
@@ -69,6 +66,3 @@ class Bilinear(Layer):
 
     def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
         return F.bilinear(input1, input2, self.weight, self.bias)
-
-    def _shown(self) -> dict[str, Any]:
-        return {**super()._shown(), "bias": self.bias is not None}

@@ -1,7 +1,5 @@
 """Normalisation by the statistics of each sample alone."""
 
-from typing import Any
-
 from embervm.nn import functional as F
 from embervm.nn import init
 from embervm.nn.modules.layer import Device, Dtype, Layer, Sizes, per_dimension
@@ -26,9 +24,6 @@ class _Affine(Layer):
             init.ones_(self.weight)
         if self.bias is not None:
             init.zeros_(self.bias)
-
-    def _shown(self) -> dict[str, Any]:
-        return {**super()._shown(), "bias": self.bias is not None}
 
 
 class LayerNorm(_Affine):

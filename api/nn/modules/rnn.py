@@ -137,7 +137,8 @@ class RNNBase(_Recurrent):
     def _starting_state(self, data: Tensor, batch: int, given: list[Tensor]) -> list[Tensor]:
         if data.size(-1) != self.input_size:
             raise RuntimeError(
-                f"input.size(-1) must be equal to input_size. Expected {self.input_size}, got {data.size(-1)}"
+                "input.size(-1) must be equal to input_size. "
+                f"Expected {self.input_size}, got {data.size(-1)}"
             )
         widths = [self.proj_size if self.proj_size > 0 else self.hidden_size]
         if self.mode == "LSTM":
@@ -195,7 +196,7 @@ class RNNBase(_Recurrent):
             if input.dim() != 2:
                 raise ValueError(f"Expected input to be 2D or 3D, got {input.dim()}D instead")
             input, state = input.unsqueeze(axis), [part.unsqueeze(1) for part in state]
-        state = self._starting_state(input, input.size(axis), state)
+        state = self._starting_state(input, input.shape[axis], state)
         output, state = self._advance(input, None, state)
         if not is_batched:
             output, state = output.squeeze(axis), [part.squeeze(1) for part in state]

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from embervm.nn import functional as F
 from embervm.nn import init
@@ -25,11 +25,19 @@ __all__ = [
     "TransformerEncoderLayer",
 ]
 
-Activation: TypeAlias = str | Callable[[Tensor], Tensor]
+Step: TypeAlias = Callable[[Tensor], Tensor]
 
 
 class _TransformerLayer(Layer):
     """Residual blocks, each with a norm and a dropout: one per attention, then a feed-forward."""
+
+    if TYPE_CHECKING:
+        linear2: Step
+        norm1: Step
+        norm2: Step
+        norm3: Step
+        dropout1: Step
+        dropout2: Step
 
     __constants__ = ["norm_first"]
     _attentions = ["self_attn"]
@@ -40,7 +48,7 @@ class _TransformerLayer(Layer):
         nhead: int,
         dim_feedforward: int = 2048,
         dropout: float = 0.1,
-        activation: Activation = F.relu,
+        activation: str | Step = F.relu,
         layer_norm_eps: float = 1e-5,
         batch_first: bool = False,
         norm_first: bool = False,
@@ -75,12 +83,10 @@ class _TransformerLayer(Layer):
         is_causal: bool = False,
     ) -> Tensor:
         x = self.self_attn(x, x, x, key_padding_mask, False, attn_mask, is_causal=is_causal)[0]
-        x = self.dropout1(x)
-        return x
+        return self.dropout1(x)
 
     def _feed_forward(self, x: Tensor) -> Tensor:
-        x = self.linear2(self.dropout(self.activation(self.linear1(x))))
-        return x
+        return self.linear2(self.dropout(self.activation(self.linear1(x))))
 
 
 class TransformerEncoderLayer(_TransformerLayer):
@@ -115,8 +121,7 @@ class TransformerDecoderLayer(_TransformerLayer):
         x = self.multihead_attn(
             x, mem, mem, key_padding_mask, False, attn_mask, is_causal=is_causal
         )[0]
-        x = self.dropout2(x)
-        return x
+        return self.dropout2(x)
 
     def forward(
         self,
@@ -220,7 +225,7 @@ class Transformer(Layer):
         num_decoder_layers: int = 6,
         dim_feedforward: int = 2048,
         dropout: float = 0.1,
-        activation: Activation = F.relu,
+        activation: str | Step = F.relu,
         custom_encoder: Module | None = None,
         custom_decoder: Module | None = None,
         layer_norm_eps: float = 1e-5,

@@ -18,7 +18,7 @@ __all__ = [
 
 
 class PackedSequence(NamedTuple):
-    """The first steps of all sequences, longest sequence first, then the second steps, and so on."""
+    """The first steps of all sequences, longest first, then the second steps, and so on."""
 
     data: Tensor
     batch_sizes: Tensor  # how many sequences reach each step
@@ -94,7 +94,7 @@ def unpad_sequence(
 
 
 def pack_sequence(sequences: list[Tensor], enforce_sorted: bool = True) -> PackedSequence:
-    lengths = [sequence.size(0) for sequence in sequences]
+    lengths = [len(sequence) for sequence in sequences]
     return pack_padded_sequence(pad_sequence(sequences), lengths, False, enforce_sorted)
 
 

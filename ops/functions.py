@@ -127,7 +127,9 @@ def takes(candidates: list[Operator], name: str) -> bool:
     return any(p.name == name for operator in candidates for p in operator.schema.parameters)
 
 
-function_named = cache(OpFunction)
+@cache
+def function_named(name: str) -> OpFunction:
+    return OpFunction(name)
 
 
 class _Packet(OpFunction):

@@ -37,6 +37,8 @@ class Tag(Enum):
     inplace_view = auto()  # changes a tensor's shape or strides
     may_return_input = auto()  # the result may be the aliased argument itself
     may_copy = auto()  # the result is a view where possible, and otherwise fresh
+    separate_out = auto()  # `out=` may not share memory with an input
+    exact_out = auto()  # `out=` must have the result's own dtype
     never_raises = auto()
     moves_values = auto()  # stores and hands out its generic operands without looking at them
     script_only = auto()  # `embervm.NAME` refuses it when called from Python, as PyTorch does

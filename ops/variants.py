@@ -15,6 +15,7 @@ from embervm.ops import types
 from embervm.ops.dtypes import Array, can_cast, dtype_of
 from embervm.ops.operator import Kind, Operator, Tag
 from embervm.ops.schema import Argument, Schema
+from embervm.ops.tensor import Tensor, tensors_in
 
 T = TypeVar("T")
 
@@ -104,6 +105,14 @@ def functional_variant(in_place: Operator) -> Operator:
     return copying
 
 
+def _check_separate(target: Tensor, inputs: list[Tensor]) -> None:
+    if any(target is t or np.shares_memory(target._array, t._array) for t in inputs):
+        raise RuntimeError(
+            "unsupported operation: some elements of the input tensor and the written-to tensor "
+            "refer to a single memory location. Please clone() the tensor before the operation."
+        )
+
+
 @once_per_operator
 def out_variant(functional: Operator) -> Operator | None:
     schema = functional.schema
@@ -115,12 +124,24 @@ def out_variant(functional: Operator) -> Operator | None:
     alias = frozenset({"out"})
     out = Argument("out", type_, keyword_only=True, aliases=alias, written=True)
     name = schema.name + ("_out" if "." in schema.name else ".out")
+    # A factory makes its result in the dtype of `out`.
+    names = [parameter.name for parameter in schema.parameters]
+    dtype_at = names.index("dtype") if {"dtype", "layout"} <= set(names) else None
 
     def kernel(*args: Any) -> Any:
         from embervm.ops.dispatch import caller  # which itself needs this module
 
-        results = caller(functional)(*args[:-1])
-        for target, result in [(args[-1], results)] if count == 1 else zip(args[-1], results):
+        inputs, targets = list(args[:-1]), tensors_in(args[-1])
+        for target in targets:
+            check_writable(target._array)
+            if Tag.separate_out in functional.tags:
+                _check_separate(target, tensors_in(inputs))
+        if count == 1 and dtype_at is not None and inputs[dtype_at] is None:
+            inputs[dtype_at] = targets[0].dtype
+        results = caller(functional)(*inputs)
+        for target, result in zip(targets, tensors_in(results)):
+            if Tag.exact_out in functional.tags and target.dtype is not result.dtype:
+                raise RuntimeError(f"{name}: Expected out tensor to have dtype {result.dtype}")
             if target.requires_grad and result.requires_grad:
                 raise RuntimeError(f"{name}: out= arguments don't support autograd")
             if target.shape != result.shape:

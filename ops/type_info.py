@@ -25,7 +25,7 @@ class finfo(_Limits):
         element = dtypes.numpy_dtype(type)
         if not dtypes.is_inexact(element):
             raise TypeError("finfo() requires a floating point input type. Use iinfo instead")
-        info = ml_dtypes.finfo(element)
+        info = ml_dtypes.finfo(element)  # type: ignore[no-untyped-call]
         self.bits = info.bits
         self.resolution = 10.0**-info.precision
         self.min, self.max, self.eps = float(info.min), float(info.max), float(info.eps)

@@ -8,18 +8,18 @@ from dataclasses import replace
 from functools import cache, wraps
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from embervm.ops import dtypes, table
 from embervm.ops.dtypes import Array, Number, NumpyDtype, numpy_dtype
 from embervm.ops.errors import require
 from embervm.ops.functions import aten, wrapper
-from embervm.ops.kernels.memory import copied, has_format
+from embervm.ops.kernels.memory import CHANNELS_LAST, copied, has_format
 from embervm.ops.kernels.views import UNCHANGED, expand
 from embervm.ops.operator import Kernel, Operator, Tag
 from embervm.ops.table import composite, op
 from embervm.ops.tensor import Tensor
+from embervm.ops.type_info import finfo
 from embervm.ops.variants import check_writable, in_place_variant
 
 _SELF_OR_COPY = {Tag.may_return_input, Tag.may_copy}
@@ -52,7 +52,7 @@ def updating(*schemas: str, **facts: Any) -> Callable[[Kernel], Kernel]:
 @cache
 def _limits(element: NumpyDtype) -> tuple[float, float]:
     if dtypes.is_inexact(element):
-        largest = float(ml_dtypes.finfo(element).max)
+        largest = finfo(dtypes.from_numpy_dtype(element)).max
         return -largest, largest
     if element.kind == "b":
         return -math.inf, math.inf
@@ -125,13 +125,22 @@ def to(
     memory_format: int | None = None,
 ) -> Array:
     element = self.dtype if dtype is None else numpy_dtype(dtype)
-    if element != self.dtype:
-        if not self.flags.c_contiguous and 0 in self.strides:
-            self = copied(self)
-        self, copy = convertible(self, element).astype(element), False
-    if memory_format is None or memory_format == dtypes.preserve_format:
-        return copied(self) if copy else self
-    return copied(self, memory_format) if copy else contiguous(self, memory_format)
+    if (
+        element == self.dtype
+        and not copy
+        and (memory_format is None or _suits(self, memory_format))
+    ):
+        return self
+    if memory_format is not None or 0 in self.strides:
+        self = copied(self, memory_format)
+    return convertible(self, element).astype(element)
+
+
+def _suits(self: Array, memory_format: int) -> bool:
+    """Whether `to` keeps a tensor: all that is not channels-last counts as contiguous."""
+    if memory_format == dtypes.contiguous_format:
+        return self.flags.c_contiguous or not any(has_format(self, f) for f in CHANNELS_LAST)
+    return memory_format == dtypes.preserve_format or has_format(self, memory_format)
 
 
 @op(

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from embervm.ops import dtypes
 from embervm.ops.dtypes import Array, Number, NumpyDtype, numpy_dtype
-from embervm.ops.errors import require
+from embervm.ops.errors import ArgumentValueError, require
 from embervm.ops.kernels.axes import existing_axis
 from embervm.ops.kernels.copies import OPTIONS, as_element, convertible
-from embervm.ops.kernels.memory import copied, restride, span
+from embervm.ops.kernels.memory import CHANNELS_LAST, copied, restride, span
 from embervm.ops.table import op
 
 _FORMATTED = f"{OPTIONS}, MemoryFormat? memory_format=None"
@@ -32,10 +33,7 @@ def zeros(
 @op(f"aten::empty.memory_format(SymInt[] size, *, {_FORMATTED}) -> Tensor", grads={})
 def empty(size: Sequence[int], dtype: int | None, memory_format: int | None) -> Array:
     result = zeros(size, dtype)
-    return copied(result, memory_format) if memory_format in _CHANNELS_LAST else result
-
-
-_CHANNELS_LAST = (dtypes.channels_last, dtypes.channels_last_3d)
+    return copied(result, memory_format) if memory_format in CHANNELS_LAST else result
 
 
 def filled(size: Sequence[int], value: Number, element: NumpyDtype) -> Array:
@@ -112,14 +110,14 @@ def eye(n: int, dtype: int | None, m: int | None = None) -> Array:
     return np.eye(n, m, dtype=numpy_dtype(dtype))
 
 
-def _check_range(start: Number, end: Number, step: Number) -> None:
+def _check_range(start: float, end: float, step: float) -> None:
     require(step > 0 or step < 0, "step must be nonzero")
     if not (math.isfinite(start) and math.isfinite(end)):
         raise RuntimeError(f"unsupported range: {start} -> {end}")
     require((end - start) * step >= 0, "upper bound and lower bound inconsistent with step sign")
 
 
-def _progression(start: Number, step: Number, count: int, element: NumpyDtype) -> Array:
+def _progression(start: float, step: float, count: int, element: NumpyDtype) -> Array:
     if element.kind in "iu":
         start, step = int(start), int(step)
     return (start + step * np.arange(count)).astype(element, copy=False)
@@ -131,19 +129,20 @@ def _progression(start: Number, step: Number, count: int, element: NumpyDtype) -
     f"aten::arange.start_step(Scalar start, Scalar end, Scalar step=1, *, {OPTIONS}) -> Tensor",
     grads={},
 )
-def arange(end: Number, dtype: int | None, start: Number = 0, step: Number = 1) -> Array:
-    _check_range(start, end, step)
+def arange(end: float, dtype: int | None, start: float = 0, step: float = 1) -> Array:
     whole = isinstance(start + end + step, int)
     element = numpy_dtype(dtype, dtypes.int64.numpy if whole else None)
+    _check_range(start, end, step)
     require(element.kind not in "bc", "arange is not implemented for bool and complex types")
     if whole or element == np.int64:
-        require(int(step), "step must be nonzero")
+        if not int(step):
+            raise ArgumentValueError("step must be nonzero")
         return np.arange(int(start), int(end), int(step)).astype(element, copy=False)
     return _progression(start, step, math.ceil((end - start) / step), element)
 
 
 @op(f"aten::range.step(Scalar start, Scalar end, Scalar step=1, *, {OPTIONS}) -> Tensor", grads={})
-def closed_range(start: Number, end: Number, step: Number, dtype: int | None) -> Array:
+def closed_range(start: float, end: float, step: float, dtype: int | None) -> Array:
     _check_range(start, end, step)
     return _progression(start, step, int((end - start) / step + 1), numpy_dtype(dtype))
 
@@ -162,13 +161,13 @@ def _spaced_schemas(name: str, more: str = "") -> list[str]:
     ]
 
 
-def _ends(start: Array, end: Array, dtype: int | None) -> tuple[Number, Number, NumpyDtype]:
+def _ends(start: Array, end: Array, dtype: int | None) -> tuple[Any, Any, NumpyDtype]:
     require(np.ndim(start) == np.ndim(end) == 0, "start and end must be 0-dimensional")
     start, end = np.asarray(start).item(), np.asarray(end).item()
     element = numpy_dtype(dtype, dtypes.number_dtype(1.0 + start + end))
     fits = element.kind == "c" or not isinstance(start + end, complex)
     require(fits, "a complex start or end needs a complex dtype")
-    return start, end, element
+    return (int(start), int(end), element) if element.kind in "iu" else (start, end, element)
 
 
 def _spaced(start: Number, end: Number, steps: int) -> Array:
@@ -183,16 +182,12 @@ def _spaced(start: Number, end: Number, steps: int) -> Array:
 @op(*_spaced_schemas("linspace"), grads={})
 def linspace(start: Number, end: Number, steps: int, dtype: int | None) -> Array:
     start, end, element = _ends(start, end, dtype)
-    if element.kind in "iu":
-        start, end = int(start), int(end)
     return _spaced(start, end, steps).astype(element)
 
 
 @op(*_spaced_schemas("logspace", "float base=10., "), grads={})
 def logspace(start: Number, end: Number, steps: int, base: float, dtype: int | None) -> Array:
     start, end, element = _ends(start, end, dtype)
-    if element.kind in "iu":
-        start, end = int(start), int(end)
     return convertible(base ** _spaced(start, end, steps), element).astype(element)
 
 

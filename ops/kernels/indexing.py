@@ -21,6 +21,7 @@ from embervm.ops.table import composite, op, synonym
 from embervm.ops.tensor import AnyTensor, Tensor
 
 _DYNAMIC = {Tag.dynamic_output_shape}
+STRICT_OUT = {Tag.separate_out, Tag.exact_out}
 
 
 def _numpy_index(indices: Sequence[Array | None]) -> tuple[Any, ...]:
@@ -106,6 +107,7 @@ def _check_flat_index(index: Array) -> None:
 
 @op(
     "aten::take(Tensor self, Tensor index) -> Tensor",
+    tags=STRICT_OUT,
     grads={
         "self": lambda grad, self_shape, index: grad.new_zeros(self_shape).put(index, grad, True)
     },
@@ -163,7 +165,7 @@ def _masked_select_gradient(grad: Tensor, self_shape: tuple[int, ...], mask: Ten
 
 @op(
     "aten::masked_select(Tensor self, Tensor mask) -> Tensor",
-    tags=_DYNAMIC,
+    tags=_DYNAMIC | STRICT_OUT,
     grads={"self": _masked_select_gradient},
 )
 def masked_select(self: Array, mask: Array) -> Array:
@@ -230,9 +232,10 @@ def nonzero_static(self: Array, size: int, fill_value: Number) -> Array:
 def unravel_index(indices: Tensor, shape: Any) -> AnyTensor:
     if indices.is_floating_point() or indices.is_complex() or indices.dtype == dtypes.bool_:
         raise TypeError("expected 'indices' to be an integer tensor")
-    lengths = aten.tensor([shape] if isinstance(shape, int) else shape, dtype=dtypes.int64)
-    if not isinstance(shape, (int, list, tuple)) or aten.tensor(shape).is_floating_point():
+    lengths = aten.tensor(shape)
+    if lengths.ndim > 1 or (lengths.numel() > 0 and lengths.dtype != dtypes.int64):
         raise TypeError("expected 'shape' to be int or sequence of ints")
+    lengths = lengths.long().reshape(lengths.numel())
     if bool((lengths < 0).any()):
         raise ValueError("'shape' cannot have negative values")
     steps = lengths.flip(0).cumprod(0).flip(0) // lengths

@@ -29,6 +29,7 @@ def _cat_gradient(grad: Tensor, tensors_shape: list[tuple[int, ...]], dim: int) 
 
 @op(
     "aten::cat(Tensor[] tensors, int dim=0) -> Tensor",
+    tags={Tag.separate_out},
     autocast=Cast.WIDEST,
     grads={"tensors": _cat_gradient},
 )
@@ -179,7 +180,7 @@ def common_shape(a: Sequence[int], b: Sequence[int]) -> list[int]:
 
 @wrapper("broadcast_shapes")
 def broadcast_shapes(*shapes: Any) -> AnyTensor:
-    common = aten._infer_size([1][:0], [1][:0])
+    common = aten._infer_size([], [])
     for shape in shapes:
         common = aten._infer_size(common, [shape] if isinstance(shape, int) else shape)
     return common

@@ -140,7 +140,7 @@ def new_tensor(
     device: Any = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    result = _tensor(data, dtype=self.dtype if dtype is None else dtype)
+    result: Tensor = _tensor(data, dtype=self.dtype if dtype is None else dtype)
     if requires_grad:
         return result.requires_grad_()
     return result

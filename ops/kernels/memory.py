@@ -10,7 +10,7 @@ from embervm.ops import dtypes
 from embervm.ops.dtypes import Array
 
 # The dimensions of each format, from the outermost in memory to the innermost.
-_ORDERS: dict[int, tuple[int, ...]] = {
+CHANNELS_LAST: dict[int, tuple[int, ...]] = {
     dtypes.channels_last: (0, 2, 3, 1),
     dtypes.channels_last_3d: (0, 2, 3, 4, 1),
 }
@@ -63,7 +63,7 @@ def storage_offset(array: Array) -> int:
 
 
 def dimension_order(ndim: int, memory_format: int | None) -> Sequence[int]:
-    order = _ORDERS.get(memory_format or 0, range(ndim))
+    order = CHANNELS_LAST.get(memory_format or 0, range(ndim))
     if len(order) != ndim:
         raise RuntimeError(f"required rank {len(order)} tensor to use a channels_last format")
     return order
@@ -90,7 +90,7 @@ def element_strides(array: Array) -> list[int]:
 
 
 def has_format(array: Array, memory_format: int) -> bool:
-    order = _ORDERS.get(memory_format)
+    order = CHANNELS_LAST.get(memory_format)
     if order is None:
         return bool(array.flags.c_contiguous)
     return len(order) == array.ndim and array.transpose(order).flags.c_contiguous
@@ -98,11 +98,12 @@ def has_format(array: Array, memory_format: int) -> bool:
 
 def copied(array: Array, memory_format: int | None = None) -> Array:
     """A dense copy; without a format, the dimensions keep their order in memory."""
-    if memory_format in _ORDERS:
+    if memory_format in CHANNELS_LAST:
         order = dimension_order(array.ndim, memory_format)
         return array.transpose(order).copy().transpose(np.argsort(order))
     # NumPy would make an expanded dimension the innermost.
-    return array.copy("C" if memory_format == 0 or (0 in array.strides and _expanded(array)) else "K")
+    in_rows = memory_format == 0 or (0 in array.strides and _expanded(array))
+    return array.copy("C" if in_rows else "K")
 
 
 def _expanded(array: Array) -> bool:

@@ -23,10 +23,10 @@ from embervm.ops.tensor import Tensor, box
     grads={"self": lambda grad, dims: grad.flip(dims)},
 )
 def flip(self: Array, dims: list[int]) -> Array:
-    key = [slice(None)] * self.ndim
+    key: list[Any] = [slice(None)] * self.ndim + [...]
     for dim in axes(dims, self.ndim) if dims else ():
         key[dim] = slice(None, None, -1)
-    return copied(self[(*key, ...)])
+    return copied(self[tuple(key)])
 
 
 @composite("aten::flipud(Tensor self) -> Tensor")
@@ -83,7 +83,7 @@ def _repeat_gradient(grad: Tensor, self_shape: tuple[int, ...], repeats: list[in
 def repeat(self: Array, repeats: list[int]) -> Array:
     require(
         len(repeats) >= self.ndim,
-        "Number of dimensions of repeat dims can not be smaller than number of dimensions of tensor",
+        "Number of dimensions of repeat dims can not be smaller than that of the tensor",
     )
     shape = (1,) * (len(repeats) - self.ndim) + self.shape
     result = np.empty(_interleaved(repeats, shape), self.dtype)

@@ -12,7 +12,7 @@ from embervm.ops.errors import require
 from embervm.ops.functions import aten
 from embervm.ops.kernels.axes import axis, before
 from embervm.ops.kernels.copies import as_element, updating
-from embervm.ops.kernels.indexing import check_same_dtype
+from embervm.ops.kernels.indexing import STRICT_OUT, check_same_dtype
 from embervm.ops.kernels.memory import row_major
 from embervm.ops.table import composite, op
 from embervm.ops.tensor import Tensor
@@ -65,6 +65,7 @@ def _coordinates(self: Array, dim: int, index: Array) -> tuple[Array, ...]:
 
 @op(
     "aten::gather(Tensor self, int dim, Tensor index, *, bool sparse_grad=False) -> Tensor",
+    tags=STRICT_OUT,
     grads={
         "self": lambda grad, self_shape, dim, index: grad.new_zeros(self_shape).scatter_add(
             dim, index, grad
@@ -223,6 +224,7 @@ def _slices(self: Array, dim: int, index: Array, source: Array) -> tuple[Array, 
 
 @op(
     "aten::index_select(Tensor self, int dim, Tensor index) -> Tensor",
+    tags=STRICT_OUT,
     grads={
         "self": lambda grad, self_shape, dim, index: grad.new_zeros(self_shape).index_add(
             dim, index, grad

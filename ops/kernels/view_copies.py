@@ -7,11 +7,10 @@ from typing import Any
 
 from embervm.ops import table
 from embervm.ops.dispatch import caller
-from embervm.ops.kernels import splitting, strided, views
-from embervm.ops.operator import Operator
+from embervm.ops.kernels import splitting, strided, views  # noqa: F401  # they declare the views
+from embervm.ops.operator import Kind, Operator
 from embervm.ops.tensor import map_tensors
 
-_FAMILIES = {module.__name__ for module in (splitting, strided, views)}
 _HAS_COPY = re.compile(
     "aten::(alias|as_strided|detach|diagonal|expand|narrow|permute|select|slice|split|"
     "split_with_sizes|squeeze|t|transpose|unbind|unfold|unsqueeze|view|view_as_complex|view_as_real)"
@@ -27,5 +26,5 @@ def _declare_copy(name: str, source: Operator) -> None:
 
 for _name, _overloads in [entry for entry in table.declarations() if _HAS_COPY(entry[0])]:
     for _source in _overloads:
-        if _source.kernel.__module__ in _FAMILIES:
+        if _source.kind is Kind.VIEW:
             _declare_copy(_name, _source)

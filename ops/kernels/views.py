@@ -344,6 +344,13 @@ def narrow(self: Array, dim: int, start: int, length: int) -> Array:
     return self[leading + (slice(start, start + length),)]
 
 
+@composite("aten::narrow.Tensor(Tensor(a) self, int dim, Tensor start, SymInt length) -> Tensor(a)")
+def narrow_at_tensor(self: Tensor, dim: int, start: Tensor, length: int) -> Tensor:
+    integral = not start.ndim and start._array.dtype.kind in "iu"
+    require(integral, "start must be an 0-dim integral Tensor.")
+    return self.narrow(dim, int(start), length)
+
+
 @view(
     "aten::diagonal(Tensor(a) self, int offset=0, int dim1=0, int dim2=1) -> Tensor(a)",
     "aten::linalg_diagonal(Tensor(a) A, *, int offset=0, int dim1=-2, int dim2=-1) -> Tensor(a)",

@@ -239,7 +239,7 @@ def lstsq(
     solution = aten.linalg_pinv(self, rtol=rcond) @ sides
     matrices = self.detach().expand(solution.shape[:-2] + self.shape[-2:])
     rank, values = aten.linalg_matrix_rank(matrices, rtol=rcond), aten.linalg_svdvals(matrices)
-    residuals = values.new_empty(0)
+    residuals = solution.real.flatten()[:0].clone()  # none, but part of the graph all the same
     if driver != "gelsy" and self.size(-2) > self.size(-1) and (rank == self.size(-1)).all():
         residuals = (self @ solution - sides).abs().square().sum(-2)
     return (

@@ -55,10 +55,25 @@ def histc(self: Array, bins: int, min: float, max: float) -> Array:
 def _edges(values: Array, bins: int | Array, span: Sequence[float] | None) -> Array:
     if isinstance(bins, int):
         require(bins > 0, f"bins must be > 0, but got {bins}")
-        return np.linspace(*_span(values, span, 0.5), bins + 1).astype(values.dtype)
+        low, high = np.array(_span(values, span, 0.5), values.dtype)
+        # The step is rounded as PyTorch's is, so that a value on an edge falls on the same side.
+        step, index = float((high - low) / bins), np.arange(bins + 1)
+        edges = np.where(index < (bins + 1) // 2, low + step * index, high - step * (bins - index))
+        return edges.astype(values.dtype)
     require_one_dtype("histogram", values, bins)
     require(bins.ndim == 1 and bins.size, "bins must be a 1D tensor with at least 1 element")
     return bins.copy()
+
+
+def _count(points: Array, edges: list[Array], weights: Array | None) -> Array:
+    """A bin includes its lower edge, and the last one its upper edge too."""
+    shape = [len(bounds) - 1 for bounds in edges]
+    places, inside = np.zeros(len(points), np.int64), np.ones(len(points), bool)
+    for values, bounds, size in zip(points.T, edges, shape):
+        inside &= (values >= bounds[0]) & (values <= bounds[-1])
+        places = places * size + bounds[1:-1].searchsorted(values, "right")
+    weights = None if weights is None else weights[inside]
+    return np.bincount(places[inside], weights, math.prod(shape)).reshape(shape)
 
 
 @op(
@@ -93,7 +108,9 @@ def histogramdd(
         require_one_dtype("histogram", self, weight)
         require(weight.size == len(points), "histogram: expected one weight for each point")
         weight = weight.reshape(-1)
-    counts, _ = np.histogramdd(points, edges, density=density, weights=weight)
+    counts = _count(points, edges, weight)
+    if density:
+        counts = counts / counts.sum() / math.prod(np.ix_(*map(np.diff, edges)))
     return counts.astype(self.dtype), edges
 
 

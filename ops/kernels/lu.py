@@ -57,7 +57,7 @@ def _factors_grad(grad: Tensor, results: list[Tensor]) -> Tensor:
     square = divide_left(square_lower.mH, middle, upper=True)
     square = divide_right(square, square_upper.mH, upper=False)
     return permutation @ (
-        aten.cat([square, below], -2) if below.numel() else aten.cat([square, beside], -1)
+        aten.cat([square, below], -2) if lower.size(-2) > k else aten.cat([square, beside], -1)
     )
 
 

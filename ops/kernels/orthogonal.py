@@ -8,7 +8,7 @@ from embervm.ops.dtypes import Array
 from embervm.ops.errors import require
 from embervm.ops.functions import aten
 from embervm.ops.kernels.matrices import check_matrices, identity_like
-from embervm.ops.kernels.triangular import divide_right
+from embervm.ops.kernels.triangular import divide_left, divide_right
 from embervm.ops.operator import Cast
 from embervm.ops.table import composite, op
 from embervm.ops.tensor import Tensor
@@ -60,13 +60,12 @@ def _reflect(packed: Tensor, tau: Tensor, target: Tensor, adjoint: bool) -> Tens
         tau.ndim and tau.shape[:-1] == packed.shape[:-2] and tau.size(-1) <= min(packed.shape[-2:])
     )
     require(fits, "tau must have the input's batch shape, and at most one number for each column")
-    vectors = packed.tril(-1) + identity_like(packed, *packed.shape[-2:])
-    steps, scales = range(tau.size(-1)), tau.conj() if adjoint else tau
-    target = target.clone()
-    for k in steps if adjoint else reversed(steps):
-        vector = vectors[..., k : k + 1]
-        target = target - scales[..., k, None, None] * vector * (vector.mH @ target)
-    return target
+    count = tau.size(-1)
+    vectors = packed[..., :count].tril(-1) + identity_like(packed, packed.size(-2), count)
+    # Together they are I - V T V^H, for a triangular T that follows from how the vectors overlap.
+    overlaps = tau.unsqueeze(-1) * (vectors.mH @ vectors)
+    mixing = divide_left(overlaps, tau.diag_embed(), upper=True, unit=True)
+    return target - vectors @ ((mixing.mH if adjoint else mixing) @ (vectors.mH @ target))
 
 
 @composite(

@@ -8,7 +8,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from embervm.ops.dtypes import Array, is_inexact
+from embervm.ops.dtypes import Array, bool_, is_inexact
 from embervm.ops.errors import require
 from embervm.ops.functions import aten
 from embervm.ops.kernels.reducing import FLOAT32, NATIVE, require_one_dtype, working
@@ -228,6 +228,8 @@ synonym("aten::outer", "aten::ger")
 def addr(self: Tensor, vec1: Tensor, vec2: Tensor, beta: complex, alpha: complex) -> Tensor:
     product = outer(vec1, vec2)
     self = self.expand(product.shape)
+    if self.dtype is product.dtype is bool_:
+        beta, alpha = bool(beta), bool(alpha)
     product = product if alpha == 1 else product * alpha
     return product + (self if beta == 1 else self * beta if beta else self.new_zeros(self.shape))
 

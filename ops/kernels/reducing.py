@@ -114,7 +114,7 @@ def scattered(grad: Tensor, indices: Tensor, dim: int, shape: Sequence[int]) -> 
         return grad.sum()
     if grad.ndim < len(shape):
         grad, indices = grad.unsqueeze(dim), indices.unsqueeze(dim)
-    return grad.new_zeros(shape).scattertotal(dim, indices, grad)
+    return grad.new_zeros(shape).scatter_add(dim, indices, grad)
 
 
 SELECTION_GRADS = {

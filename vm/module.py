@@ -358,6 +358,9 @@ class Module:
     def cpu(self) -> Self:
         return self
 
+    def cuda(self, device: dtypes.device | int | None = None) -> Self:
+        return self.to(device)
+
 
 def _add_hook(
     hooks: OrderedDict[int, Hook | KeywordHook], hook: Hook, prepend: bool, with_kwargs: bool

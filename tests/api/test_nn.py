@@ -22,12 +22,12 @@ def test_a_network_learns_exclusive_or():
     inputs = torch.tensor([[0.0, 0.0], [0.0, 1.0], [1.0, 0.0], [1.0, 1.0]])
     labels = torch.tensor([0, 1, 1, 0])
     model = nn.Sequential(nn.Linear(2, 8), nn.LayerNorm(8), nn.Tanh(), nn.Linear(8, 2))
-    for _ in range(60):
+    for _ in range(100):
         model.zero_grad()
         nn.CrossEntropyLoss()(model(inputs), labels).backward()
         with torch.no_grad():
             for parameter in model.parameters():
-                parameter -= 0.5 * parameter.grad
+                parameter -= 0.1 * parameter.grad
     assert model(inputs).argmax(1).tolist() == labels.tolist()
 
 

@@ -1,4 +1,4 @@
-"""Each layer, built from one seed in both libraries, has the same state, text and results.
+"""Each layer, built from one seed in both libraries, has the same state, results and gradients.
 
 A case is a constructor call and the arguments of `forward`, written with the names of `Library`.
 """
@@ -104,6 +104,7 @@ CASES = [
         "Transformer(4,2,2,2,8,0.)",
         "x(5,2,4), x(3,2,4), tgt_mask=Transformer.generate_square_subsequent_mask(3)",
     ),
+    ("TransformerEncoderLayer(4,2,8)", "x(5,2,4)"),
     ("Sequential(Linear(4,3),Sequential(),ReLU())[:2]", "x(4)"),
 ]
 # These print more settings than PyTorch's do, or the same ones in another form or order.
@@ -167,8 +168,13 @@ def test_layer(layer, arguments):
         module = evaluate(layer)
         results = [{name: tensor.clone() for name, tensor in module.state_dict().items()}]
         for training in (True, True, False):
-            results.append(evaluate(f"module({arguments})", module=module.train(training)))
-        return results, module.state_dict(), dict(module.named_parameters())
+            output = evaluate(f"module({arguments})", module=module.train(training))
+            results.append(output)
+            while isinstance(output, tuple):
+                output = output[0]
+            if output.requires_grad:
+                (output * evaluate(f"x(*{list(output.shape)})")).mean().backward()
+        return results, module.state_dict(), {n: p.grad for n, p in module.named_parameters()}
 
     assert_same(*in_both(run))
 
@@ -201,6 +207,5 @@ def test_sequence_utility(call):
 def test_every_public_name_is_pytorchs():
     import torch
 
-    layers = {name for name, value in vars(embervm.nn).items() if isinstance(value, type)}
-    assert layers <= set(dir(torch.nn))
+    assert {name for name in vars(embervm.nn) if name[0] != "_"} <= set(dir(torch.nn))
     assert set(embervm.nn.init.__all__) <= set(dir(torch.nn.init))

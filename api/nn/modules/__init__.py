@@ -4,6 +4,8 @@ The script compiler compiles each `forward`, and what that calls, from its sourc
 keep to what scripts can say, and a branch on one of a class's `__constants__` is decided then.
 """
 
+from typing import TYPE_CHECKING
+
 from embervm.nn.modules.activation import *
 from embervm.nn.modules.attention import *
 from embervm.nn.modules.batchnorm import *
@@ -24,3 +26,6 @@ from embervm.vm.containers import ParameterDict as ParameterDict
 from embervm.vm.containers import ParameterList as ParameterList
 from embervm.vm.containers import Sequential as Sequential
 from embervm.vm.module import Module as Module
+
+if not TYPE_CHECKING:  # keeps the names of these files out of `nn`
+    __all__ = [name for name, value in globals().items() if isinstance(value, type)]

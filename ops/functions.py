@@ -14,7 +14,7 @@ from embervm.ops import overrides, table, types
 from embervm.ops.binding import Mismatch, resolve
 from embervm.ops.eager import form_of, form_type, plan_call
 from embervm.ops.errors import SignatureError
-from embervm.ops.operator import Kind, Operator, Tag
+from embervm.ops.operator import Operator, Tag
 from embervm.ops.tensor import AnyTensor, Tensor
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -82,7 +82,7 @@ class OpFunction:
         """Scripts may call `pow(2, 3)`, but from Python an operator on tensors needs one."""
         found = self.overloads()
         on_tensors = [o for o in found if "Tensor" in o.text and Tag.script_only not in o.tags]
-        return on_tensors if any(o.kind is Kind.POINTWISE for o in on_tensors) else found
+        return on_tensors or found
 
     @np.errstate(all="ignore")
     def __call__(self, /, *args: Any, **keywords: Any) -> AnyTensor:

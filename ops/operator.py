@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property
+from operator import itemgetter
 from typing import Any, NoReturn
 
 from embervm.ops import types
@@ -211,7 +212,12 @@ class Operator:
             kernel = self._with_generator(kernel, list(self.slots).index("generator"))
         if [i for i, _ in slots] == list(range(len(self.schema.parameters))):
             return kernel
-        return lambda *args: kernel(*[default if i is None else args[i] for i, default in slots])
+        count, defaults = len(self.schema.parameters), tuple(default for _, default in slots)
+        places = [count + at if i is None else i for at, (i, _) in enumerate(slots)]
+        if len(places) < 2:  # where `itemgetter` would give no tuple
+            return lambda *args: kernel(*[(args + defaults)[place] for place in places])
+        pick = itemgetter(*places)
+        return lambda *args: kernel(*pick(args + defaults))
 
     def _with_generator(self, kernel: Kernel, at: int) -> Kernel:
         # Kernels get the generator from here alone, so an untagged one has none to draw from.

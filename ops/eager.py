@@ -128,6 +128,8 @@ def _finisher(operator: Operator) -> Convert | None:
     if named := result_tuple(operator):
         make: Convert = named._make
         return make
+    if operator.full_name == "aten::stride":  # the one list of ints that is no Size
+        return tuple
     return _PYTHON_RESULTS.get(results[0].type) if len(results) == 1 else None
 
 

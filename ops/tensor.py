@@ -60,7 +60,8 @@ class Tensor:
     __array_priority__ = 1000  # `array + tensor` is left to the tensor
     layout = dtypes.strided
     is_cpu = True
-    is_cuda = is_mps = is_xpu = is_meta = is_sparse = is_nested = is_mkldnn = False
+    is_cuda = is_mps = is_xpu = is_meta = False
+    is_sparse = is_nested = is_mkldnn = is_quantized = False
 
     def __init_subclass__(cls, overrides: bool = True) -> None:
         cls._overrides = overrides

@@ -14,7 +14,7 @@ from embervm.ops import dtypes, table
 from embervm.ops.dtypes import Array, Number, NumpyDtype, numpy_dtype
 from embervm.ops.errors import require
 from embervm.ops.functions import aten, wrapper
-from embervm.ops.kernels.memory import CHANNELS_LAST, copied, has_format
+from embervm.ops.kernels.memory import copied, has_format, is_channels_last, kept_order
 from embervm.ops.kernels.views import UNCHANGED, expand
 from embervm.ops.operator import Kernel, Operator, Tag
 from embervm.ops.table import composite, op
@@ -38,7 +38,7 @@ def updating(*schemas: str, **facts: Any) -> Callable[[Kernel], Kernel]:
 
         @wraps(update, assigned=())
         def on_copy(self: Array, *args: Any) -> Array:
-            update(result := copied(self), *args)
+            update(result := self.copy(), *args)
             return result
 
         for schema in schemas:
@@ -131,28 +131,31 @@ def to(
         and (memory_format is None or _suits(self, memory_format))
     ):
         return self
-    if memory_format is not None or 0 in self.strides:
-        self = copied(self, memory_format)
-    return convertible(self, element).astype(element)
+    result = convertible(self, element).astype(element, kept_order(self))
+    if memory_format is None or memory_format == dtypes.preserve_format:
+        return result
+    return contiguous(result, memory_format)
 
 
 def _suits(self: Array, memory_format: int) -> bool:
     """Whether `to` keeps a tensor: all that is not channels-last counts as contiguous."""
     if memory_format == dtypes.contiguous_format:
-        return self.flags.c_contiguous or not any(has_format(self, f) for f in CHANNELS_LAST)
+        return not is_channels_last(self)
     return memory_format == dtypes.preserve_format or has_format(self, memory_format)
 
 
 @op(
     f"aten::to.other(Tensor(a) self, Tensor other, {_COPYING}, {_FORMAT}) -> Tensor(a)",
-    "aten::type_as(Tensor(a) self, Tensor other) -> Tensor(a)",
     tags=_SELF_OR_COPY,
     grads=UNCHANGED,
 )
-def to_other(
-    self: Array, other: Array, copy: bool = False, memory_format: int | None = None
-) -> Array:
+def to_other(self: Array, other: Array, copy: bool, memory_format: int | None) -> Array:
     return to(self, dtypes.dtype_of(other), False, copy, memory_format)
+
+
+@op("aten::type_as(Tensor(a) self, Tensor other) -> Tensor(a)", tags=_SELF_OR_COPY, grads=UNCHANGED)
+def type_as(self: Array, other: Array) -> Array:
+    return self if self.dtype is other.dtype else to(self, dtypes.dtype_of(other))
 
 
 @op(

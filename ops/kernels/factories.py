@@ -13,7 +13,7 @@ from embervm.ops.dtypes import Array, Number, NumpyDtype, numpy_dtype
 from embervm.ops.errors import ArgumentValueError, require
 from embervm.ops.kernels.axes import existing_axis
 from embervm.ops.kernels.copies import OPTIONS, as_element, convertible
-from embervm.ops.kernels.memory import CHANNELS_LAST, copied, restride, span
+from embervm.ops.kernels.memory import CHANNELS_LAST, copied, kept_order, restride, span
 from embervm.ops.table import op
 
 _FORMATTED = f"{OPTIONS}, MemoryFormat? memory_format=None"
@@ -38,7 +38,7 @@ def empty(size: Sequence[int], dtype: int | None, memory_format: int | None) -> 
 
 def filled(size: Sequence[int], value: Number, element: NumpyDtype) -> Array:
     result = np.empty(size, element)
-    result[...] = as_element(value, element)
+    result.fill(as_element(value, element))
     return result
 
 
@@ -70,8 +70,8 @@ def _declare_constant(name: str, value: int | None) -> None:
         self: Array, dtype: int | None, memory_format: int | None, fill_value: Number = value
     ) -> Array:
         element = numpy_dtype(dtype, self.dtype)
-        result = np.empty_like(self, element, "C" if 0 in self.strides else "K")
-        result[...] = as_element(fill_value, element)
+        result = np.empty_like(self, element, kept_order(self))
+        result.fill(as_element(fill_value, element))
         return result if memory_format is None else copied(result, memory_format)
 
 

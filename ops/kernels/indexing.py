@@ -12,7 +12,7 @@ from embervm.ops.dtypes import Array, Number
 from embervm.ops.errors import require
 from embervm.ops.functions import aten, wrapper
 from embervm.ops.kernels.axes import axis
-from embervm.ops.kernels.copies import updating
+from embervm.ops.kernels.copies import to, updating
 from embervm.ops.kernels.memory import row_major
 from embervm.ops.kernels.views import expand
 from embervm.ops.operator import Tag
@@ -78,10 +78,10 @@ def check_same_dtype(self: Array, source: Array) -> None:
     },
 )
 def index_put(self: Array, indices: list[Array | None], values: Array, accumulate: bool) -> None:
-    if values.ndim:
+    if values.size != 1:
         check_same_dtype(self, values)
     else:
-        values = values.astype(self.dtype)
+        values = to(values, dtypes.dtype_of(self))
     key = _numpy_index(indices)
     while values.shape[:1] == (1,):
         values = values[0, ...]
@@ -210,7 +210,7 @@ synonym("aten::nonzero", "aten::argwhere")
 
 @op("aten::nonzero_numpy(Tensor self) -> Tensor[]", tags=_DYNAMIC, grads={})
 def nonzero_numpy(self: Array) -> list[Array]:
-    return list(np.atleast_1d(self).nonzero())
+    return list(map(row_major, np.atleast_1d(self).nonzero()))
 
 
 @wrapper("nonzero", method=True)

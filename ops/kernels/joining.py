@@ -13,7 +13,7 @@ from embervm.ops.dtypes import Array
 from embervm.ops.errors import ArgumentValueError, require
 from embervm.ops.functions import aten, wrapper
 from embervm.ops.kernels.axes import axis, before
-from embervm.ops.kernels.memory import has_format, row_major
+from embervm.ops.kernels.memory import is_channels_last, row_major
 from embervm.ops.operator import Cast, Tag
 from embervm.ops.pointwise import check_broadcast
 from embervm.ops.table import composite, op, primitive, synonym
@@ -38,7 +38,7 @@ def cat(tensors: list[Array], dim: int) -> Array:
         result = np.concatenate(tensors, dim, casting="no")
     except (ValueError, TypeError):
         result = _cat_unlike(tensors, dim)
-    if result.flags.c_contiguous or has_format(result, dtypes.channels_last):
+    if result.flags.c_contiguous or all(map(is_channels_last, tensors)):
         return result
     return result.copy()
 
@@ -76,15 +76,19 @@ synonym("aten::cat", "aten::concat", "aten::concatenate")
 )
 def stack(tensors: list[Array], dim: int) -> Array:
     require(tensors, "stack expects a non-empty TensorList")
-    shape = tensors[0].shape
+    shape, element, alike = tensors[0].shape, tensors[0].dtype, True
     for tensor in tensors:
         if tensor.shape != shape:
             raise RuntimeError(
                 f"stack expects each tensor to be equal size, but got {list(shape)} "
                 f"and {list(tensor.shape)}"
             )
+        alike = alike and tensor.dtype is element
+    if dim == 0 and alike:
+        return np.array(tensors, element, order="C")
     widen = before(dim, len(shape) + 1) + (None,)
-    return row_major(cat([tensor[widen] for tensor in tensors], dim))
+    pieces = [tensor[widen] for tensor in tensors]
+    return row_major(np.concatenate(pieces, dim) if alike else cat(pieces, dim))
 
 
 def _at_least(tensor: Tensor, ndim: int) -> Tensor:
@@ -115,7 +119,7 @@ def _declare_at_least(ndim: int) -> None:
 
 def _operands(given: Any) -> Any:
     """The tensors of a call that takes either several of them or one list."""
-    if isinstance(given[0], (list, tuple)):
+    if len(given) == 1 and isinstance(given[0], (list, tuple)):
         return list(given[0])
     return list(given)
 

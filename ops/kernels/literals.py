@@ -11,7 +11,7 @@ from embervm.ops import dtypes
 from embervm.ops.dtypes import Array, NumpyDtype, numpy_dtype
 from embervm.ops.errors import ArgumentTypeError, ArgumentValueError
 from embervm.ops.functions import FUNCTION_WRAPPERS, OpFunction, aten, wrapper
-from embervm.ops.kernels.copies import to
+from embervm.ops.kernels.copies import as_element, to
 from embervm.ops.kernels.views import UNCHANGED
 from embervm.ops.operator import Tag
 from embervm.ops.table import op, primitive
@@ -41,6 +41,15 @@ def _plain(data: Any, found: set[NumpyDtype]) -> Any:
         error = ArgumentTypeError if isinstance(data, str) else RuntimeError
         raise error(f"Could not infer dtype of {type(data).__name__}")
     return data
+
+
+def _check_fit(numbers: Array, element: NumpyDtype) -> None:
+    """Arrays are cast as by `to`, but numbers that were written out must keep their value."""
+    if numbers.dtype.kind == "c" and element.kind not in "cb":
+        raise ArgumentTypeError("must be real number, not complex")
+    if element.kind in "iu" and numbers.dtype != element:
+        for extreme in (numbers.min(), numbers.max()):
+            as_element(np.asarray(extreme).item(), element)
 
 
 def _declare_typed_list(item: str, otherwise: dtypes.dtype) -> None:
@@ -80,8 +89,8 @@ def tensor(data: Any, dtype: int | None, device: object = None) -> Array:
         array = np.array(plain, order="C")
     except ValueError:
         raise ArgumentValueError("expected sequences of equal length at each dimension") from None
-    if array.dtype.kind in "Ou" and dtypes.int64.numpy in found and element.kind != "u":
-        array = np.array(plain, element)  # NumPy then refuses an integer that is too large
+    if array.size and not isinstance(data, Tensor | np.ndarray):
+        _check_fit(array, element)
     return to(array, dtypes.from_numpy_dtype(element))
 
 

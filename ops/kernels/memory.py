@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 
@@ -96,18 +97,27 @@ def has_format(array: Array, memory_format: int) -> bool:
     return len(order) == array.ndim and array.transpose(order).flags.c_contiguous
 
 
+def is_channels_last(array: Array) -> bool:
+    """Whether results made from `array` keep its format; one image that was unsqueezed does not."""
+    if array.flags.c_contiguous or not array.strides[0]:
+        return False
+    return any(has_format(array, memory_format) for memory_format in CHANNELS_LAST)
+
+
+def kept_order(array: Array) -> Literal["C", "K"]:
+    """NumPy's name for `preserve_format`. Its "K" would make an expanded dimension innermost."""
+    expanded = 0 in array.strides and any(
+        n > 1 and not s for n, s in zip(array.shape, array.strides)
+    )
+    return "C" if expanded else "K"
+
+
 def copied(array: Array, memory_format: int | None = None) -> Array:
     """A dense copy; without a format, the dimensions keep their order in memory."""
     if memory_format in CHANNELS_LAST:
         order = dimension_order(array.ndim, memory_format)
         return array.transpose(order).copy().transpose(np.argsort(order))
-    # NumPy would make an expanded dimension the innermost.
-    in_rows = memory_format == 0 or (0 in array.strides and _expanded(array))
-    return array.copy("C" if in_rows else "K")
-
-
-def _expanded(array: Array) -> bool:
-    return any(n > 1 and not step for n, step in zip(array.shape, array.strides))
+    return array.copy("C" if memory_format == 0 else kept_order(array))
 
 
 def row_major(array: Array) -> Array:

@@ -103,6 +103,11 @@ def is_set_to(self: Array, tensor: Array) -> bool:
     return same_place and element_strides(self) == element_strides(tensor)
 
 
+@wrapper("data_ptr", function=False, method=True)
+def data_ptr(self: Tensor) -> int:
+    return int(self._array.ctypes.data) if self._array.size else 0
+
+
 @wrapper("is_tensor")
 def is_tensor(obj: Any) -> bool:
     return isinstance(obj, Tensor)

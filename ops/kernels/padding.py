@@ -7,12 +7,11 @@ from functools import lru_cache
 
 import numpy as np
 
-from embervm.ops import dtypes
 from embervm.ops.dtypes import Array, Number
 from embervm.ops.errors import require
 from embervm.ops.functions import aten
 from embervm.ops.kernels.copies import as_element
-from embervm.ops.kernels.memory import has_format
+from embervm.ops.kernels.memory import is_channels_last
 from embervm.ops.operator import Cast
 from embervm.ops.table import op
 from embervm.ops.tensor import Tensor, box
@@ -49,10 +48,9 @@ def _placement(shape: Shape, pad: Shape) -> tuple[Shape, tuple[slice, ...], tupl
 )
 def constant_pad(self: Array, pad: Sequence[int], value: Number) -> Array:
     shape, target, kept = _placement(self.shape, tuple(pad))
-    if self.flags.c_contiguous or not has_format(self, dtypes.channels_last):
-        result = np.zeros(shape, self.dtype)
-    else:
-        result = np.zeros_like(self, shape=shape)
+    result = (
+        np.zeros_like(self, shape=shape) if is_channels_last(self) else np.zeros(shape, self.dtype)
+    )
     if value:
         result[...] = as_element(value, self.dtype)
     result[target] = self[kept]

@@ -3,32 +3,62 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import accumulate
 
 from embervm.ops.dtypes import Array, int64
 from embervm.ops.errors import require
 from embervm.ops.functions import aten, wrapper
-from embervm.ops.kernels.axes import before
+from embervm.ops.kernels.axes import axis, before
 from embervm.ops.operator import Tag
 from embervm.ops.table import composite, view
 from embervm.ops.tensor import AnyTensor, Tensor
 
+Shape = tuple[int, ...]
+Keys = list[tuple[slice, ...]]
+
 _JOINED = {"self": lambda grads, dim: aten.cat(grads, dim)}
 
 
-def _length(self: Array, dim: int) -> int:
-    try:
-        length: int = self.shape[dim]
-    except IndexError:
-        require(self.ndim, "splitting expects at least a 1-dimensional tensor")
-        before(dim, self.ndim)
-        raise
-    return length
+def _length(shape: Shape, dim: int) -> int:
+    require(shape, "splitting expects at least a 1-dimensional tensor")
+    return shape[axis(dim, len(shape))]
 
 
-def _between(self: Array, dim: int, bounds: Sequence[int | None]) -> list[Array]:
-    leading = before(dim, self.ndim)
-    return [self[leading + (piece,)] for piece in map(slice, bounds, bounds[1:])]
+def _between(shape: Shape, dim: int, bounds: Sequence[int]) -> Keys:
+    leading = before(dim, len(shape))
+    return [(*leading, piece) for piece in map(slice, bounds, bounds[1:])]
+
+
+# A model cuts the same shapes again and again, so the checks and the NumPy indices are cached.
+@lru_cache(maxsize=64)
+def _by_size(shape: Shape, dim: int, size: int) -> Keys:
+    length = _length(shape, dim)
+    require(
+        size > 0 or size == length,
+        f"split_size must be positive, or 0 for an empty dimension, but got split_size={size} "
+        f"for a dimension of size {length}",
+    )
+    return _between(shape, dim, range(0, length + size, size) if length else (0, 0))
+
+
+@lru_cache(maxsize=64)
+def _by_sizes(shape: Shape, dim: int, sizes: Shape) -> Keys:
+    length = _length(shape, dim)
+    require(
+        sum(sizes) == length and min(sizes, default=0) >= 0,
+        f"split_with_sizes expects non-negative split_sizes to sum exactly to {length} "
+        f"(input tensor's size at dimension {dim}), but got split_sizes={list(sizes)}",
+    )
+    return _between(shape, dim, [0, *accumulate(sizes)])
+
+
+@lru_cache(maxsize=64)
+def _by_count(shape: Shape, dim: int, chunks: int) -> Keys:
+    require(chunks > 0, f"chunk expects `chunks` to be greater than 0, got: {chunks}")
+    if length := _length(shape, dim):
+        return _by_size(shape, dim, -(-length // chunks))
+    return _between(shape, dim, [0] * (chunks + 1))
 
 
 @view(
@@ -37,13 +67,7 @@ def _between(self: Array, dim: int, bounds: Sequence[int | None]) -> list[Array]
     grads=_JOINED,
 )
 def split(self: Array, split_size: int, dim: int) -> list[Array]:
-    length = _length(self, dim)
-    if split_size < 0 or (length and not split_size):
-        raise RuntimeError(
-            f"split_size must be positive, or 0 for an empty dimension, but got "
-            f"split_size={split_size} for a dimension of size {length}"
-        )
-    return _between(self, dim, range(0, length + split_size, split_size) if length else (0, 0))
+    return [self[key] for key in _by_size(self.shape, dim, split_size)]
 
 
 @view(
@@ -58,13 +82,7 @@ def split(self: Array, split_size: int, dim: int) -> list[Array]:
     grads=_JOINED,
 )
 def split_with_sizes(self: Array, split_sizes: list[int], dim: int) -> list[Array]:
-    length, bounds = _length(self, dim), [0, *accumulate(split_sizes)]
-    if bounds[-1] != length or (split_sizes and min(split_sizes) < 0):
-        raise RuntimeError(
-            f"split_with_sizes expects non-negative split_sizes to sum exactly to {length} "
-            f"(input tensor's size at dimension {dim}), but got split_sizes={split_sizes}"
-        )
-    return _between(self, dim, bounds)
+    return [self[key] for key in _by_sizes(self.shape, dim, tuple(split_sizes))]
 
 
 @wrapper("split")
@@ -80,11 +98,7 @@ def split_function(
     grads=_JOINED,
 )
 def chunk(self: Array, chunks: int, dim: int) -> list[Array]:
-    if chunks <= 0:
-        raise RuntimeError(f"chunk expects `chunks` to be greater than 0, got: {chunks}")
-    length = _length(self, dim)
-    step = -(-length // chunks)
-    return _between(self, dim, range(0, length + step, step) if length else [0] * (chunks + 1))
+    return [self[key] for key in _by_count(self.shape, dim, chunks)]
 
 
 @view(
@@ -102,8 +116,8 @@ def unbind(self: Array, dim: int) -> list[Array]:
 )
 def split_evenly(self: Array, sections: int, dim: int) -> list[Array]:
     require(sections > 0, f"number of sections must be larger than 0, got {sections}")
-    step, longer = divmod(_length(self, dim), sections)
-    return _between(self, dim, [i * step + min(i, longer) for i in range(sections + 1)])
+    step, longer = divmod(_length(self.shape, dim), sections)
+    return split_with_sizes(self, [step + 1] * longer + [step] * (sections - longer), dim)
 
 
 @composite(

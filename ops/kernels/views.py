@@ -105,6 +105,8 @@ def reshape_as(self: Array, other: Array) -> Array:
 )
 def flatten(self: Array, start_dim: int, end_dim: int) -> Array:
     shape = self.shape
+    if end_dim == -1 and 0 <= start_dim < len(shape) and self.size:
+        return self.reshape(shape[:start_dim] + (-1,))
     start, end = axis(start_dim, len(shape)), axis(end_dim, len(shape)) + 1
     require(start < end, "flatten() has invalid args: start_dim cannot come after end_dim")
     return self.reshape((*shape[:start], math.prod(shape[start:end]), *shape[end:]))
@@ -314,7 +316,7 @@ def slice_(self: Array, dim: int, start: int | None, end: int | None, step: int)
             return self[..., start:end]
     else:
         require(step > 0, "slice step must be positive")
-        step = min(step, self.size + 1)  # or the stride could overflow
+        step = min(step, max(self.shape, default=0) + 1)  # or the stride could overflow
     return self[before(dim, self.ndim) + (slice(start, end, step),)]
 
 

@@ -9,11 +9,14 @@ import numpy as np
 
 from embervm.ops.dtypes import Array, is_floating
 from embervm.ops.errors import require
+from embervm.ops.functions import aten
 from embervm.ops.kernels.reducing import FLOAT32, require_one_dtype, working
 from embervm.ops.operator import Tag
-from embervm.ops.table import op
+from embervm.ops.table import composite, op
+from embervm.ops.tensor import Tensor
 
 _WEIGHTED = "Tensor? weight=None, bool density=False)"
+_GRID = f"float[]? range=None, {_WEIGHTED} -> (Tensor hist, Tensor[] bin_edges)"
 
 
 @op(
@@ -77,15 +80,8 @@ def _count(points: Array, edges: list[Array], weights: Array | None) -> Array:
 
 
 @op(
-    *(
-        f"aten::histogramdd{overload}(Tensor self, {bins} bins, float[]? range=None, {_WEIGHTED} "
-        "-> (Tensor hist, Tensor[] bin_edges)"
-        for overload, bins in [
-            ("", "int[]"),
-            (".int_bins", "int"),
-            (".TensorList_bins", "Tensor[]"),
-        ]
-    )
+    f"aten::histogramdd(Tensor self, int[] bins, {_GRID}",
+    f"aten::histogramdd.int_bins(Tensor self, int bins, {_GRID}",
 )
 def histogramdd(
     self: Array,
@@ -112,6 +108,26 @@ def histogramdd(
     if density:
         counts = counts / counts.sum() / math.prod(np.ix_(*map(np.diff, edges)))
     return counts.astype(self.dtype), edges
+
+
+@op(f"aten::_histogramdd_from_bin_tensors(Tensor self, Tensor[] bins, *, {_WEIGHTED} -> Tensor")
+def counts_between(self: Array, bins: list[Array], weight: Array | None, density: bool) -> Array:
+    return histogramdd(self, bins, None, weight, density)[0]
+
+
+@composite(
+    f"aten::histogramdd.TensorList_bins(Tensor self, Tensor[] bins, {_GRID}",
+    aliases="bins",
+    tags={Tag.may_return_input},
+)
+def histogramdd_between(
+    self: Tensor,
+    bins: list[Tensor],
+    range: list[float] | None,
+    weight: Tensor | None,
+    density: bool,
+) -> tuple[Tensor, list[Tensor]]:
+    return aten._histogramdd_from_bin_tensors(self, bins, weight=weight, density=density), [*bins]
 
 
 @op(

@@ -8,10 +8,10 @@ from typing import NoReturn
 
 import numpy as np
 
-from embervm.ops.dtypes import Array, bool_, is_inexact
+from embervm.ops.dtypes import Array, bool_, is_inexact, widened
 from embervm.ops.errors import require
 from embervm.ops.functions import aten
-from embervm.ops.kernels.reducing import FLOAT32, NATIVE, require_one_dtype, working
+from embervm.ops.kernels.reducing import FLOAT32, require_one_dtype, working
 from embervm.ops.operator import Cast, Kernel
 from embervm.ops.pointwise import check_broadcast
 from embervm.ops.table import composite, op, synonym
@@ -188,10 +188,19 @@ def _weight_grad(grad: Tensor, input: Tensor, weight_shape: Sequence[int]) -> Te
 def linear(input: Array, weight: Array, bias: Array | None = None) -> Array:
     element = input.dtype
     if not (element is weight.dtype is FLOAT32 and (bias is None or bias.dtype is element)):
-        _check_dtypes("linear", input, weight, *([] if bias is None else [bias]))
-        if element not in NATIVE and is_inexact(element) and element.itemsize == 2:
-            widened_bias = None if bias is None else working(bias)
-            return linear(working(input), working(weight), widened_bias).astype(element)
+        operands = [input, weight] if bias is None else [input, weight, bias]
+        _check_dtypes("linear", *operands)
+        if widened(element) != element:
+            return linear(*map(working, operands)).astype(element)
+    if (
+        weight.ndim == 2
+        and input.shape == (1, weight.shape[1])
+        and bias is not None
+        and bias.ndim == 1
+    ):
+        row = weight.dot(input[0])
+        row += bias  # between vectors, which spares NumPy the cost of broadcasting
+        return row[None]
     if weight.ndim > 2:
         raise RuntimeError(f"linear: expected a weight of 1 or 2 dimensions, not {weight.ndim}")
     result = _multiply(input, weight.T)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import cache, lru_cache
 
 import numpy as np
 
@@ -17,7 +18,7 @@ Dims = int | Sequence[int] | None
 
 FLOAT32 = dtypes.float32.numpy
 NATIVE = frozenset({FLOAT32, dtypes.float64.numpy})  # need neither widening nor checks
-LARGE = 2048  # elements, from which the work counts for more than the number of NumPy calls
+_FEW = 128  # elements, for which the number of NumPy calls is all that counts
 _LONGEST_RUN = 4096  # terms that may be added one after another in float32
 
 # Each takes (array, axis, dtype, out, keepdims), and is quicker to call than the array's method.
@@ -82,20 +83,39 @@ def count_along(shape: Sequence[int], along: Sequence[int]) -> int:
     return count
 
 
+@cache
+def _ones(element: NumpyDtype) -> Array:
+    return np.ones(_LONGEST_RUN, element)
+
+
+@lru_cache(maxsize=1024)
+def _as_product(
+    shape: tuple[int, ...], element: NumpyDtype, along: tuple[int, ...], keepdim: bool
+) -> tuple[tuple[int, ...], Array, tuple[int, ...]] | None:
+    """A sum as a product with ones: the shape to multiply in, the ones, and the result's shape."""
+    count = count_along(shape, along)
+    if not (1 < count <= _LONGEST_RUN and element in NATIVE):
+        return None
+    first, end = min(along), max(along) + 1
+    if end - first > len(along):
+        return None
+    outer, inner = math.prod(shape[:first]), math.prod(shape[end:])
+    blocks = (outer, count) if inner == 1 else (outer, count, inner)
+    return blocks, _ones(element)[:count], shape[:first] + (1,) * len(along) * keepdim + shape[end:]
+
+
 def add_up(array: Array, along: tuple[int, ...], keepdim: bool) -> Array:
     """Sum an array of float32 or a wider inexact type."""
-    if array.size < LARGE or len(along) == array.ndim:
+    if array.size < _FEW:
         return total(array, along, None, None, keepdim)
-    shape, first, last = array.shape, min(along), max(along)
-    count, inner = count_along(shape, along), math.prod(shape[last + 1 :])
-    in_one_block = array.flags.c_contiguous and last - first + 1 == len(along)
-    if in_one_block and count <= _LONGEST_RUN and array.dtype in NATIVE:
-        # BLAS is several times faster than NumPy's reduction, whose inner loops are short here.
-        ones = np.ones(count, array.dtype)
-        blocks = array.reshape(-1, count, inner)
-        sums = blocks[..., 0].dot(ones) if inner == 1 else ones @ blocks
-        return sums.reshape(shape[:first] + (1,) * (len(along) * keepdim) + shape[last + 1 :])
-    if count <= _LONGEST_RUN or (in_one_block and inner == 1):
+    contiguous = array.flags.c_contiguous
+    if contiguous and (product := _as_product(array.shape, array.dtype, along, keepdim)):
+        # BLAS is several times faster than NumPy's reduction, most of all on short rows.
+        blocks, ones, shape = product
+        matrices = array.reshape(blocks)
+        return (matrices.dot(ones) if len(blocks) == 2 else ones @ matrices).reshape(shape)
+    innermost = contiguous and min(along, default=0) == array.ndim - len(along)
+    if innermost or count_along(array.shape, along) <= _LONGEST_RUN:
         return total(array, along, None, None, keepdim)
     # NumPy adds in pairs only along the innermost axis; elsewhere rounding errors would pile up.
     wide = np.promote_types(array.dtype, np.float64)

@@ -9,13 +9,11 @@ import numpy as np
 from embervm.ops.dtypes import Array, dtype_of, is_floating, is_inexact, numpy_dtype
 from embervm.ops.kernels.axes import axes, axis
 from embervm.ops.kernels.reducing import (
-    LARGE,
     NATIVE,
     add_up,
     converted,
     greatest,
     kept,
-    total,
     working,
 )
 from embervm.ops.operator import Kernel
@@ -43,22 +41,15 @@ def _in_any_form(kernel: Kernel, self: Array, dim: int, dtype: int | None) -> Ar
     grads={"self": lambda grad, result, dim: result * (grad - (grad * result).sum(dim, True))},
 )
 def softmax(self: Array, dim: int, dtype: int | None = None) -> Array:
-    ndim, size = self.ndim, self.size
-    if not (dtype is None and self.dtype in NATIVE and size and -ndim <= dim < ndim):
+    ndim = self.ndim
+    if not (dtype is None and self.dtype in NATIVE and self.size and -ndim <= dim < ndim):
         return _in_any_form(softmax, self, dim, dtype)
-    if size >= LARGE:
-        # Finding and subtracting each row's maximum is half the work, and is seldom needed.
-        powers = np.exp(self, order="C")
-        sums = add_up(powers, (dim % ndim,), True)
-        if not (sums.min() > _LEAST_SUM and sums.max() < _GREATEST_SUM):
-            np.exp(np.subtract(self, greatest(self, dim, None, None, True), powers), powers)
-            sums = add_up(powers, (dim % ndim,), True)
-    elif size == self.shape[dim]:
-        powers = np.exp(self - self.item(self.argmax()))
-        sums = total(powers, None)
-    else:
-        powers = np.exp(self - greatest(self, dim, None, None, True), order="C")
-        sums = total(powers, dim, None, None, True)
+    # Finding and subtracting each row's maximum would be half the work, and is seldom needed.
+    powers, along = np.exp(self, order="C"), (dim % ndim,)
+    sums = add_up(powers, along, True)
+    if not (sums.item(sums.argmin()) > _LEAST_SUM and sums.item(sums.argmax()) < _GREATEST_SUM):
+        np.exp(np.subtract(self, greatest(self, dim, None, None, True), powers), powers)
+        sums = add_up(powers, along, True)
     powers /= sums
     return powers
 

@@ -59,8 +59,6 @@ def resizing(
     outputs = np.arange(count, dtype=real)
     centres = (outputs + 0.5) * step
     if nearest:
-        if mode == "nearest" and count in (size, 2 * size):
-            step = real(size / count)
         reads = (outputs * step if mode == "nearest" else centres).astype(np.int64)
         return Filter(np.minimum(reads, size - 1)[None], None)
     if mode in _SMOOTHING:

@@ -271,7 +271,7 @@ def margin_ranking_loss(
         input1.ndim == input2.ndim == target.ndim,
         "margin_ranking_loss : All input tensors should have same dimension",
     )
-    return reduced((margin - target * (input1 - input2)).clamp_min(0), reduction)
+    return reduced((-target * (input1 - input2) + margin).clamp_min(0), reduction)
 
 
 @loss(f"cosine_embedding_loss({_RANKED})")

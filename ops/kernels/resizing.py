@@ -32,6 +32,8 @@ _OPERATORS = {
     "antialiased bicubic": {2: "_upsample_bicubic2d_aa"},
     "antialiased lanczos": {2: "_upsample_lanczos2d_aa"},
 }
+# Up to this height plus width, PyTorch ignores the scale of an axis that stays or doubles in size.
+_SMALL_IMAGE = 128
 
 
 def _along(array: Array, axis: int, reads: Array, weights: Array | None) -> Array:
@@ -61,8 +63,14 @@ def _filtered(array: Array, chosen: Sequence[Filter]) -> Array:
 
 def _filtered_bytes(array: Array, chosen: Sequence[Filter]) -> Array:
     """As image libraries do it: 16-bit fixed-point weights, and bytes again after each axis."""
+    array = array.copy()
     for axis, (reads, weights) in zip((-1, -2), reversed(chosen)):
-        assert weights is not None
+        if weights is None or reads.shape[1] == array.shape[axis]:
+            continue
+        weights = weights.copy()
+        for tap in range(1, len(reads)):  # taps that the border made one are rounded as one
+            moved = weights[tap - 1] * (reads[tap] == reads[tap - 1])
+            weights[tap - 1 : tap + 1] += -moved, moved
         bits = next((n for n in range(22) if round(weights.max() * 2 ** (n + 1)) >= 1 << 15), 22)
         fixed = np.trunc(weights * 2**bits + np.copysign(0.5, weights)).astype(np.int32)
         total = _along(array.astype(np.int32), axis, reads, fixed)
@@ -102,6 +110,8 @@ def _declare_upsampling(mode: str, rank: int, name: str) -> None:
         size = _scaled_size(shape[2:], [s or 0 for s in scales]) if size is None else size
         if len(size) != rank or len(scales) != rank or min(size) < 1:
             raise RuntimeError(f"expected {rank} output sizes greater than 0, but got {size}")
+        if mode == "nearest" and rank == 2 and sum(size) <= _SMALL_IMAGE:
+            scales = [None if m in (n, 2 * n) else s for n, m, s in zip(shape[2:], size, scales)]
         working = (
             np.dtype(np.float64) if element == np.uint8 and not nearest else dtypes.widened(element)
         )
@@ -235,6 +245,8 @@ def interpolate(
         raise ArgumentValueError(
             "align_corners option can only be set with the interpolating modes"
         )
+    if align_corners and mode == "lanczos":
+        raise ArgumentValueError("Lanczos mode does not support align_corners=True")
     if recompute_scale_factor and size is not None:
         raise ArgumentValueError("recompute_scale_factor is not meaningful with an explicit size")
     size, scales = _per_axis(size, rank, "size"), _per_axis(scale_factor, rank, "scale_factor")

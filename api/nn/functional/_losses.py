@@ -144,6 +144,12 @@ def linear_cross_entropy(
     label_smoothing: float = 0.0,
     options: None = None,
 ) -> Tensor:
+    if input.dim() not in [1, 2] or linear_weight.dim() < 2:
+        raise RuntimeError("expected a 1-D or 2-D input and a linear_weight of at least 2-D")
+    if linear_bias is not None and linear_bias.size() != linear_weight.size()[:-1]:
+        raise RuntimeError("expected one linear_bias for each row of linear_weight")
+    if ignore_index is not None and target.is_floating_point():
+        raise RuntimeError("ignore_index cannot be specified when target contains probabilities")
     bias = None if linear_bias is None else linear_bias.flatten()
     scores = aten.linear(input, linear_weight.flatten(0, -2), bias)
     scores = scores.unflatten(-1, linear_weight.size()[:-1])

@@ -1,4 +1,4 @@
-"""Distances and similarities between vectors."""
+"""Distances between vectors."""
 
 from __future__ import annotations
 
@@ -16,25 +16,6 @@ _MOST_DIFFERENCES = 1 << 20  # elements held at a time
 @composite("aten::dist(Tensor self, Tensor other, Scalar p=2) -> Tensor")
 def dist(self: Tensor, other: Tensor, p: float) -> Tensor:
     return aten.linalg_vector_norm(self - other, p)
-
-
-@composite(
-    "aten::pairwise_distance(Tensor x1, Tensor x2, float p=2., float eps=1e-06, "
-    "bool keepdim=False) -> Tensor"
-)
-def pairwise_distance(x1: Tensor, x2: Tensor, p: float, eps: float, keepdim: bool) -> Tensor:
-    return aten.linalg_vector_norm(x1 - x2 + eps, p, -1, keepdim)
-
-
-@composite("aten::cosine_similarity(Tensor x1, Tensor x2, int dim=1, float eps=1e-08) -> Tensor")
-def cosine_similarity(x1: Tensor, x2: Tensor, dim: int, eps: float) -> Tensor:
-    def unit(vectors: Tensor) -> Tensor:
-        lengths = aten.linalg_vector_norm(vectors, 2, dim, True)
-        return vectors / lengths.clamp_min(eps)
-
-    element = aten.result_type(x1, x2)
-    x1, x2 = aten.broadcast_tensors([x1.to(element), x2.to(element)])
-    return (unit(x1) * unit(x2)).sum(dim)
 
 
 def _euclidean_by_product(x1: Tensor, x2: Tensor) -> Tensor:

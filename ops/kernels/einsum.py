@@ -218,10 +218,7 @@ def inner(self: Tensor, other: Tensor) -> Tensor:
     return tensordot(self, other, [-1], [-1])
 
 
-@composite(
-    "aten::linalg_multi_dot(Tensor[] tensors) -> Tensor",
-    "aten::chain_matmul(Tensor[] matrices) -> Tensor",
-)
+@composite("aten::linalg_multi_dot(Tensor[] tensors) -> Tensor")
 def multi_dot(tensors: list[Tensor]) -> Tensor:
     require(len(tensors) >= 2, f"multi_dot(): expected at least 2 tensors but got {len(tensors)}")
     first, *middle, last = tensors
@@ -232,6 +229,17 @@ def multi_dot(tensors: list[Tensor]) -> Tensor:
     terms = [Term(tensor, [i, i + 1][: tensor.ndim]) for i, tensor in enumerate(tensors)]
     terms[0] = Term(first, [0, 1][-first.ndim :])
     return contract(terms, [0] * (first.ndim - 1) + [len(tensors)] * (last.ndim - 1))
+
+
+@composite("aten::chain_matmul(Tensor[] matrices) -> Tensor")
+def chain_matmul(matrices: list[Tensor]) -> Tensor:
+    require(all(matrix.ndim == 2 for matrix in matrices), "chain_matmul(): tensors must be 2D")
+    return matrices[0].clone() if len(matrices) == 1 else multi_dot(matrices)
+
+
+@wrapper("chain_matmul")
+def chain_matmul_function(*matrices: Tensor) -> AnyTensor:
+    return aten.chain_matmul(matrices)
 
 
 @composite(

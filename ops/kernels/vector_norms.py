@@ -179,23 +179,11 @@ def norm_function(
     return result if out is None else out.resize_(result.size()).copy_(result)
 
 
-def _other_dims(dim: int, ndim: int) -> list[int]:
-    return [i for i in range(ndim) if i != axis(dim, ndim)]
-
-
-@composite("aten::norm_except_dim(Tensor v, int pow=2, int dim=0) -> Tensor")
-def norm_except_dim(v: Tensor, pow: int, dim: int) -> Tensor:
-    if dim == -1:
-        return aten.linalg_vector_norm(v, pow)
-    return (
-        aten.linalg_vector_norm(v, pow, _other_dims(dim, v.ndim), True) if v.ndim > 1 else v.abs()
-    )
-
-
 @composite("aten::renorm(Tensor self, Scalar p, int dim, Scalar maxnorm) -> Tensor", inplace=True)
 def renorm(self: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
     require(not isinstance(p, complex) and p > 0, "renorm: non-positive-norm not supported")
     require(not isinstance(maxnorm, complex) and maxnorm >= 0, "renorm: expected maxnorm >= 0")
     require(self.ndim > 1, f"renorm: input needs at least 2 dimensions, got {self.ndim}")
-    norms = aten.linalg_vector_norm(self, p, _other_dims(dim, self.ndim), True)
+    others = [i for i in range(self.ndim) if i != axis(dim, self.ndim)]
+    norms = aten.linalg_vector_norm(self, p, others, True)
     return self * (maxnorm / (norms + 1e-7)).masked_fill(norms <= maxnorm, 1)

@@ -154,24 +154,6 @@ def block_diag(tensors: list[Tensor]) -> Tensor:
     return aten.cat(rows) if rows else aten.zeros(1, 0)
 
 
-@composite(
-    "aten::pad_sequence(Tensor[] sequences, bool batch_first=False, float padding_value=0., "
-    'str padding_side="right") -> Tensor'
-)
-def pad_sequence(
-    sequences: list[Tensor], batch_first: bool, padding_value: float, padding_side: str
-) -> Tensor:
-    require(sequences, "received an empty list of sequences")
-    require(padding_side in ("left", "right"), "Expected padding_side to be one of left or right")
-    longest, padded = max(map(len, sequences)), []
-    for sequence in sequences:
-        missing = longest - len(sequence)
-        ends = [missing, 0] if padding_side == "left" else [0, missing]
-        pad = [0, 0] * (sequence.ndim - 1) + ends
-        padded.append(aten.constant_pad_nd(sequence.to(sequences[0].dtype), pad, padding_value))
-    return aten.stack(padded, 0 if batch_first else 1)
-
-
 @primitive("aten::_infer_size(int[] a, int[] b) -> int[]")
 def common_shape(a: Sequence[int], b: Sequence[int]) -> list[int]:
     require(min([0, *a, *b]) == 0, "Trying to create tensor with negative dimension")

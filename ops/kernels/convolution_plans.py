@@ -17,6 +17,7 @@ Plan: TypeAlias = Callable[[Array, Array, Array | None], Array]  # of input, wei
 
 _FEW_WINDOWS = 4  # up to here, one GEMV for each beats a GEMM, which first repacks the weights
 _NARROW_COLUMNS = 64  # with fewer windows in a sample, the whole batch shares one GEMM
+_SHORT_ROW = 8  # windows, too few for NumPy's innermost loop
 _TILE_COLUMNS = 1024  # enough windows for a GEMM to earn back the repacking
 _CACHED_ELEMENTS = 1 << 16  # what stays in the second-level cache while it is multiplied
 
@@ -120,7 +121,10 @@ def _transposed_size(
 def _choose(layout: Windows, batch: int, weight_shape: Shape, groups: int) -> Plan:
     windows = math.prod(layout.counts)
     if groups > 1 and weight_shape[1] == 1 and batch:
-        return _depthwise(layout, weight_shape)
+        narrow = layout.counts[-1] <= _SHORT_ROW < groups == weight_shape[0]
+        return _depthwise_across_channels(layout) if narrow else _depthwise(layout, weight_shape)
+    if groups == batch == 1 and {*layout.kernel, *layout.stride} == {1} and not any(layout.padding):
+        return _pointwise(layout)
     if groups == 1 and batch == 1 and windows <= _FEW_WINDOWS:
         return _window_by_window(layout, weight_shape)
     if batch > 1 and windows < _NARROW_COLUMNS:
@@ -129,10 +133,21 @@ def _choose(layout: Windows, batch: int, weight_shape: Shape, groups: int) -> Pl
 
 
 def _with_bias(result: Array, bias: Array | None) -> Array:
-    """Add to (batch, channel, position), in place."""
+    """Add to (..., channel, position), in place."""
     if bias is not None:
         result += bias[:, None]
     return result
+
+
+def _pointwise(layout: Windows) -> Plan:
+    windows = math.prod(layout.counts)
+
+    def run(input: Array, weight: Array, bias: Array | None) -> Array:
+        outputs, channels = weight.shape[:2]
+        result = weight.reshape(outputs, channels) @ input.reshape(channels, windows)
+        return _with_bias(result, bias).reshape(1, outputs, *layout.counts)
+
+    return run
 
 
 def _window_by_window(layout: Windows, weight_shape: Shape) -> Plan:
@@ -143,14 +158,16 @@ def _window_by_window(layout: Windows, weight_shape: Shape) -> Plan:
     # Each tap's place in the flattened input, or -1 for the zero that is appended as padding.
     numbered = np.arange(1, channels * math.prod(layout.size) + 1).reshape(channels, *layout.size)
     places = layout.over(layout.pad(numbered)).reshape(depth, windows).T.copy()[..., None] - 1
+    places = places.ravel() if windows == 1 else places
     padded, zero = bool((places < 0).any()), np.zeros(1, bool)
 
     def run(input: Array, weight: Array, bias: Array | None) -> Array:
         taps = (np.concatenate((input, zero), None) if padded else input).take(places)
-        result = np.matmul(weight.reshape(outputs, depth), taps)
+        matrix = weight.reshape(outputs, depth)
+        result = matrix.dot(taps) if windows == 1 else (matrix @ taps)[..., 0]
         if bias is not None:
-            result += bias[:, None]
-        return np.ascontiguousarray(result.T).reshape(shape)
+            result += bias
+        return result.T.copy().reshape(shape)
 
     return run
 
@@ -234,6 +251,29 @@ def _depthwise(layout: Windows, weight_shape: Shape) -> Plan:
         result = np.ascontiguousarray(sums.reshape(batch, outputs, *grid)[wanted])
         _with_bias(result.reshape(batch, outputs, -1), bias)
         return result
+
+    return run
+
+
+def _depthwise_across_channels(layout: Windows) -> Plan:
+    """For small images: with the channels last, they are the innermost loop."""
+    rank = layout.rank
+    channels_last, channels_second = (0, *range(2, rank + 2), 1), (0, -1, *range(1, rank + 1))
+    inside = (*layout.inside, slice(None))
+    taps, windows = "ijk"[:rank], "xyz"[:rank]
+    formula = f"n{taps}{windows}c,{taps}c->n{windows}c"
+
+    def run(input: Array, weight: Array, bias: Array | None) -> Array:
+        batch, channels = input.shape[:2]
+        padded = np.zeros((batch, *layout.padded, channels), input.dtype)
+        padded[inside] = input.transpose(channels_last)
+        shape, pixel = (batch, *layout.kernel, *layout.counts, channels), padded.strides[-2]
+        strides = (padded.strides[0], *[step * pixel for step in layout.steps], padded.itemsize)
+        filters = weight.reshape(channels, -1).T.copy().reshape(*layout.kernel, channels)
+        sums = np.einsum(formula, np.ndarray(shape, padded.dtype, padded, 0, strides), filters)
+        if bias is not None:
+            sums += bias
+        return np.ascontiguousarray(sums.transpose(channels_second))
 
     return run
 

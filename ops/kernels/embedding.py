@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,8 @@ from embervm.ops import dtypes
 from embervm.ops.dtypes import Array
 from embervm.ops.errors import require
 from embervm.ops.functions import aten
-from embervm.ops.kernels.precision import widen
+from embervm.ops.kernels.precision import on_arrays, widen
+from embervm.ops.kernels.reducing import NATIVE
 from embervm.ops.operator import Tag
 from embervm.ops.table import composite, op
 from embervm.ops.tensor import Tensor
@@ -110,12 +112,7 @@ _BAG_DEFAULTS = (
 _BAG_RESULTS = "(Tensor, Tensor, Tensor, Tensor)"
 
 
-@composite(
-    f"aten::embedding_bag({_BAG_DEFAULTS}) -> {_BAG_RESULTS}",
-    f"aten::embedding_bag.padding_idx({_BAGS}, bool scale_grad_by_freq, int mode, bool sparse, "
-    f"Tensor? per_sample_weights, bool include_last_offset, int? padding_idx) -> {_BAG_RESULTS}",
-)
-def embedding_bag(
+def _embedding_bag(
     weight: Tensor,
     indices: Tensor,
     offsets: Tensor,
@@ -158,6 +155,37 @@ def embedding_bag(
     if mode == _MEAN:
         result = result / sizes.clamp_min(1).unsqueeze(1)
     return result.to(weight.dtype), owners, sizes, aten.zeros_like(sizes)
+
+
+@op(
+    f"aten::embedding_bag({_BAG_DEFAULTS}) -> {_BAG_RESULTS}",
+    f"aten::embedding_bag.padding_idx({_BAGS}, bool scale_grad_by_freq, int mode, bool sparse, "
+    f"Tensor? per_sample_weights, bool include_last_offset, int? padding_idx) -> {_BAG_RESULTS}",
+    parts=_embedding_bag,
+)
+def embedding_bag(
+    weight: Array,
+    indices: Array,
+    offsets: Array,
+    scale_grad_by_freq: bool,
+    mode: int,
+    sparse: bool,
+    per_sample_weights: Array | None,
+    include_last_offset: bool,
+    padding_idx: int | None = None,
+) -> Any:
+    """Plain sums and means of bags that are not empty are one `reduceat`."""
+    plain = per_sample_weights is None and padding_idx is None and not include_last_offset
+    plain = plain and mode in (_SUM, _MEAN) and weight.dtype in NATIVE and offsets.dtype.kind == "i"
+    if plain and indices.ndim == offsets.ndim == 1 and len(offsets) and offsets[0] == 0:
+        sizes = np.concatenate((offsets[1:], [len(indices)])) - offsets
+        if sizes.min() > 0 and 0 <= indices.min() <= indices.max() < len(weight):
+            result = np.add.reduceat(embedding(weight, indices, -1, False, False), offsets)
+            if mode == _MEAN:
+                result /= sizes[:, None]
+            return result, np.arange(len(sizes)).repeat(sizes), sizes, np.zeros_like(sizes)
+    options = scale_grad_by_freq, mode, sparse, per_sample_weights, include_last_offset, padding_idx
+    return on_arrays(_embedding_bag, weight, indices, offsets, *options)
 
 
 @op("aten::one_hot(Tensor self, int num_classes=-1) -> Tensor", tags={Tag.dynamic_output_shape})

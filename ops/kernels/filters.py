@@ -61,14 +61,14 @@ def resizing(
     if nearest:
         reads = (outputs * step if mode == "nearest" else centres).astype(np.int64)
         return Filter(np.minimum(reads, size - 1)[None], None)
+    if count == size and mode != "bicubic":
+        return _clamped(outputs, np.ones((1, count), real), size)
     if mode in _SMOOTHING:
         return _smoothing(*_SMOOTHING[mode], centres, max(step, real(1)), size)
     points = outputs * step if align_corners else centres - 0.5
     if mode == "bicubic":
         before = np.floor(points)
         return _clamped(before - 1, np.array(cubic_weights(points - before)), size)
-    if count == size:
-        return _clamped(outputs, np.ones((1, count), real), size)
     points = np.maximum(points, 0)
     before = np.minimum(np.floor(points), size - 1)
     offset = np.minimum(points - before, 1)

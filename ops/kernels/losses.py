@@ -6,13 +6,16 @@ import math
 from collections.abc import Callable
 from typing import TypeVar
 
+import numpy as np
+
 from embervm.ops import dtypes
-from embervm.ops.dtypes import Number
+from embervm.ops.dtypes import Array, Number
 from embervm.ops.errors import ArgumentValueError, require
 from embervm.ops.functions import aten
-from embervm.ops.kernels.precision import check_floating, rounds_once
+from embervm.ops.kernels.precision import NARROW, check_floating, in_float32, rounds_once
+from embervm.ops.kernels.reducing import NATIVE, total
 from embervm.ops.operator import Cast, Kernel
-from embervm.ops.table import composite, synonym
+from embervm.ops.table import composite, op, synonym
 from embervm.ops.tensor import Tensor
 
 F = TypeVar("F", bound=Kernel)
@@ -33,15 +36,39 @@ def reduced(losses: Tensor, reduction: int) -> Tensor:
     return losses.sum() if reduction == SUM else losses
 
 
+def _reduced_array(losses: Array, count: Array | int, reduction: int) -> Array:
+    if reduction == NONE:
+        return losses
+    return total(losses, None) / count if reduction == MEAN else total(losses, None)
+
+
 def _weighted(losses: Tensor, weight: Tensor | None) -> Tensor:
     return losses if weight is None else losses * weight
 
 
-@loss(f"mse_loss({_PAIR}, int reduction=1)")
-def mse_loss(self: Tensor, target: Tensor, reduction: int) -> Tensor:
+def _mse_grad(grad: Tensor, self: Tensor, target: Tensor, reduction: int) -> Tensor:
     error = self - target
-    check_floating(error.dtype.numpy, "mse_loss")
-    return reduced(error.square(), reduction)
+    return error * (grad * (2 / max(error.numel(), 1) if reduction == MEAN else 2))
+
+
+@op(
+    f"aten::mse_loss({_PAIR}, int reduction=1) -> Tensor",
+    autocast=Cast.FLOAT32,
+    grads={
+        "self": _mse_grad,
+        "target": lambda grad, self, target, reduction: _mse_grad(grad, target, self, reduction),
+    },
+)
+def mse_loss(self: Array, target: Array, reduction: int) -> Array:
+    element = self.dtype
+    if element not in NATIVE or element != target.dtype:
+        element = dtypes.result_type(self, target)
+        check_floating(element, "mse_loss")
+        self, target = (operand.astype(dtypes.widened(element)) for operand in (self, target))
+        return mse_loss(self, target, reduction).astype(element)
+    error = self - target
+    error *= error
+    return _reduced_array(error, error.size, reduction)
 
 
 @loss(f"l1_loss({_PAIR}, int reduction=1)")
@@ -129,10 +156,10 @@ def binary_cross_entropy_with_logits(
     return reduced(_weighted((1 - target) * self - agreement, weight), reduction)
 
 
-def _class_dim(scores: Tensor, weight: Tensor | None) -> int:
+def _class_dim(scores: Array, weight: Array | None) -> int:
     if not scores.ndim:
         raise ArgumentValueError("Expected 1 or more dimensions (got 0)")
-    dim = min(scores.ndim - 1, 1)
+    dim = int(scores.ndim > 1)
     if weight is not None and weight.shape != (scores.shape[dim],):
         raise RuntimeError(
             f"weight tensor should be defined either for all {scores.shape[dim]} "
@@ -141,43 +168,59 @@ def _class_dim(scores: Tensor, weight: Tensor | None) -> int:
     return dim
 
 
-def _picked(
-    scores: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Each sample's loss, how much the sample counts, and whether it is ignored."""
-    dim = _class_dim(scores, weight)
-    if target.dtype not in (dtypes.int64, dtypes.uint8):
-        raise RuntimeError(f"expected scalar type Long but found {target.dtype.title}")
-    if not dim and target.numel() == 1:
-        target = target.reshape([])
-    expected = scores.shape[:dim] + scores.shape[dim + 1 :]
-    if target.shape != expected:
+def _shares(target: Tensor, weight: Tensor | None, ignore_index: int) -> tuple[Tensor, Tensor]:
+    """Each sample's class, 0 if it is ignored, and how much the sample counts."""
+    target = target.long()
+    counted = target != ignore_index
+    classes = target * counted
+    return classes, counted if weight is None else weight.detach().take(classes) * counted
+
+
+def _nll_grad(
+    grad: Tensor,
+    self_shape: list[int],
+    target: Tensor,
+    weight: Tensor | None,
+    reduction: int,
+    ignore_index: int,
+) -> Tensor:
+    dim = int(len(self_shape) > 1)
+    classes, shares = _shares(target if dim else target.reshape([]), weight, ignore_index)
+    if reduction == MEAN:
+        grad = grad / shares.sum()
+    slopes = aten.where(shares == 0, 0, -grad * shares)
+    return slopes.new_zeros(self_shape).scatter(dim, classes.unsqueeze(dim), slopes.unsqueeze(dim))
+
+
+@op(f"aten::nll_loss_nd({_CLASSES}) -> Tensor", autocast=Cast.FLOAT32, grads={"self": _nll_grad})
+def nll_loss(
+    self: Array, target: Array, weight: Array | None, reduction: int, ignore_index: int
+) -> Array:
+    if self.dtype in NARROW:
+        return in_float32(nll_loss, self, target, weight, reduction, ignore_index)
+    check_floating(self.dtype, "nll_loss")
+    dim = _class_dim(self, weight)
+    require(target.dtype in (np.int64, np.uint8), "expected scalar type Long for the target")
+    require(weight is None or weight.dtype == self.dtype, "expected a weight of the input's type")
+    expected = self.shape[:dim] + self.shape[dim + 1 :]
+    if target.shape != expected and (dim or target.size != 1):
         error = ArgumentValueError if target.shape[:1] != expected[:1] else RuntimeError
         raise error(
-            f"Expected target size {list(expected)} "
-            f"to match the input's batch_size, got {list(target.shape)}"
+            f"Expected target size {list(expected)} to match the input's batch_size, "
+            f"got {list(target.shape)}"
         )
-    ignored = target.long() == ignore_index
-    classes = target.long().masked_fill(ignored, 0)
-    if (outside := (classes < 0) | (classes >= scores.shape[dim])).any():
-        raise IndexError(f"Target {int(classes[outside][0])} is out of bounds.")
-    losses = -scores.gather(dim, classes.unsqueeze(dim)).squeeze(dim)
+    places = np.flatnonzero(target != ignore_index)
+    classes = target.take(places)
+    if (outside := classes[(classes < 0) | (classes >= self.shape[dim])]).size:
+        raise IndexError(f"Target {outside[0]} is out of bounds.")
+    area = math.prod(expected[1:])
+    scores = self.reshape(math.prod(expected[:1]), self.shape[dim], area)
+    picked, losses = scores[places // area, classes, places % area], np.zeros(expected, self.dtype)
     if weight is None:
-        return losses.masked_fill(ignored, 0), ~ignored, ignored
-    shares = weight.detach().take(classes).masked_fill(ignored, 0)
-    return losses.masked_fill(ignored, 0) * shares, shares, ignored
-
-
-def _averaged(losses: Tensor, shares: Tensor, reduction: int) -> Tensor:
-    return losses.sum() / shares.sum() if reduction == MEAN else reduced(losses, reduction)
-
-
-@loss(f"nll_loss_nd({_CLASSES})")
-def nll_loss(
-    self: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignore_index: int
-) -> Tensor:
-    losses, shares, _ = _picked(self, target, weight, ignore_index)
-    return _averaged(losses, shares, reduction)
+        losses.put(places, -picked)
+        return _reduced_array(losses, len(places), reduction)
+    losses.put(places, -picked * weight[classes])
+    return _reduced_array(losses, weight[classes].sum(), reduction)
 
 
 synonym("aten::nll_loss_nd", "aten::nll_loss", "aten::nll_loss2d")
@@ -201,11 +244,13 @@ def cross_entropy_loss(
         if smoothing:
             target = target * (1 - smoothing) + smoothing / self.shape[dim]
         return reduced(-_weighted(scores * target, by_class).sum(dim), reduction)
-    losses, shares, ignored = _picked(scores, target, weight, ignore_index)
-    if smoothing:
-        uniform = -_weighted(scores, by_class).mean(dim).masked_fill(ignored, 0)
-        losses = losses * (1 - smoothing) + uniform * smoothing
-    return _averaged(losses, shares, reduction)
+    result = aten.nll_loss_nd(scores, target, weight, reduction, ignore_index)
+    if not smoothing:
+        return result
+    uniform = -_weighted(scores, by_class).mean(dim).masked_fill(target == ignore_index, 0)
+    if reduction == MEAN:
+        uniform = uniform.sum() / _shares(target, weight, ignore_index)[1].sum()
+    return result * (1 - smoothing) + reduced(uniform, reduction) * smoothing
 
 
 def _as_batch(scores: Tensor) -> Tensor:

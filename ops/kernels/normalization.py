@@ -15,7 +15,7 @@ from embervm.ops.functions import aten
 from embervm.ops.kernels.axes import axis
 from embervm.ops.kernels.precision import check_floating, on_arrays, rounds_once, widen
 from embervm.ops.kernels.reducing import NATIVE, working
-from embervm.ops.kernels.windows import internal, per_geometry
+from embervm.ops.kernels.windows import Shape, internal, per_recent_geometry
 from embervm.ops.table import composite, op
 from embervm.ops.tensor import AnyTensor, Tensor
 
@@ -26,7 +26,7 @@ _STATISTICS = ("running_mean", "running_var")
 _TRACKED = f"Tensor input, {_AFFINE}, Tensor? running_mean, Tensor? running_var"
 
 
-@per_geometry
+@per_recent_geometry
 def _ones(count: int, element: NumpyDtype) -> Array:
     return np.ones(count, element)
 
@@ -43,6 +43,21 @@ def _standardized(rows: Array, eps: float) -> tuple[Array, Array, Array, Array]:
     scale = (variance + eps) ** -0.5
     centred *= scale
     return centred, mean, scale, variance
+
+
+def _inverse_root_mean_square(rows: Array, eps: float) -> Array:
+    count = rows.shape[-1]
+    if rows.size == count:
+        return (np.vdot(rows, rows) / count + eps) ** -0.5
+    return (np.vecdot(rows, rows)[..., None] / count + eps) ** -0.5
+
+
+def _are_plain(element: NumpyDtype, shape: Shape, *parameters: Array | None) -> bool:
+    """Whether an array kernel can go ahead without widening and without any further check."""
+    for parameter in parameters:
+        if parameter is not None and (parameter.shape != shape or parameter.dtype != element):
+            return False
+    return element in NATIVE and len(shape) == 1
 
 
 def _standardize_grad(grads: list[Tensor], results: list[Tensor]) -> AnyTensor:
@@ -142,15 +157,13 @@ def layer_norm(
     cudnn_enable: bool = True,
 ) -> Array:
     last, element = input.shape[-1:], input.dtype
-    if not (
-        element in NATIVE
-        and last
-        and last == tuple(normalized_shape)
-        and (weight is None or (weight.shape == last and weight.dtype == element))
-        and (bias is None or (bias.shape == last and bias.dtype == element))
-    ):
+    if not (last == tuple(normalized_shape) and _are_plain(element, last, weight, bias)):
         return on_arrays(_layer_norm, input, normalized_shape, weight, bias, eps, False)
-    result = _standardized(np.ascontiguousarray(input), eps)[0]
+    if input.size == last[0] > 0:  # one row, as in decoding: its statistics are plain numbers
+        result = input - float(input.ravel().dot(_ones(last[0], element))) / last[0]
+        result *= _inverse_root_mean_square(result, eps)
+    else:
+        result = _standardized(np.ascontiguousarray(input), eps)[0]
     if weight is not None:
         result *= weight
     if bias is not None:
@@ -158,11 +171,7 @@ def layer_norm(
     return result
 
 
-@composite(
-    "aten::rms_norm(Tensor input, SymInt[] normalized_shape, "
-    "Tensor? weight=None, float? eps=None) -> Tensor"
-)
-def rms_norm(
+def _rms_norm(
     input: Tensor, normalized_shape: list[int], weight: Tensor | None, eps: float | None
 ) -> Tensor:
     if input.ndim < len(normalized_shape):
@@ -175,6 +184,25 @@ def rms_norm(
     eps = float(np.finfo(wide.dtype.numpy).eps) if eps is None else eps
     result = wide * (mean_square + eps).rsqrt()
     return (result if weight is None else result * weight).to(input.dtype)
+
+
+@op(
+    "aten::rms_norm(Tensor input, SymInt[] normalized_shape, Tensor? weight=None, "
+    "float? eps=None) -> Tensor",
+    parts=_rms_norm,
+)
+def rms_norm(
+    input: Array, normalized_shape: list[int], weight: Array | None, eps: float | None
+) -> Array:
+    last, element = input.shape[-1:], input.dtype
+    if not (last == tuple(normalized_shape) and _are_plain(element, last, weight)):
+        return on_arrays(_rms_norm, input, normalized_shape, weight, eps)
+    result = input * _inverse_root_mean_square(
+        input, float(np.finfo(element).eps) if eps is None else eps
+    )
+    if weight is not None:
+        result *= weight
+    return result
 
 
 def _channel_shape(input: Tensor, **parameters: Tensor | None) -> list[int]:
@@ -213,11 +241,7 @@ def native_group_norm(
     return result, mean.squeeze(2).to(dtype), scale.squeeze(2).to(dtype)
 
 
-@composite(
-    f"aten::group_norm(Tensor input, int num_groups, {_OPTIONAL_AFFINE}, float eps=1e-05, "
-    "bool cudnn_enabled=True) -> Tensor"
-)
-def group_norm(
+def _group_norm(
     input: Tensor,
     num_groups: int,
     weight: Tensor | None,
@@ -227,6 +251,32 @@ def group_norm(
 ) -> Tensor:
     channels, area = _channel_shape(input)[0], math.prod(input.shape[2:])
     return native_group_norm(input, weight, bias, len(input), channels, area, num_groups, eps)[0]
+
+
+@op(
+    f"aten::group_norm(Tensor input, int num_groups, {_OPTIONAL_AFFINE}, float eps=1e-05, "
+    "bool cudnn_enabled=True) -> Tensor",
+    parts=_group_norm,
+)
+def group_norm(
+    input: Array,
+    num_groups: int,
+    weight: Array | None,
+    bias: Array | None,
+    eps: float,
+    cudnn_enabled: bool,
+) -> Array:
+    channels = input.shape[1:2]
+    plain = _are_plain(input.dtype, channels, weight, bias) and input.size
+    if not plain or num_groups < 1 or channels[0] % num_groups:
+        return on_arrays(_group_norm, input, num_groups, weight, bias, eps, cudnn_enabled)
+    groups = np.ascontiguousarray(input).reshape(len(input), num_groups, -1)
+    result = _standardized(groups, eps)[0].reshape(*input.shape[:2], -1)
+    if weight is not None:
+        result *= weight[:, None]
+    if bias is not None:
+        result += bias[:, None]
+    return result.reshape(input.shape)
 
 
 def _track(running: Tensor | None, observed: Tensor, momentum: float) -> None:
@@ -329,8 +379,7 @@ def batch_norm(
         or bias is None
         or running_mean is None
         or running_var is None
-        or not (channels and element in NATIVE and element == weight.dtype == running_var.dtype)
-        or not channels == weight.shape == bias.shape == running_mean.shape == running_var.shape
+        or not _are_plain(element, channels, weight, bias, running_mean, running_var)
     ):
         operands = input, weight, bias, running_mean, running_var
         return on_arrays(_batch_norm, *operands, training, momentum, eps, cudnn_enabled)

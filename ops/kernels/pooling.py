@@ -21,6 +21,7 @@ from embervm.ops.kernels.windows import (
     internal,
     per_dimension,
     per_geometry,
+    per_recent_geometry,
 )
 from embervm.ops.operator import Cast
 from embervm.ops.table import composite, op
@@ -128,12 +129,12 @@ def _first_maxima(array: Array, reads: Array, rank: int) -> tuple[Array, Array]:
     return planes.take(places + starts).reshape(lead + counts), places.reshape(lead + counts)
 
 
-@per_geometry
+@per_recent_geometry
 def _sliding_reads(pool: Pool) -> Array:
     return _flat_reads(pool.reads(), pool.size)
 
 
-@per_geometry
+@per_recent_geometry
 def _divisors(pool: Pool, count_include_pad: bool) -> Array:
     return pool.divisors(count_include_pad).astype(np.float32)
 
@@ -152,7 +153,7 @@ def adaptive_size(shape: Sequence[int], output_size: list[int], rank: int) -> Sh
     return tuple(output_size)
 
 
-@per_geometry
+@per_recent_geometry
 def _adaptive_reads(size: Shape, counts: Shape) -> Array:
     reads = []
     for starts, ends in map(adaptive_bounds, size, counts):

@@ -28,6 +28,7 @@ State: TypeAlias = Sequence[Value]  # the hidden state, and an LSTM's cell state
 # From the input's and the hidden state's share of the gates, and the old state, to the new state.
 # On arrays, a step may overwrite the hidden state's share.
 Step: TypeAlias = Callable[[Value, Value, State], State]
+_LONG = 4  # steps, from which preparing buffers pays
 
 
 @per_geometry
@@ -98,7 +99,7 @@ def _array_linear(input: Array, weight: Array, bias: Array | None) -> Array:
         return linear(input, weight, bias)
     result = input.dot(weight.T)
     if bias is not None:
-        result += bias
+        result += bias[None]  # NumPy is quickest on equal shapes
     return result
 
 
@@ -158,6 +159,32 @@ def _sweep(
     return outputs, state
 
 
+def _long_lstm_sweep(
+    gates: Array, state: State, w_hh: Array, b_hh: Array | None, order: int
+) -> tuple[Array, State]:
+    """`_sweep` for whole (time, batch, gate) arrays, with every buffer and view made beforehand."""
+    (steps, batch, _), size = gates.shape, w_hh.shape[1]
+    scale, shift = (form.T.repeat(batch, 1) for form in _gate_forms(size, gates.dtype))
+    by_step = np.ascontiguousarray((gates if b_hh is None else gates + b_hh).swapaxes(1, 2))
+    outputs = np.empty((steps, size, batch), gates.dtype)
+    now = np.empty((4 * size, batch), gates.dtype)
+    admit, forget, candidate, emit = now.reshape(4, size, batch)
+    hidden, cell = state[0].T, state[1].T.copy()
+    tanh, multiply = np.tanh, np.multiply
+    for from_input, output in zip(by_step[::order], outputs[::order]):
+        w_hh.dot(hidden, now)
+        now += from_input
+        now *= scale
+        tanh(now, now)
+        now *= scale
+        now += shift
+        cell *= forget
+        candidate *= admit
+        cell += candidate
+        hidden = multiply(tanh(cell, output), emit, output)
+    return outputs.swapaxes(1, 2).reshape(steps * batch, size), (hidden.T, cell.T)
+
+
 def _layers(
     cell: _Cell,
     input: Value,
@@ -192,6 +219,9 @@ def _layers(
         "expected a hidden state for each layer and direction",
     )
 
+    is_long_lstm = (
+        step is _lstm_on_arrays and len(sizes) >= _LONG and sizes[0] == sizes[-1] and not projects
+    )
     finals: list[State] = []
     for layer in range(num_layers):
         if layer and dropout and train:
@@ -203,11 +233,19 @@ def _layers(
             b_ih, b_hh = others[:2] if has_biases else (None, None)
             state: State = [part[index] for part in initial]
             _check(cell, data, sizes[0], state, w_ih, w_hh)
-            gates = library.split(library.linear(data, w_ih, b_ih), sizes)[::order]
-            hiddens, state = _sweep(
-                library, step, gates, state, w_hh, b_hh, others[-1] if projects else None
-            )
-            outputs.append(library.cat(hiddens[::order]))
+            gates = library.linear(data, w_ih, b_ih)
+            if is_long_lstm:
+                output, state = _long_lstm_sweep(
+                    gates.reshape(len(sizes), sizes[0], len(w_hh)), state, w_hh, b_hh, order
+                )
+            else:
+                by_step, w_hr = (
+                    library.split(gates, sizes)[::order],
+                    others[-1] if projects else None,
+                )
+                hiddens, state = _sweep(library, step, by_step, state, w_hh, b_hh, w_hr)
+                output = library.cat(hiddens[::order])
+            outputs.append(output)
             finals.append(state)
         data = library.cat(outputs, 1) if bidirectional else outputs[0]
 

@@ -19,6 +19,7 @@ from embervm.ops.tensor import Tensor
 Shape: TypeAlias = tuple[int, ...]
 internal = Namespace("embervm")
 per_geometry = lru_cache(maxsize=512)
+per_recent_geometry = lru_cache(maxsize=16)  # for results that are as large as an image
 
 
 def per_dimension(values: Sequence[int], rank: int, name: str) -> Shape:
@@ -69,8 +70,9 @@ class Windows:
             )
         self.counts, self.padded = tuple(counts), tuple(padded)
         self.inside: Any = (..., *[slice(pad, pad + n) for n, pad in zip(size, self.padding)])
+        # In elements of the padded image: from tap to tap, then from window to window.
         pitches = [math.prod(padded[i + 1 :]) for i in range(self.rank)]
-        self._steps = [a * b for a, b in zip(pitches * 2, self.dilation + self.stride)]
+        self.steps = [a * b for a, b in zip(pitches * 2, self.dilation + self.stride)]
 
     def pad(self, array: Array) -> Array:
         """A contiguous array with zeros wherever a tap falls outside."""
@@ -86,7 +88,7 @@ class Windows:
         if not padded.size:
             return np.zeros(shape, padded.dtype)
         item = padded.itemsize
-        strides = (*padded.strides[: -self.rank], *[step * item for step in self._steps])
+        strides = (*padded.strides[: -self.rank], *[step * item for step in self.steps])
         return np.ndarray(shape, padded.dtype, padded, 0, strides)
 
     def overlap_add(self, taps: Any) -> Array:

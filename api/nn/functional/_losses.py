@@ -146,6 +146,8 @@ def linear_cross_entropy(
 ) -> Tensor:
     if input.dim() not in [1, 2] or linear_weight.dim() < 2:
         raise RuntimeError("expected a 1-D or 2-D input and a linear_weight of at least 2-D")
+    if input.dim() == 1 and linear_weight.dim() > 2:
+        raise RuntimeError("a K-dimensional loss requires a batched input")
     if linear_bias is not None and linear_bias.size() != linear_weight.size()[:-1]:
         raise RuntimeError("expected one linear_bias for each row of linear_weight")
     if ignore_index is not None and target.is_floating_point():

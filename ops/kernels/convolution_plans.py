@@ -18,7 +18,7 @@ Plan: TypeAlias = Callable[[Array, Array, Array | None], Array]  # of input, wei
 _FEW_WINDOWS = 4  # up to here, one GEMV for each beats a GEMM, which first repacks the weights
 _NARROW_COLUMNS = 64  # with fewer windows in a sample, the whole batch shares one GEMM
 _SHORT_ROW = 8  # windows, too few for NumPy's innermost loop
-_TILE_COLUMNS = 1024  # enough windows for a GEMM to earn back the repacking
+_TILE_COLUMNS = 512  # enough windows for a GEMM to earn back the repacking
 _CACHED_ELEMENTS = 1 << 16  # what stays in the second-level cache while it is multiplied
 
 

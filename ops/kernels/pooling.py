@@ -49,8 +49,13 @@ class Pool(Windows):
         )
         self._passes = [self._slices(axis) for axis in range(rank)]
 
-    def _slices(self, axis: int) -> list[tuple[Any, Any]]:
-        """For each tap, the windows in which it is no padding and what it reads; widest first."""
+    def _slices(self, axis: int) -> list[tuple[Any, Any]] | None:
+        """For each tap, the windows in which it is no padding and what it reads; widest first.
+
+        None stands for one window over the whole axis.
+        """
+        if self.kernel[axis] == self.size[axis] == self.padded[axis]:
+            return None
         after = [slice(None)] * (self.rank - 1 - axis)
         found = []
         for reads in self.positions(axis).T:
@@ -67,7 +72,7 @@ class Pool(Windows):
         for axis, slices in enumerate(self._passes, -self.rank):
             shape = list(array.shape)
             shape[axis] = self.counts[axis]
-            if shape[axis] == 1 and len(slices) == array.shape[axis]:
+            if slices is None:
                 array = ufunc.reduce(array, axis, array.dtype, keepdims=True)
                 continue
             whole = [
@@ -81,7 +86,7 @@ class Pool(Windows):
                 result = np.full(shape, identity, array.dtype)
             for windows, reads in slices:
                 target = result[windows]
-                ufunc(target, array[reads], target)
+                ufunc(target, array[reads], out=target)
             array = result
         return array
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from embervm.ops import dtypes
 from embervm.ops.dtypes import Array
-from embervm.ops.errors import ArgumentValueError, require
+from embervm.ops.errors import require
 from embervm.ops.functions import aten
 from embervm.ops.kernels import filters
 from embervm.ops.kernels.filters import Filter
@@ -206,15 +206,6 @@ for _rank in (1, 2, 3):
     _declare_adaptive_average(_rank)
 
 
-def _per_axis(value: Any, rank: int, name: str) -> Any:
-    if isinstance(value, list) and len(value) != rank:
-        raise ArgumentValueError(
-            f"Input and {name} must have the same number of spatial dimensions, "
-            f"but the input has {rank} and {name} is {value}"
-        )
-    return value if value is None or isinstance(value, list) else [value] * rank
-
-
 @composite(
     *(
         f"aten::__interpolate{overload}(Tensor input, {size}? size=None, "
@@ -238,29 +229,21 @@ def interpolate(
     recompute_scale_factor: bool | None,
     antialias: bool,
 ) -> AnyTensor:
-    rank, weighs = input.ndim - 2, mode not in ("nearest", "nearest-exact", "area")
-    if (size is None) == (scale_factor is None):
-        raise ArgumentValueError("exactly one of size or scale_factor should be defined")
-    if align_corners is not None and not weighs:
-        raise ArgumentValueError(
-            "align_corners option can only be set with the interpolating modes"
-        )
-    if align_corners and mode == "lanczos":
-        raise ArgumentValueError("Lanczos mode does not support align_corners=True")
-    if recompute_scale_factor and size is not None:
-        raise ArgumentValueError("recompute_scale_factor is not meaningful with an explicit size")
-    size, scales = _per_axis(size, rank, "size"), _per_axis(scale_factor, rank, "scale_factor")
-    if size is None and (recompute_scale_factor or mode == "area"):
+    """What old archives call. Unlike `F.interpolate`, it recomputes scales unless told not to."""
+    rank = input.ndim - 2
+    require(not antialias, "__interpolate does not support antialias")
+    require(
+        (size is None) != (scale_factor is None),
+        "exactly one of size or scale_factor should be defined",
+    )
+    size, scales = (
+        [value] * rank if isinstance(value, int | float) else value
+        for value in (size, scale_factor)
+    )
+    if size is None and (recompute_scale_factor is not False or mode == "area"):
         size, scales = _scaled_size(input.shape[2:], scales), None
-    if antialias or mode == "lanczos":
-        mode = f"antialiased {mode}"
-        if not antialias or rank not in _OPERATORS.get(mode, ()):
-            raise ArgumentValueError(
-                "antialias is for 4-D input in bilinear, bicubic or lanczos mode; lanczos needs it"
-            )
     if mode == "area" and 1 <= rank <= 3:
         return getattr(aten, f"adaptive_avg_pool{rank}d")(input, size)
-    if rank not in _OPERATORS.get(mode, ()):
-        raise NotImplementedError(f"mode '{mode}' does not resize {input.ndim}D input")
-    corners = [bool(align_corners)] if weighs else []
+    require(rank in _OPERATORS.get(mode, ()), f"mode '{mode}' does not resize {input.ndim}D input")
+    corners = [] if mode.startswith("nearest") else [bool(align_corners)]
     return getattr(aten, _OPERATORS[mode][rank]).vec(input, size, *corners, scales)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import TypeAlias
 
 from embervm.nn.functional._arguments import Floats, Ints, floats, ints
@@ -19,7 +18,7 @@ __all__ = [
     "max_pool3d", "max_pool3d_with_indices", "max_unpool1d", "max_unpool2d", "max_unpool3d",
 ]  # fmt: skip
 
-OutputSize: TypeAlias = int | Sequence[int | None]
+OutputSize: TypeAlias = Ints | list[int | None] | tuple[int | None, ...]
 
 adaptive_avg_pool1d = aten.adaptive_avg_pool1d
 
@@ -118,8 +117,8 @@ max_pool3d_with_indices = aten.max_pool3d_with_indices
 
 def _output_size(input: Tensor, size: OutputSize, count: int) -> list[int]:
     """The size for adaptive pooling, where None keeps a dimension as it is."""
-    if isinstance(size, int):
-        return [size] * count
+    if not isinstance(size, list | tuple):
+        return ints(size, count)
     if input.dim() <= len(size):
         raise ValueError(f"Input dimension should be at least {len(size) + 1}")
     sizes: list[int] = []

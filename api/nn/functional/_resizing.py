@@ -12,6 +12,75 @@ __all__ = [
 ]  # fmt: skip
 
 
+def _nearest(input: Tensor, sizes: list[int] | None, scales: list[float] | None) -> Tensor:
+    if input.dim() == 3:
+        return aten.upsample_nearest1d(input, sizes, scales)
+    if input.dim() == 4:
+        return aten.upsample_nearest2d(input, sizes, scales)
+    return aten.upsample_nearest3d(input, sizes, scales)
+
+
+def _nearest_exact(input: Tensor, sizes: list[int] | None, scales: list[float] | None) -> Tensor:
+    if input.dim() == 3:
+        return aten._upsample_nearest_exact1d(input, sizes, scales)
+    if input.dim() == 4:
+        return aten._upsample_nearest_exact2d(input, sizes, scales)
+    return aten._upsample_nearest_exact3d(input, sizes, scales)
+
+
+def _area(input: Tensor, sizes: list[int]) -> Tensor:
+    if input.dim() == 3:
+        return aten.adaptive_avg_pool1d(input, sizes)
+    if input.dim() == 4:
+        return aten.adaptive_avg_pool2d(input, sizes)
+    return aten.adaptive_avg_pool3d(input, sizes)
+
+
+def _antialiased(
+    input: Tensor, sizes: list[int] | None, scales: list[float] | None, mode: str, aligned: bool
+) -> Tensor:
+    if mode == "bilinear" and input.dim() == 4:
+        return aten._upsample_bilinear2d_aa(input, sizes, aligned, scales)
+    if mode == "bicubic" and input.dim() == 4:
+        return aten._upsample_bicubic2d_aa(input, sizes, aligned, scales)
+    if mode == "lanczos" and input.dim() == 4 and not aligned:
+        return aten._upsample_lanczos2d_aa(input, sizes, aligned, scales)
+    raise ValueError(
+        "Anti-alias option is restricted to a 4-D input in bilinear or bicubic mode, "
+        "or in lanczos mode without align_corners"
+    )
+
+
+def _resized(
+    input: Tensor, sizes: list[int] | None, scales: list[float] | None, mode: str, aligned: bool
+) -> Tensor:
+    if mode == "nearest":
+        return _nearest(input, sizes, scales)
+    if mode == "nearest-exact":
+        return _nearest_exact(input, sizes, scales)
+    if mode == "area" and sizes is not None:
+        return _area(input, sizes)
+    if mode == "linear" and input.dim() == 3:
+        return aten.upsample_linear1d(input, sizes, aligned, scales)
+    if mode == "bilinear" and input.dim() == 4:
+        return aten.upsample_bilinear2d(input, sizes, aligned, scales)
+    if mode == "bicubic" and input.dim() == 4:
+        return aten.upsample_bicubic2d(input, sizes, aligned, scales)
+    if mode == "trilinear" and input.dim() == 5:
+        return aten.upsample_trilinear3d(input, sizes, aligned, scales)
+    if mode == "lanczos":
+        raise ValueError("Lanczos mode requires antialias=True")
+    raise NotImplementedError(f"Got {input.dim()}D input, which mode '{mode}' does not resize")
+
+
+def _check_count(name: str, count: int, rank: int) -> None:
+    if count != rank:
+        raise ValueError(
+            f"Input and {name} must have the same number of spatial dimensions, "
+            f"but got {rank} and {count}"
+        )
+
+
 def interpolate(
     input: Tensor,
     size: Ints | None = None,
@@ -21,11 +90,34 @@ def interpolate(
     recompute_scale_factor: bool | None = None,
     antialias: bool = False,
 ) -> Tensor:
-    sizes = None if size is None else ints(size, input.dim() - 2)
-    scales = None if scale_factor is None else floats(scale_factor, input.dim() - 2)
-    return aten.__interpolate(
-        input, sizes, scales, mode, align_corners, recompute_scale_factor, antialias
+    rank, recomputes = (
+        input.dim() - 2,
+        recompute_scale_factor is not None and recompute_scale_factor,
     )
+    if not 1 <= rank <= 3:
+        raise NotImplementedError(f"Only 3D, 4D and 5D input is supported (got {input.dim()}D)")
+    if align_corners is not None and mode in ["nearest", "nearest-exact", "area"]:
+        raise ValueError("align_corners option can only be set with the interpolating modes")
+    sizes: list[int] | None = None
+    scales: list[float] | None = None
+    if size is not None:
+        if scale_factor is not None or recomputes:
+            raise ValueError("scale_factor and recompute_scale_factor do not go with a size")
+        sizes = ints(size, rank)
+        _check_count("size", len(sizes), rank)
+    elif scale_factor is not None:
+        factors = floats(scale_factor, rank)
+        _check_count("scale_factor", len(factors), rank)
+        if recomputes or mode == "area":
+            sizes = [int(input.size(i + 2) * factors[i]) for i in range(rank)]
+        else:
+            scales = factors
+    else:
+        raise ValueError("either size or scale_factor should be defined")
+    aligned = align_corners is not None and align_corners
+    if antialias:
+        return _antialiased(input, sizes, scales, mode, aligned)
+    return _resized(input, sizes, scales, mode, aligned)
 
 
 upsample = interpolate

@@ -20,6 +20,7 @@ from embervm.ops.mode_blocks import autocast, enable_grad, inference_mode, no_gr
 from embervm.ops.printing import set_printoptions
 from embervm.ops.tensor import Size, Tensor, from_numpy
 from embervm.ops.type_info import finfo, iinfo
+from embervm.ops.threads import get_num_threads, set_num_threads
 from embervm.random import get_rng_state, initial_seed, manual_seed, seed, set_rng_state
 
 __all__ = [
@@ -35,6 +36,7 @@ __all__ = [
     "finfo",
     "from_numpy",
     "get_default_dtype",
+    "get_num_threads",
     "get_rng_state",
     "iinfo",
     "inf",
@@ -51,6 +53,7 @@ __all__ = [
     "set_default_dtype",
     "set_grad_enabled",
     "set_printoptions",
+    "set_num_threads",
     "set_rng_state",
 ]
 
@@ -72,12 +75,15 @@ _SUBMODULES = (
     "signal",
     "special",
 )
+_FROM_JIT = ("Future", "ScriptFunction", "ScriptModule", "load", "save", "script")
 
 
 def __getattr__(name: str) -> Any:
     """Submodules load at first use; dtypes and operators come from their tables."""
     if name in _SUBMODULES:
         return importlib.import_module(f"{__name__}.{name}")
+    if name in _FROM_JIT:
+        return getattr(__getattr__("jit"), name)
     found = _dtypes.CONSTANTS.get(name) or _functions.public_function(name)
     if found is None:
         raise AttributeError(f"module 'embervm' has no attribute '{name}'")

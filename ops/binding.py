@@ -55,7 +55,11 @@ def conversion_cost(actual: Type, wanted: Type, copies: bool = False) -> int | N
     if wanted.name == "Union":
         costs = (conversion_cost(actual, option, copies) for option in wanted.args)
         return min((cost for cost in costs if cost is not None), default=None)
-    if wanted.name == "List" and (actual.name == "Tuple" or (copies and actual.name == "List")):
+    if actual.name == wanted.name and actual.name in types.MUTABLE_CONTAINERS:
+        is_empty_literal = types.NEVER in actual.args
+        parts = [conversion_cost(*pair, copies) for pair in zip(actual.args, wanted.args)]
+        return _dearest(parts) if copies or is_empty_literal else None
+    if wanted.name == "List" and actual.name == "Tuple":
         return _dearest([conversion_cost(item, wanted.args[0], copies) for item in actual.args])
     if wanted.name == "Tuple" == actual.name and len(actual.args) == len(wanted.args):
         return _dearest([conversion_cost(*pair, copies) for pair in zip(actual.args, wanted.args)])
@@ -123,7 +127,7 @@ def bind(
             if cost is None:
                 raise Mismatch(f"'{parameter.name}' must be {wanted}, not {actual}")
             total += cost
-        wanted_types.append(wanted)
+        wanted_types.append(types.substitute(wanted, solution) if wanted.is_open else wanted)
     return Binding(operator, sources, wanted_types, total)
 
 

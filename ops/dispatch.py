@@ -137,14 +137,14 @@ def direct_caller(operator: Operator) -> Kernel:
         arrays = list(args)
         for i in positions:
             arrays[i] = unbox(args[i])
-        if written and operator.is_active(args):
-            for i in written:
-                for tensor in tensors_in(args[i]):
-                    note_write(tensor)
         try:
             result = run(*arrays)
         except Exception as error:
             raise explain(error, operator.name, arrays) from None
+        if written and operator.is_active(args):
+            for i in written:
+                for tensor in tensors_in(args[i]):
+                    note_write(tensor)
         if finish:
             return finish(result, args)
         if not boxers:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from enum import Enum
 from types import GenericAlias
 from typing import TYPE_CHECKING, Any
@@ -21,7 +21,8 @@ class ClassType(Type):
         super().__init__(name)
         self.is_module = is_module
         self.base = base
-        self.derived: list[ClassType] = []
+        self.container: str | None = None  # "List" or "Dict", if its members are its items
+        self.is_being_defined = False  # while `__init__` is giving it its attributes
         self.attributes: dict[str, Type] = {}
         self.constants: dict[str, Any] = {}
         self.parameters: list[str] = []
@@ -29,8 +30,6 @@ class ClassType(Type):
         self.pre_hooks: list[str] = []  # names of methods, as are the hooks
         self.hooks: list[str] = []
         self.methods: dict[str, Function] = {}
-        if base:
-            base.derived.append(self)
 
     @property
     def short_name(self) -> str:
@@ -48,11 +47,17 @@ class ClassType(Type):
     def setter(self, name: str) -> Function | None:
         return self.method(f"__{name}_setter")
 
-    def family(self) -> Iterator[ClassType]:
-        """This class and those known to derive from it."""
-        yield self
-        for child in self.derived:
-            yield from child.family()
+    def inherited(self, name: str, after: type) -> Function | None:
+        """The method that `super()` finds from within the Python class `after`."""
+        return None
+
+    def static_member(self, name: str) -> Any:
+        """A member that exists at compile time only. TypeError says why it cannot be used."""
+        raise AttributeError(name)
+
+    @property
+    def has_subclasses(self) -> bool:
+        return False
 
     def accepts(self, other: Type) -> bool:
         base = getattr(other, "base", None)

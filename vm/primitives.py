@@ -122,6 +122,10 @@ RULES: dict[str, Callable[[Any, Sequence[Type]], Rule]] = {
     "ListUnpack": lambda count, i: _spread(
         "tuple(unpack(a0, detail))", i[0].args * count, tags=frozenset({Tag.moves_values})
     ),
+    "zip": lambda _, i: Rule(
+        f"zip({_all(i[:-1])}strict=a{len(i) - 1})",
+        [types.generic("Iterable", types.tuple_of(*(items.args[0] for items in i[:-1])))],
+    ),
     "CreateObject": lambda cls, _: Rule("ScriptObject(detail)", [cls], tags=_TOTAL),
     "GetAttr": lambda name, i: Rule(
         "a0.slots[detail]", [_attribute(i[0], name)], tags=_TOTAL, reads=[name]

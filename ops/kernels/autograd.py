@@ -28,6 +28,11 @@ def requires_grad_(self: Tensor, requires_grad: bool) -> Tensor:
     return self
 
 
+@primitive("prim::set_grad(Tensor(a!) self, Tensor? grad) -> ()", tags={Tag.autograd})
+def set_grad(self: Tensor, grad: Tensor | None) -> None:
+    self.grad = grad
+
+
 @primitive("aten::detach_(Tensor(a!) self) -> Tensor(a!)")
 def detach_(self: Tensor) -> Tensor:
     if self._base is not None:

@@ -49,6 +49,21 @@ PEEPHOLES: dict[str, Callable[[Node], Replacement]] = {
 }
 
 
+def folded(node: Node) -> Sequence[object] | None:
+    """The results of a call on constants, if it is pure and succeeds."""
+    reads, writes = effects_of(node)
+    args = [value.constant for value in node.inputs]
+    if writes or reads - {Heap.CONTAINERS} or any(arg is UNINITIALIZED for arg in args):
+        return None
+    may_grow = any(v.type is types.STR or v.type.name == "List" for v in node.outputs)
+    if may_grow and any(type(arg) is int and arg > _LONGEST_TEXT for arg in args):
+        return None
+    try:
+        return results_of(node.detail, caller(node.detail)(*args))
+    except Exception:
+        return None  # it raises when, and if, it is reached
+
+
 class _Simplifier(Rewriter):
     def __init__(self, graph: Graph) -> None:
         super().__init__()
@@ -75,26 +90,16 @@ class _Simplifier(Rewriter):
     def fold(self, node: Node) -> bool:
         if not all(self.is_fixed(value) for value in node.inputs):
             return False
-        reads, writes = effects_of(node)
-        if writes or reads - {Heap.CONTAINERS} or not all(map(self.can_be_constant, node.outputs)):
+        results = folded(node) if all(map(self.can_be_constant, node.outputs)) else None
+        if results is None:
             return False
-        args = [value.constant for value in node.inputs]
-        may_grow = any(v.type is types.STR or v.type.name == "List" for v in node.inputs)
-        if may_grow and any(type(arg) is int and arg > _LONGEST_TEXT for arg in args):
-            return False
-        try:
-            results = results_of(node.detail, caller(node.detail)(*args))
-        except Exception:
-            return False  # it raises when, and if, it is reached
         constants = [self.constant(r, old.type, node) for r, old in zip(results, node.outputs)]
         self.frozen.update(constants)
         self.replace(node, constants)
         return True
 
     def is_fixed(self, value: Value) -> bool:
-        if not value.is_constant or value.constant is UNINITIALIZED:
-            return False
-        return value in self.frozen or not is_mutable(value.type)
+        return value.is_constant and (value in self.frozen or not is_mutable(value.type))
 
     def can_be_constant(self, value: Value) -> bool:
         if value.type.name == "List" and value not in self.exposed:

@@ -1,0 +1,1 @@
+"""TorchScript archives: the zip, its pickles, and the dialect of its code."""

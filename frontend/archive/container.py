@@ -1,0 +1,115 @@
+"""The zip file around an archive. Members are read into memory, never extracted."""
+
+from __future__ import annotations
+
+import os
+import struct
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, Any
+
+import numpy as np
+
+from embervm.ops.dtypes import Array
+
+File = str | os.PathLike[str] | IO[bytes]
+
+_CHUNK = 1 << 20
+_ALIGNMENT = 64
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, struct.error)
+
+
+class ArchiveError(RuntimeError, ValueError):
+    """A file cannot be loaded: it is missing, damaged, or needs what embervm does not have."""
+
+
+class MissingFileError(ArchiveError, FileNotFoundError):
+    pass
+
+
+def _why_not_a_zip(start: bytes) -> str:
+    if start.startswith(b"PK"):
+        return "it is cut short or damaged: it starts as a zip file, but has no directory"
+    return "it is not a zip file, as TorchScript archives are" if start else "it is empty"
+
+
+class Container:
+    """Member names are relative to the archive's one top folder."""
+
+    def __init__(self, stream: IO[bytes], maps: bool = False) -> None:
+        position = stream.tell()
+        try:
+            self.zip = zipfile.ZipFile(stream)
+        except (*_DAMAGE, ValueError, OSError):
+            stream.seek(position)
+            raise ArchiveError(_why_not_a_zip(stream.read(256))) from None
+        entries = [entry for entry in self.zip.infolist() if not entry.is_dir()]
+        roots = [
+            e.filename
+            for e in entries
+            if e.filename.rpartition("/")[2] in ("data.pkl", "model.json")
+        ]
+        if not roots:
+            raise ArchiveError("it is a zip file, but has no data.pkl, as TorchScript archives do")
+        top = min(roots, key=len).rpartition("/")[0]
+        top += "/" * bool(top)
+        self.members = {e.filename[len(top) :]: e for e in entries if e.filename.startswith(top)}
+        self.mapping: Any = np.memmap(stream, mode="c").view(np.ndarray) if maps else None
+
+    @contextmanager
+    def open(self, name: str) -> Iterator[IO[bytes]]:
+        if name not in self.members:
+            raise ArchiveError(f"its member {name!r} is missing")
+        try:
+            with self.zip.open(self.members[name]) as member:
+                yield member
+        except (*_DAMAGE, RuntimeError, ValueError, OSError) as error:
+            raise ArchiveError(f"its member {name!r} is damaged: {error}") from None
+
+    def read(self, name: str) -> bytes:
+        with self.open(name) as member:
+            return member.read()
+
+    def read_array(self, name: str) -> Array:
+        """A member as writable bytes, without a second copy on the way."""
+        with self.open(name) as member:
+            entry = self.members[name]
+            if self.mapping is not None and entry.compress_type == zipfile.ZIP_STORED:
+                start = entry.header_offset + 30  # the local header ends with two lengths
+                start += sum(struct.unpack("<HH", self.mapping[start - 4 : start]))
+                if start % _ALIGNMENT == 0:
+                    return np.frombuffer(
+                        memoryview(self.mapping[start : start + entry.file_size]), np.uint8
+                    )
+            data, filled = np.empty(entry.file_size, np.uint8), 0
+            while chunk := member.read(_CHUNK):
+                data[filled : (filled := filled + len(chunk))] = np.frombuffer(chunk, np.uint8)
+            return data[:filled] if filled < len(data) else data
+
+
+@contextmanager
+def opened(file: File) -> Iterator[IO[bytes]]:
+    """Open a path, or pass a file object on; errors from inside get the file's name."""
+    is_path = isinstance(file, str | os.PathLike)
+    label = (
+        os.fspath(file)
+        if isinstance(file, str | os.PathLike)
+        else getattr(file, "name", "the file")
+    )
+    try:
+        if isinstance(file, str | os.PathLike):
+            with open(file, "rb") as stream:
+                yield stream
+        elif hasattr(file, "seek") and isinstance(file.read(0), bytes):
+            yield file
+        else:
+            raise TypeError(f"load() takes a path or a binary file, not {type(file).__name__}")
+    except ArchiveError as error:
+        raise ArchiveError(f"cannot load {label}: {error}") from error.__cause__
+    except OSError as error:
+        kind = (
+            MissingFileError if is_path and isinstance(error, FileNotFoundError) else ArchiveError
+        )
+        raise kind(f"cannot load {label}: {error.strerror or error}") from None

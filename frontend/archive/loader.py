@@ -1,0 +1,115 @@
+"""Loading an archive."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from embervm.frontend.archive.container import ArchiveError, Container, File, opened
+from embervm.frontend.archive.program import Program
+from embervm.frontend.archive.unpickler import read_pickle
+from embervm.frontend.python.boundary import import_value
+from embervm.frontend.python.faces import face_of
+from embervm.ops.instances import is_instance
+from embervm.ops.modes import Mode, switched
+from embervm.ops.types import Type
+from embervm.vm.errors import for_caller
+from embervm.vm.objects import ClassType, EnumType, ScriptObject
+from embervm.vm.source import CompileError
+
+NEWEST_VERSION = 10
+
+
+def _typed(value: Any, type_: Type, description: str) -> Any:
+    """Pickles do not keep every type: a named tuple arrives as a plain one."""
+    try:
+        return value if is_instance(value, type_) else import_value(value, type_)
+    except TypeError as error:
+        raise ArchiveError(f"{description} {error}") from None
+
+
+class _Restored(ScriptObject):
+    __slots__ = ()
+
+    def __setstate__(self, state: Any) -> None:
+        cls = self._script_type
+        if restore := cls.method("__setstate__"):
+            state = _typed(state, restore.parameters[1].type, f"the state of {cls.name}")
+            try:
+                restore.select()(self, state)
+            except Exception as error:
+                raise ArchiveError(f"{cls.name}.__setstate__ failed: {error}") from for_caller(
+                    error
+                )
+            return
+        for name, type_ in cls.attributes.items():
+            if name not in state:
+                raise ArchiveError(f"the attribute {name!r} of {cls.name} is missing")
+            self.slots[name] = _typed(state[name], type_, f"the attribute {name!r} of {cls.name}")
+
+
+def _find_class(program: Program, name: str) -> Any:
+    """A stand-in for one of the archive's own classes, which makes its instances."""
+    try:
+        found = program.find(name) if name.startswith("__torch__.") else None
+    except CompileError as error:
+        raise ArchiveError(str(error)) from None
+    make: Any = getattr(found, "python_class", None)
+    if isinstance(found, EnumType) or getattr(found, "name", "") == "Tuple":
+        return lambda *args: make(*args)
+    if not isinstance(found, Type) or not (make or isinstance(found, ClassType)):
+        raise ArchiveError(f"its pickle names {name!r}, which is no part of a TorchScript model")
+    make = (
+        partial(_Restored, found) if isinstance(found, ClassType) else partial(object.__new__, make)
+    )
+    return type("Maker", (), {"__new__": lambda cls: make()})
+
+
+def _version(container: Container) -> int:
+    text = container.read(".data/version" if ".data/version" in container.members else "version")
+    if not (text.strip().isdigit() and 1 <= int(text[:20]) <= NEWEST_VERSION):
+        known = f"embervm reads versions 1 to {NEWEST_VERSION}"
+        raise ArchiveError(
+            f"its format version is {text[:20].decode('latin-1').strip()!r}; {known}"
+        )
+    return int(text)
+
+
+@np.errstate(all="ignore")
+def _load_module(container: Container) -> ScriptObject:
+    if "data.pkl" not in container.members:
+        raise ArchiveError(
+            "it has the legacy model.json layout of PyTorch 1.2 and earlier; "
+            "load it with PyTorch 1.x and save it again"
+        )
+    program = Program(container, _version(container))
+    find = partial(_find_class, program)
+    with switched(Mode.INFERENCE, False):
+        program.constants = tuple(read_pickle(container, "constants", find))
+        root = read_pickle(container, "data", find)
+    if not (isinstance(root, ScriptObject) and root._script_type.is_module):
+        raise ArchiveError("its data.pkl does not hold a module")
+    return root
+
+
+def load(
+    f: File,
+    map_location: Any = None,
+    _extra_files: dict[str, Any] | None = None,
+    *,
+    mmap: bool = False,
+) -> Any:
+    """Load a TorchScript archive from a path or a binary file.
+
+    Every device maps to the CPU, whatever `map_location` says. Each key of `_extra_files` that the
+    archive has a file for gets its bytes. With `mmap`, weights are mapped, copy-on-write.
+    """
+    with opened(f) as stream:
+        container = Container(stream, mmap)
+        module = face_of(_load_module(container))
+        for name in _extra_files or ():
+            if _extra_files and f"extra/{name}" in container.members:
+                _extra_files[name] = container.read(f"extra/{name}")
+        return module

@@ -1,0 +1,147 @@
+"""The classes and functions in an archive's `code/`. A file is parsed when first referred to."""
+
+from __future__ import annotations
+
+import ast
+import enum
+from collections import namedtuple
+from collections.abc import Iterator
+from typing import Any
+
+from embervm.frontend.archive.container import ArchiveError, Container
+from embervm.frontend.archive.dialect import ArchiveScope
+from embervm.frontend.compiler import evaluate, function_of
+from embervm.frontend.definition import Definition
+from embervm.frontend.python.boundary import infer_type
+from embervm.frontend.signatures import resolve_at
+from embervm.frontend.syntax import parse_module
+from embervm.ops import types
+from embervm.ops.schema import OPAQUE_TYPES
+from embervm.ops.types import NamedTupleType, Type
+from embervm.vm.function import COMPILING, Function
+from embervm.vm.objects import ClassType, EnumType, InterfaceType
+from embervm.vm.source import CompileError, Source
+
+_CPP_CLASSES = "__torch__.torch.classes."
+_NAME_LISTS = {
+    "__parameters__": "parameters",
+    "__buffers__": "buffers",
+    "__forward_pre_hooks__": "pre_hooks",
+    "__forward_hooks__": "hooks",
+}
+_CONTAINERS = {"Sequential": "List", "ModuleList": "List", "ModuleDict": "Dict"}
+
+
+def _literal(node: ast.expr, around: Definition) -> Any:
+    """Most constants are plain enough to need no compiling."""
+    if isinstance(node, ast.Tuple | ast.List):
+        items = [_literal(item, around) for item in node.elts]
+        return tuple(items) if isinstance(node, ast.Tuple) else items
+    return evaluate(node, around)
+
+
+def _fields(node: ast.ClassDef) -> Iterator[tuple[str, ast.expr | None, ast.expr | None]]:
+    """The name, annotation and value of each assignment in a class body."""
+    for statement in node.body:
+        match statement:
+            case ast.AnnAssign(ast.Name(name), annotation, value):
+                yield name, annotation, value
+            case ast.Assign(
+                [ast.Subscript(ast.Name("__annotations__"), ast.Constant(str(name)))], value
+            ):
+                yield name, value, None
+            case ast.Assign([ast.Name(name)], value) if name != "__annotations__":
+                yield name, None, value
+
+
+class Program:
+    def __init__(self, container: Container, version: int) -> None:
+        self.version = version
+        self.constants: tuple[Any, ...] = ()
+        self.scope = ArchiveScope(self)
+        self.sources: dict[str, Source] = {}  # by the dotted name of what they define things in
+        self._syntax: dict[str, dict[str, ast.ClassDef | ast.FunctionDef]] = {}
+        self._found: dict[str, Type | Function] = {}
+        for name in container.members:
+            if name.startswith("code/") and name.endswith(".py"):
+                try:
+                    text = container.read(name).decode()
+                except UnicodeDecodeError as error:
+                    raise ArchiveError(f"its member {name!r} is not UTF-8: {error}") from None
+                self.sources[name[5:-3].replace("/", ".")] = Source(text, name)
+
+    def definitions(self, module: str) -> dict[str, ast.ClassDef | ast.FunctionDef]:
+        if module not in self._syntax:
+            body = parse_module(self.sources[module]).body if module in self.sources else []
+            kinds = ast.ClassDef | ast.FunctionDef
+            self._syntax[module] = {node.name: node for node in body if isinstance(node, kinds)}
+        return self._syntax[module]
+
+    def find(self, qualified: str) -> Type | Function | None:
+        if qualified.startswith(_CPP_CLASSES) and qualified.count(".") == 4:
+            if qualified not in OPAQUE_TYPES:
+                name = qualified.removeprefix(_CPP_CLASSES)
+                raise CompileError(f"it needs the C++ class {name!r}, which embervm does not have")
+            return OPAQUE_TYPES[qualified]
+        module, _, name = qualified.rpartition(".")
+        with COMPILING:
+            if qualified not in self._found and (node := self.definitions(module).get(name)):
+                if isinstance(node, ast.FunctionDef):
+                    definition = Definition(node, self.sources[module], self.scope)
+                    self._found[qualified] = function_of(definition, qualified)
+                else:
+                    self._define_class(qualified, node, self.sources[module])
+        return self._found.get(qualified)
+
+    def functions(self) -> Iterator[Function]:
+        """Every function and method that has a body."""
+        for module in self.sources:
+            for name in self.definitions(module):
+                found = self.find(f"{module}.{name}")
+                if isinstance(found, Function):
+                    yield found
+                elif isinstance(found, ClassType) and not isinstance(found, InterfaceType):
+                    yield from found.methods.values()
+
+    def _define_class(self, name: str, node: ast.ClassDef, source: Source) -> None:
+        around = Definition(node, source, self.scope)  # type: ignore[arg-type]
+        base = getattr(node.bases[0], "id", "") if node.bases else ""
+        if base == "Enum":
+            values = {field: _literal(value, around) for field, _, value in _fields(node) if value}
+            value_type = infer_type(next(iter(values.values()), 0)) or types.ANY
+            self._found[name] = EnumType(name, enum.Enum(node.name, values), value_type)  # type: ignore[arg-type]
+        elif base == "NamedTuple":
+            self._found[name] = _named_tuple(name, node, around)
+        else:
+            kind = InterfaceType if base.endswith("Interface") else ClassType
+            self._found[name] = cls = kind(name, is_module=base.startswith("Module"))
+            try:
+                self._fill(cls, node, around)
+            except BaseException:
+                del self._found[name]
+                raise
+
+    def _fill(self, cls: ClassType, node: ast.ClassDef, around: Definition) -> None:
+        cls.container = _CONTAINERS.get(node.name) if cls.is_module else None
+        for statement in node.body:
+            if isinstance(statement, ast.FunctionDef):
+                definition = Definition(statement, around.source, self.scope, owner=cls)
+                cls.methods[statement.name] = function_of(
+                    definition, f"{cls.name}.{statement.name}"
+                )
+        for name, annotation, value in _fields(node):
+            if value is None:
+                cls.attributes[name] = resolve_at(annotation, around, annotation or node)
+            elif name in _NAME_LISTS:
+                setattr(cls, _NAME_LISTS[name], list(map(str, _literal(value, around))))
+            else:
+                cls.constants[name] = _literal(value, around)
+
+
+def _named_tuple(name: str, node: ast.ClassDef, around: Definition) -> Type:
+    fields = list(_fields(node))
+    items = tuple(resolve_at(annotation, around, node) for _, annotation, _ in fields)
+    defaults = {field: _literal(value, around) for field, _, value in fields if value}
+    # namedtuple() writes its names into source, so it checks that each is an identifier.
+    python_class = namedtuple(node.name, [field for field, _, _ in fields], rename=True)  # type: ignore[misc]
+    return NamedTupleType(name, items, python_class, defaults)

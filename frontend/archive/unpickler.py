@@ -1,0 +1,116 @@
+"""An archive's pickles. Nothing is imported: a global is on the allow-list, or is refused."""
+
+from __future__ import annotations
+
+import io
+import pickle
+from collections.abc import Callable, Sequence
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+
+from embervm.frontend.archive.container import ArchiveError, Container
+from embervm.ops import dtypes
+from embervm.ops.dtypes import Array
+from embervm.ops.tensor import Storage, Tensor, box
+
+
+class Stored(NamedTuple):
+    """One storage of the archive, and what its tensors share."""
+
+    elements: Array
+    shared: Storage
+
+
+class StorageClass(NamedTuple):
+    dtype: dtypes.dtype
+
+
+def rebuild_tensor(
+    stored: Stored,
+    offset: int,
+    sizes: Sequence[int],
+    strides: Sequence[int],
+    requires_grad: bool = False,
+    hooks: object = None,
+    metadata: dict[str, bool] | None = None,
+) -> Tensor:
+    elements, width = stored.elements, stored.elements.itemsize
+    last = offset + sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
+    if min(offset, *sizes, *strides, 0) < 0 or (all(sizes) and last >= len(elements)):
+        raise ArchiveError(
+            f"a tensor of size {list(sizes)}, stride {list(strides)} and offset {offset} "
+            f"does not fit its storage of {len(elements)} elements"
+        )
+    start = offset * width if all(sizes) else 0
+    array = np.ndarray(
+        sizes, elements.dtype, elements.view(np.uint8), start, [s * width for s in strides]
+    )
+    if metadata:  # lazy conjugation and negation, which embervm does at once
+        array = np.asarray(array.conj() if metadata.get("conj") else array)
+        array = np.asarray(-array if metadata.get("neg") else array)
+    tensor = box(array)
+    tensor._storage, tensor._requires_grad = stored.shared, bool(requires_grad)
+    return tensor
+
+
+def _first(value: Any, *tags: object) -> Any:
+    return value
+
+
+_LISTS = ("intlist", "tensorlist", "doublelist", "boollist")
+ALLOWED: dict[str, Callable[..., Any]] = {
+    "torch._utils._rebuild_tensor_v2": rebuild_tensor,
+    "torch.jit._pickle.restore_type_tag": _first,
+    **{f"torch.jit._pickle.build_{kind}": _first for kind in _LISTS},
+    "collections.OrderedDict": dict,
+    "torch.device": dtypes.device,
+    "builtins.complex": complex,
+}
+
+
+class Unpickler(pickle.Unpickler):
+    """`storages` gives the bytes for a key; `find` gives what is not on the allow-list."""
+
+    def __init__(
+        self, stream: IO[bytes], storages: Callable[[str], Array], find: Callable[[str], Any]
+    ) -> None:
+        super().__init__(stream)
+        self.storages, self.find = storages, find
+        self.stored: dict[str, tuple[Array, Storage]] = {}
+
+    def find_class(self, module: str, name: str) -> Any:
+        qualified = f"{module}.{name}"
+        if qualified in ALLOWED:
+            # A pickle can set attributes on whatever it is handed, so it gets a throw-away.
+            return lambda *args: ALLOWED[qualified](*args)
+        for dtype in dtypes.dtype.by_code.values():
+            if qualified == f"torch.{dtype.title}Storage":
+                return StorageClass(dtype)
+        return self.find(qualified)
+
+    def persistent_load(self, identifier: Any) -> Stored:
+        _, kind, key, _device, count, *_ = identifier
+        if key not in self.stored:
+            self.stored[key] = self.storages(key), Storage()
+        data, shared = self.stored[key]
+        size = count * kind.dtype.itemsize
+        if not 0 <= size <= len(data):
+            raise ArchiveError(f"the storage {key!r} has {len(data)} bytes, but needs {size}")
+        return Stored(data[:size].view(kind.dtype.numpy), shared)
+
+    def read(self, description: str) -> Any:
+        try:
+            return self.load()
+        except ArchiveError:
+            raise
+        except Exception as error:  # a damaged pickle can fail in any way
+            raise ArchiveError(f"its {description} is damaged: {error!r}") from error
+
+
+def read_pickle(container: Container, name: str, find: Callable[[str], Any]) -> Any:
+    """The value in `NAME.pkl`, whose storages lie in the folder `NAME`."""
+    stream = io.BytesIO(container.read(f"{name}.pkl"))
+    return Unpickler(stream, lambda key: container.read_array(f"{name}/{key}"), find).read(
+        f"{name}.pkl"
+    )

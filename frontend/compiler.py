@@ -1,0 +1,34 @@
+"""From a definition to a function that lowers itself when first needed."""
+
+from __future__ import annotations
+
+import ast
+from typing import Any
+
+from embervm.frontend.definition import Definition
+from embervm.frontend.lowering import lower_function
+from embervm.frontend.signatures import declared_signature
+from embervm.vm.function import Function
+from embervm.vm.interpreter import interpret
+from embervm.vm.ir import Graph
+
+
+def function_of(definition: Definition, name: str | None = None) -> Function:
+    def lower(function: Function) -> Graph:
+        parameters = {parameter.name: parameter.type for parameter in function.parameters}
+        return lower_function(definition, function.name, parameters, function.signature.result)
+
+    function = Function(name or definition.node.name, lambda: declared_signature(definition), lower)
+    function.definition = definition
+    return function
+
+
+def evaluate(expression: ast.expr, around: Definition) -> Any:
+    """The value of an expression that uses no variables, such as a default or a class constant."""
+    if isinstance(expression, ast.Constant):
+        return expression.value
+    nothing = ast.arguments([], [], None, [], [], None, [])
+    body: list[ast.stmt] = [ast.copy_location(ast.Return(expression), expression)]
+    node = ast.FunctionDef(around.node.name, nothing, body, [], None, None)
+    definition = Definition(ast.copy_location(node, expression), around.source, around.scope)
+    return interpret(function_of(definition).code, False)

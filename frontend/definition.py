@@ -1,0 +1,112 @@
+"""A parsed function, and the scope that gives meaning to the names it does not define."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import math
+import sys
+import typing
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from embervm.ops import types
+from embervm.ops.mode_blocks import ModeBlock
+from embervm.ops.tensor import Tensor
+from embervm.vm.objects import ClassType, Future
+from embervm.vm.source import CompileError, Position, Source
+
+TYPING_NAMES = ("Any", "Callable", "Dict", "Final", "List", "Optional", "Set", "Tuple", "Union")
+
+# TorchScript knows these without an import, in type comments and in source given as text.
+PREDEFINED: dict[str, Any] = {
+    **{name: getattr(typing, name) for name in TYPING_NAMES},
+    "Tensor": Tensor,
+    "Future": Future,
+    "Device": types.DEVICE,
+    "NoneType": types.NONE,
+    "number": types.NUMBER,
+    "Generator": types.GENERATOR,
+    "math": math,
+}
+
+
+class Scope:
+    """The names around Python source: the first of `tables` that has a name gives its value."""
+
+    is_archive = False
+
+    def __init__(self, *tables: Mapping[str, Any]) -> None:
+        self.tables = (*tables, vars(builtins), PREDEFINED, {"torch": sys.modules["embervm"]})
+
+    def lookup(self, name: str) -> Any:
+        """The Python object that a name stands for; KeyError if there is none."""
+        for table in self.tables:
+            if name in table:
+                return table[name]
+        raise KeyError(name)
+
+    def member(self, owner: Any, name: str) -> Any:
+        """An attribute of an object that is known at compile time; AttributeError if absent."""
+        return getattr(owner, name)
+
+
+@dataclass(eq=False)
+class Definition:
+    node: ast.FunctionDef
+    source: Source
+    scope: Scope
+    python: Any = None  # the function object, if the source is that of one
+    owner: ClassType | None = None  # the type of the first parameter
+    defined_in: type | None = None  # the Python class whose body holds it, for super()
+    mode_blocks: list[ModeBlock] = field(default_factory=list)  # from decorators, outermost first
+    missing: list[CompileError] = field(default_factory=list)  # what archive code needs in vain
+
+    @property
+    def is_library(self) -> bool:
+        """embervm's own functions are templates: each call compiles them for its arguments."""
+        return str(getattr(self.python, "__module__", "")).startswith("embervm.")
+
+    def position(self, node: Any) -> Position:
+        return Position(self.source, node.col_offset, node.end_col_offset, self.node.name)
+
+    def error(self, message: str, node: ast.AST) -> CompileError:
+        return CompileError(message, self.position(node))
+
+
+_OWN_SCOPES = (ast.FunctionDef, ast.Lambda, ast.ClassDef)
+
+
+def own_nodes(roots: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    """The nodes under `roots`, without the insides of nested functions or comprehension targets."""
+    pending = list(roots)
+    while pending:
+        yield (node := pending.pop())
+        if isinstance(node, ast.comprehension):
+            pending += [node.iter, *node.ifs]
+        elif not isinstance(node, _OWN_SCOPES):
+            pending += ast.iter_child_nodes(node)
+
+
+def assignments(roots: Iterable[ast.AST]) -> Iterator[str]:
+    """Each binding of a local name under `roots`."""
+    for node in own_nodes(roots):
+        if isinstance(node, ast.Name):
+            if not isinstance(node.ctx, ast.Load):
+                yield node.id
+        elif isinstance(node, ast.ExceptHandler | ast.MatchAs | ast.MatchStar) and node.name:
+            yield node.name
+        elif isinstance(node, ast.MatchMapping) and node.rest:
+            yield node.rest
+
+
+def assigned_names(roots: Iterable[ast.AST]) -> list[str]:
+    return sorted(set(assignments(roots)))
+
+
+def parameter_nodes(node: ast.FunctionDef) -> list[ast.arg]:
+    """In the order of a `Signature`: positional, `*args`, keyword-only, `**kwargs`."""
+    args = node.args
+    listed = [*args.posonlyargs, *args.args, args.vararg, *args.kwonlyargs, args.kwarg]
+    return [arg for arg in listed if arg]

@@ -1,0 +1,373 @@
+"""Python's built-in functions."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+from embervm.frontend.lowering.arguments import Parameters, arguments_of, match
+from embervm.frontend.lowering.attributes import attribute, find_attribute
+from embervm.frontend.lowering.calls import call_operator
+from embervm.frontend.lowering.conditions import condition_of, negated
+from embervm.frontend.lowering.context import Lowering, special
+from embervm.frontend.lowering.iteration import (
+    as_iterable,
+    as_list,
+    member_names,
+    static_items,
+    static_tuple,
+)
+from embervm.frontend.lowering.loops import comprehend
+from embervm.frontend.lowering.methods import plain_values
+from embervm.frontend.lowering.operands import Arguments, Given, Operand, Static, Super
+from embervm.frontend.lowering.operators import binary, special_method
+from embervm.frontend.lowering.variables import Variable
+from embervm.ops import dtypes, types
+from embervm.ops.generator import Generator
+from embervm.ops.tensor import Size
+from embervm.ops.types import INT, STR, TENSOR
+from embervm.vm.ir import Value
+
+# Each is an operator, unless its argument is an object with the special method of that name.
+_OPERATORS: dict[Any, str] = {
+    int: "aten::Int",
+    float: "aten::Float",
+    complex: "aten::Complex",
+    str: "aten::str",
+    id: "prim::id",
+    dtypes.device: "aten::device",
+    Generator: "aten::Generator",
+    **{
+        f: f"aten::{f.__name__}"
+        for f in (ascii, bin, chr, divmod, hash, hex, oct, ord, pow, repr, round)
+    },
+}
+
+
+def builtin(function: Any, *names: str, required: int = 1) -> Callable[[Any], Any]:
+    """Register a handler that takes the call's operands under the names of its parameters."""
+
+    def register(handler: Callable[..., Operand]) -> Any:
+        plain = [name for name in names if not name.startswith("*")]
+        star = next((name[1:] for name in names if name.startswith("*")), None)
+        positional, keyword_only = ([], plain) if star else (plain, [])
+        parameters = Parameters(
+            function.__name__, positional, keyword_only, plain[0 if star else required :], star
+        )
+
+        @special(function)
+        def lower(lowering: Lowering, node: ast.Call) -> Operand:
+            return handler(lowering, **match(lowering, parameters, arguments_of(lowering, node)))
+
+        return handler
+
+    return register
+
+
+def _as_operator(function: Any, name: str) -> None:
+    @special(function)
+    def lower(lowering: Lowering, node: ast.Call) -> Operand:
+        arguments = arguments_of(lowering, node)
+        values = plain_values(lowering, arguments)
+        if not values and function in (int, float, str):
+            return lowering.constant(function())
+        found = special_method(lowering, function.__name__, *values) if values else None
+        return found or call_operator(lowering, name, arguments)
+
+
+for _function, _name in _OPERATORS.items():
+    _as_operator(_function, _name)
+
+
+@special(bool)
+def _bool(lowering: Lowering, node: ast.Call) -> Operand:
+    return condition_of(lowering, node.args[0] if node.args else ast.Constant(False)).value
+
+
+@builtin(abs, "x")
+def _abs(lowering: Lowering, x: Operand) -> Operand:
+    value = lowering.fit(x)
+    name = "aten::abs" if value.type is TENSOR else "prim::abs"
+    return special_method(lowering, "abs", value) or lowering.op(name, value)
+
+
+@builtin(format, "value", "spec")
+def _format(lowering: Lowering, value: Operand, spec: Operand | None = None) -> Operand:
+    return lowering.op(
+        "aten::format_value", lowering.fit(value), lowering.fit(spec or lowering.constant(""))
+    )
+
+
+@builtin(len, "items")
+def _len(lowering: Lowering, items: Operand) -> Operand:
+    if isinstance(items, Static):
+        return lowering.constant(len(static_items(lowering, items) or ()))
+    if items.type.name == "Tuple" or member_names(items.type) is not None:
+        return lowering.constant(len(member_names(items.type) or items.type.args))
+    if items.type.name == "Iterable":
+        items = as_list(lowering, items)
+    return special_method(lowering, "len", items) or lowering.op("aten::len", items)
+
+
+@builtin(print, "*values", "sep")
+def _print(lowering: Lowering, values: Operand, sep: Operand | None = None) -> Operand:
+    items = [lowering.fit(item) for item in _listed(lowering, values)]
+    if sep:
+        texts = lowering.container("List", [lowering.op("aten::str", item) for item in items])
+        items = [lowering.op("aten::join", lowering.fit(sep), texts)]
+    return lowering.op("prim::Print", *items)
+
+
+def _listed(lowering: Lowering, values: Operand) -> list[Operand]:
+    if (items := static_items(lowering, values)) is None:
+        raise lowering.error("* cannot be used in this call, unless on a tuple")
+    return items
+
+
+@builtin(range, "*bounds")
+def _range(lowering: Lowering, bounds: Operand) -> Operand:
+    given = [lowering.fit(bound, INT, "a bound of range()") for bound in _listed(lowering, bounds)]
+    given = [lowering.constant(0), *given] if len(given) == 1 else given
+    return lowering.op("prim::range", *given, *[lowering.constant(1)] * (len(given) == 2))
+
+
+def _is_mixed(items: Sequence[Operand] | None) -> bool:
+    """Whether only unrolling can go through them."""
+    return (
+        items is not None and len({getattr(item, "type", None) or id(item) for item in items}) != 1
+    )
+
+
+@builtin(enumerate, "iterable", "start")
+def _enumerate(lowering: Lowering, iterable: Operand, start: Operand | None = None) -> Operand:
+    first = lowering.fit(start or lowering.constant(0), INT, "start")
+    if (items := static_items(lowering, iterable)) is None:
+        return lowering.op("prim::enumerate", as_iterable(lowering, iterable), first)
+    numbers = (lowering.op("aten::add", first, lowering.constant(i)) for i in range(len(items)))
+    return static_tuple(
+        lowering, [static_tuple(lowering, list(pair)) for pair in zip(numbers, items)]
+    )
+
+
+@builtin(zip, "*iterables", "strict")
+def _zip(lowering: Lowering, iterables: Operand, strict: Operand | None = None) -> Operand:
+    sources = _listed(lowering, iterables)
+    columns = [static_items(lowering, source) for source in sources]
+    if all(column is not None for column in columns) or any(map(_is_mixed, columns)):
+        count = min((len(column) for column in columns if column is not None), default=0)
+        for at, source in enumerate(sources):
+            if columns[at] is None:  # it must then be at least as long
+                listed, numbers = as_list(lowering, source), map(lowering.constant, range(count))
+                columns[at] = [lowering.op("aten::__getitem__", listed, i) for i in numbers]
+        rows = zip(*(column or () for column in columns))
+        return static_tuple(lowering, [static_tuple(lowering, list(row)) for row in rows])
+    is_strict = lowering.fit(strict or lowering.constant(False))
+    streams = [as_iterable(lowering, source) for source in sources]
+    return lowering.primitive("zip", [*streams, is_strict])
+
+
+@builtin(reversed, "sequence")
+def _reversed(lowering: Lowering, sequence: Operand) -> Operand:
+    if (items := static_items(lowering, sequence)) is not None:
+        return static_tuple(lowering, items[::-1])
+    return lowering.op("prim::reversed", as_list(lowering, sequence))
+
+
+@builtin(Size, "iterable")
+@builtin(list, "iterable", required=0)
+def _list(lowering: Lowering, iterable: Operand | None = None) -> Operand:
+    if iterable is None:
+        return lowering.container("List", [])
+    listed = as_list(lowering, iterable)
+    return lowering.op("aten::list", listed) if listed is iterable else listed
+
+
+@builtin(tuple, "iterable", required=0)
+def _tuple(lowering: Lowering, iterable: Operand | None = None) -> Operand:
+    """Where the length is not static, the result is a list."""
+    items = static_items(lowering, iterable) if iterable else []
+    return _list(lowering, iterable) if items is None else static_tuple(lowering, items)
+
+
+@builtin(frozenset, "iterable", required=0)
+@builtin(set, "iterable", required=0)
+def _set(lowering: Lowering, iterable: Operand | None = None) -> Operand:
+    if iterable is None:
+        return lowering.container("Set", [])
+    return lowering.op("aten::set", as_iterable(lowering, iterable))
+
+
+@special(dict)
+def _dict(lowering: Lowering, node: ast.Call) -> Operand:
+    keys: list[ast.expr | None] = [ast.Constant(k.arg) if k.arg else None for k in node.keywords]
+    values = [keyword.value for keyword in node.keywords]
+    for arg in node.args[:1]:
+        source = lowering.value(arg)
+        source = (
+            source
+            if source.type.name == "Dict"
+            else lowering.op("aten::dict", as_list(lowering, source))
+        )
+        keys, values = [None, *keys], [Given(source), *values]
+    return lowering.operand(ast.Dict(keys, values))
+
+
+def _mapped(lowering: Lowering, function: Operand, items: Operand, keeps: bool = False) -> Value:
+    """`[function(item) for item in items]`, or with `keeps` the items for which it is true."""
+    item = ast.Name("item@", ast.Load())
+    applied: ast.expr = ast.Call(Given(function), [item], [])
+    clause = ast.comprehension(ast.Name("item@", ast.Store()), Given(items), [applied] * keeps, 0)
+    return lowering.value(ast.ListComp(item if keeps else applied, [clause]))
+
+
+@builtin(map, "function", "iterable", required=2)
+def _map(lowering: Lowering, function: Operand, iterable: Operand) -> Operand:
+    return _mapped(lowering, function, as_list(lowering, iterable))
+
+
+@builtin(filter, "function", "iterable", required=2)
+def _filter(lowering: Lowering, function: Operand, iterable: Operand) -> Operand:
+    test = Static(bool) if getattr(function, "type", None) is types.NONE else function
+    return _mapped(lowering, test, as_list(lowering, iterable), keeps=True)
+
+
+def sort_by_key(lowering: Lowering, items: Value, keywords: dict[str, Operand]) -> Value:
+    reverse = lowering.fit(keywords.get("reverse") or lowering.constant(False))
+    return lowering.op("aten::_sort_by", items, _mapped(lowering, keywords["key"], items), reverse)
+
+
+@builtin(sorted, "iterable", "key", "reverse")
+def _sorted(lowering: Lowering, iterable: Operand, **keywords: Operand) -> Operand:
+    items = lowering.fit(_list(lowering, iterable))
+    if "key" in keywords:
+        sort_by_key(lowering, items, keywords)
+    else:
+        call_operator(lowering, "aten::sort", Arguments([items], keywords))
+    return items
+
+
+def _extreme(name: str) -> None:
+    def of_two(lowering: Lowering, a: Value, b: Value) -> Value:
+        on_tensors = a.type is TENSOR and b.type is TENSOR
+        if a.type.name in ("str", "Tuple") or hasattr(a.type, "attributes"):
+            return lowering.op(f"prim::{name}", lowering.container("List", [a, b]))
+        return lowering.op(f"aten::{name}" if on_tensors else f"prim::{name}", a, b)
+
+    @builtin(getattr(builtins, name), "*values", "key", "default")
+    def extreme(
+        lowering: Lowering,
+        values: Operand,
+        key: Operand | None = None,
+        default: Operand | None = None,
+    ) -> Operand:
+        given = static_items(lowering, values)
+        if given and len(given) > 1 and not key:
+            return reduce(lambda a, b: of_two(lowering, a, b), map(lowering.fit, given))
+        items = as_list(lowering, given[0] if given and len(given) == 1 else values)
+
+        def found() -> Value:
+            if key:
+                return lowering.op(f"prim::_{name}_by", items, _mapped(lowering, key, items))
+            return lowering.op(f"prim::{name}", items)
+
+        if default is None:
+            return found()
+        return lowering.choose(
+            condition_of(lowering, Given(items)), found, lambda: lowering.fit(default)
+        )
+
+
+_extreme("min")
+_extreme("max")
+
+
+@builtin(sum, "iterable", "start")
+def _sum(lowering: Lowering, iterable: Operand, start: Operand | None = None) -> Operand:
+    items = as_list(lowering, iterable)
+    if types.NEVER in items.type.args:
+        return start or lowering.constant(0)
+    total = lowering.op("aten::sum", items)
+    return binary(lowering, ast.Add(), lowering.fit(start), total) if start else total
+
+
+def _quantifier(function: Any, stops_on: bool) -> None:
+    @special(function)
+    def quantify(lowering: Lowering, node: ast.Call) -> Operand:
+        if len(node.args) != 1:
+            raise lowering.error(f"{function.__name__}() takes one argument")
+        if not isinstance(source := node.args[0], ast.GeneratorExp):
+            return lowering.op(
+                f"aten::{function.__name__}", as_list(lowering, lowering.operand(source))
+            )
+        stopped = f"stopped@{source.col_offset}"  # later items must not even be evaluated
+
+        def each() -> None:
+            holds = condition_of(lowering, source.elt)
+            lowering.variables.assign(
+                stopped, (holds if stops_on else negated(lowering, holds)).value
+            )
+
+        lowering.variables.assign(stopped, lowering.constant(False))
+        comprehend(lowering, source, each, until=stopped)
+        result: ast.expr = ast.Name(stopped, ast.Load())
+        return lowering.operand(result if stops_on else ast.UnaryOp(ast.Not(), result))
+
+
+_quantifier(any, stops_on=True)
+_quantifier(all, stops_on=False)
+
+
+@builtin(slice, "*bounds")
+def _slice(lowering: Lowering, bounds: Operand) -> Operand:
+    return Static(slice(*_listed(lowering, bounds)))
+
+
+def _attribute_name(lowering: Lowering, name: Operand) -> str:
+    if not (isinstance(name, Value) and name.is_constant and name.type is STR):
+        raise lowering.error("the name of an attribute must be a constant string")
+    return str(name.constant)
+
+
+@builtin(getattr, "owner", "name", "default", required=2)
+def _getattr(
+    lowering: Lowering, owner: Operand, name: Operand, default: Operand | None = None
+) -> Operand:
+    if default is None:
+        return attribute(lowering, owner, _attribute_name(lowering, name))
+    return find_attribute(lowering, owner, _attribute_name(lowering, name)) or default
+
+
+@builtin(setattr, "owner", "name", "value", required=3)
+def _setattr(lowering: Lowering, owner: Operand, name: Operand, value: Operand) -> Operand:
+    target = ast.Attribute(Given(owner), _attribute_name(lowering, name), ast.Store())
+    lowering.lower(ast.Assign([target], Given(value)))
+    return lowering.constant(None)
+
+
+@builtin(hasattr, "owner", "name", required=2)
+def _hasattr(lowering: Lowering, owner: Operand, name: Operand) -> Operand:
+    text, found = _attribute_name(lowering, name), list[Operand | None]()
+    lowering.arm(
+        lambda: found.append(find_attribute(lowering, owner, text))
+    )  # its block is dropped
+    return lowering.constant(any(found))
+
+
+@builtin(super, "cls", "instance", required=0)
+def _super(
+    lowering: Lowering, cls: Operand | None = None, instance: Operand | None = None
+) -> Operand:
+    definition = lowering.definition
+    parameters = definition.node.args.args
+    receiver = lowering.variables.find(parameters[0].arg) if parameters else None
+    if not (definition.defined_in and isinstance(receiver, Variable)):
+        raise lowering.error("super() must be used in a method")
+    instance = instance or lowering.variables.read(parameters[0].arg, receiver)
+    return Static(
+        Super(
+            lowering.fit(instance), cls.thing if isinstance(cls, Static) else definition.defined_in
+        )
+    )

@@ -1,0 +1,218 @@
+"""Truth tests and comparisons, and what they prove about types."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from embervm.frontend.lowering.context import Condition, Lowering, lowers
+from embervm.frontend.lowering.operands import Given, Operand, Static
+from embervm.frontend.lowering.operators import compare
+from embervm.frontend.lowering.variables import Variable
+from embervm.ops import types
+from embervm.ops.types import BOOL, NEVER, NONE, Type
+from embervm.vm.ir import Value
+from embervm.vm.objects import ClassType
+
+Test = Callable[[], Condition]
+
+# Calls that are tests, such as isinstance, by the function that is called.
+TESTS: dict[Any, Callable[[Lowering, ast.Call], Condition]] = {}
+
+
+class Capture(ast.expr):
+    """Assigns a variable and is true: the part of a pattern that binds a name."""
+
+    _fields = ("value",)
+
+    def __init__(self, name: str, value: ast.expr) -> None:
+        self.name, self.value = name, value
+
+
+def path_of(node: ast.expr) -> str | None:
+    """The variable, or the chain of attributes on one, that a test is about."""
+    if isinstance(node, ast.NamedExpr):
+        return node.target.id
+    if isinstance(node, ast.Attribute):
+        owner = path_of(node.value)
+        return owner and f"{owner}.{node.attr}"
+    return node.id if isinstance(node, ast.Name) else None
+
+
+def narrowing(node: ast.expr, test: Value, inside: Type, outside: Type) -> Condition:
+    path = path_of(node)
+    return Condition(test, {path: inside}, {path: outside}) if path else Condition(test)
+
+
+def negated(lowering: Lowering, condition: Condition) -> Condition:
+    opposite = lowering.op("aten::__not__", condition.value)
+    return Condition(opposite, condition.if_false, condition.if_true)
+
+
+def condition_of(lowering: Lowering, node: ast.expr) -> Condition:
+    from embervm.frontend.lowering.calls import call_syntax  # whose arguments may be conditions
+
+    match node:
+        case ast.UnaryOp(ast.Not(), operand):
+            return negated(lowering, condition_of(lowering, operand))
+        case ast.BoolOp(operator, operands):
+            tests = [partial(condition_of, lowering, operand) for operand in operands]
+            return short_circuit(lowering, tests, stops_on=isinstance(operator, ast.Or))
+        case ast.Compare(left, [ast.Is() | ast.IsNot() as test], [right]):
+            same = identity(lowering, left, right)
+            return same if isinstance(test, ast.Is) else negated(lowering, same)
+        case Capture():
+            lowering.variables.assign(node.name, lowering.operand(node.value))
+            return Condition(lowering.constant(True))
+        case ast.Call(callee) if hasattr(node, "col_offset") or isinstance(callee, Given):
+            outer, lowering.here = (
+                lowering.here,
+                node if hasattr(node, "col_offset") else lowering.here,
+            )
+            function = lowering.operand(callee)
+            test = TESTS.get(id(function.thing)) if isinstance(function, Static) else None
+            found = test(lowering, node) if test else call_syntax(lowering, function, node)
+            lowering.here = outer
+            return found if isinstance(found, Condition) else truth(lowering, found, node)
+    return truth(lowering, lowering.operand(node), node)
+
+
+def identity(lowering: Lowering, left: ast.expr, right: ast.expr) -> Condition:
+    a, b = lowering.operand(left), lowering.operand(right)
+    if isinstance(a, Static) or isinstance(b, Static):
+        same = isinstance(a, Static) and isinstance(b, Static) and a.thing is b.thing
+        return Condition(lowering.constant(same))
+    if a.type is NONE:
+        a, b, left = b, a, right
+    if b.type is not NONE:
+        return Condition(lowering.op("aten::__is__", a, b))
+    if a.type is NONE or not types.is_subtype(NONE, a.type):
+        return Condition(lowering.constant(a.type is NONE))
+    return narrowing(left, lowering.primitive("is_none", [a]), NONE, types.without(a.type, NONE))
+
+
+def truth(lowering: Lowering, operand: Operand, node: ast.expr) -> Condition:
+    from embervm.frontend.lowering.calls import call_method
+
+    if isinstance(operand, Static):
+        return Condition(lowering.constant(bool(operand.thing)))
+    type_ = operand.type
+    if type_ is BOOL:
+        return Condition(operand)
+    if type_ is NONE or type_.name == "Tuple":
+        return Condition(lowering.constant(bool(type_.args)))
+    if NONE in type_.options:
+        present = types.without(type_, NONE)
+        test = lowering.choose(
+            Condition(lowering.primitive("is_none", [operand])),
+            lambda: lowering.constant(False),
+            lambda: truth(lowering, lowering.cast(operand, present), node).value,
+        )
+        return narrowing(node, test, present, type_)._replace(if_false={})
+    if isinstance(type_, ClassType):
+        name = next((name for name in ("__bool__", "__len__") if type_.method(name)), None)
+        operand = call_method(lowering, operand, name) if name else lowering.constant(True)
+    elif type_.name in types.MUTABLE_CONTAINERS:
+        operand = lowering.op("aten::len", operand)
+    return Condition(lowering.op("aten::Bool", operand))
+
+
+def short_circuit(lowering: Lowering, tests: Sequence[Test], stops_on: bool) -> Condition:
+    """`or` if it stops on a true test, `and` if on a false one."""
+
+    def oriented(condition: Condition) -> tuple[Mapping[str, Type], Mapping[str, Type]]:
+        facts = condition.if_true, condition.if_false
+        return facts if stops_on else facts[::-1]
+
+    first, rest = tests[0](), tests[1:]
+    if not rest:
+        return first
+    stopped, passed = oriented(first)
+    later: list[tuple[Condition, dict[str, Type]]] = []
+
+    def go_on() -> Value:
+        with_layer = not first.value.is_constant
+        second = short_circuit(lowering, rest, stops_on)
+        layer = lowering.variables.layers[-1] if with_layer else {}
+        known = {name: v.type for name, v in layer.items() if isinstance(v, Variable)}
+        later.append((second, {n: t for n, t in known.items() if " " not in n}))
+        return second.value
+
+    def stop() -> Value:
+        return lowering.constant(stops_on)
+
+    value = lowering.branch(first, *((stop, go_on) if stops_on else (go_on, stop)), True)
+    assert value
+    if later:
+        second, known = later[0]
+        also_stopped, also_passed = oriented(second)
+        passed, reached = {**passed, **known, **also_passed}, {**known, **also_stopped}
+        either = {n: types.union_of(t, reached[n]) for n, t in stopped.items() if n in reached}
+        stopped = also_stopped if first.value.is_constant else either
+        if second.value.is_constant and second.value.constant is stops_on:
+            value = stop()
+    return Condition(value, stopped, passed) if stops_on else Condition(value, passed, stopped)
+
+
+@lowers(ast.BoolOp)
+def _boolean(lowering: Lowering, node: ast.BoolOp) -> Operand:
+    """As in Python, the result is the operand that decides."""
+    first, *others = node.values
+    rest = others[0] if len(others) == 1 else ast.BoolOp(node.op, others)
+    is_or = isinstance(node.op, ast.Or)
+    if _is_test(first):
+        condition = condition_of(lowering, first)
+        decided = partial(lowering.constant, is_or)
+    else:
+        value = lowering.value(first)
+        condition = truth(lowering, value, first)
+        decided = partial(lowering.cast, value, types.without(value.type, NONE if is_or else NEVER))
+    go_on = partial(lowering.value, rest)
+    return lowering.choose(condition, *((decided, go_on) if is_or else (go_on, decided)))
+
+
+def _is_test(node: ast.expr) -> bool:
+    """Whether it gives a bool, and may prove something, whatever its operands are."""
+    match node:
+        case ast.BoolOp(_, operands):
+            return all(map(_is_test, operands))
+        case ast.Call(ast.Name("isinstance") | ast.Attribute(_, "isinstance")):
+            return True
+    return isinstance(
+        getattr(node, "ops", [getattr(node, "op", None)])[0], ast.Is | ast.IsNot | ast.Not
+    )
+
+
+@lowers(ast.Compare)
+def _comparison(lowering: Lowering, node: ast.Compare) -> Operand:
+    test, right = node.ops[0], node.comparators[0]
+    if len(node.ops) > 1:  # the middle operand is evaluated once
+        left, middle = Given(lowering.operand(node.left)), Given(lowering.operand(right))
+        rest = ast.Compare(middle, node.ops[1:], node.comparators[1:])
+        return lowering.operand(ast.BoolOp(ast.And(), [ast.Compare(left, [test], [middle]), rest]))
+    if isinstance(test, ast.Is | ast.IsNot):
+        return condition_of(lowering, node).value
+    return compare(lowering, test, lowering.operand(node.left), lowering.operand(right))
+
+
+@lowers(ast.UnaryOp)
+def _unary(lowering: Lowering, node: ast.UnaryOp) -> Operand:
+    from embervm.frontend.lowering.operators import unary
+
+    if isinstance(node.op, ast.Not):
+        return condition_of(lowering, node).value
+    match node:
+        case ast.UnaryOp(ast.USub(), ast.Constant(int() | float() as number)):
+            return lowering.operand(ast.Constant(-number))  # the lowest int has no positive twin
+    return unary(lowering, node.op, lowering.value(node.operand))
+
+
+@lowers(ast.IfExp)
+def _conditional(lowering: Lowering, node: ast.IfExp) -> Operand:
+    condition, wanted = condition_of(lowering, node.test), lowering.expected.get(node)
+    if condition.value.is_constant:
+        return lowering.operand(node.body if condition.value.constant else node.orelse)
+    arms = (partial(lowering.value, arm, wanted) for arm in (node.body, node.orelse))
+    return lowering.choose(condition, *arms)

@@ -1,0 +1,149 @@
+"""Calls that speak to the compiler: `isinstance`, `annotate`, `fork` and their kin."""
+
+from __future__ import annotations
+
+import ast
+import typing
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from embervm.frontend import directives
+from embervm.frontend.annotations import generic_name, static_value
+from embervm.frontend.lowering.arguments import arguments_of
+from embervm.frontend.lowering.calls import call
+from embervm.frontend.lowering.conditions import TESTS, narrowing
+from embervm.frontend.lowering.context import Condition, Lowering, special
+from embervm.frontend.lowering.operands import Arguments, Given, Operand, Static
+from embervm.frontend.signatures import resolve_at
+from embervm.ops import types
+from embervm.ops.tensor import Size
+from embervm.ops.types import ANY, NEVER, Type
+from embervm.vm.ir import Value
+from embervm.vm.module import Module
+from embervm.vm.objects import ClassType, InterfaceType
+from embervm.vm.source import CompileError
+
+Test = Callable[[Lowering, ast.Call], Condition]
+
+
+def test_form(*functions: Any) -> Callable[[Test], Test]:
+    """Register a call that is a condition, and may narrow a type."""
+
+    def register(test: Test) -> Test:
+        TESTS.update(dict.fromkeys(map(id, functions), test))
+        special(*functions)(lambda lowering, node: test(lowering, node).value)
+        return test
+
+    return register
+
+
+def syntax_arguments(lowering: Lowering, node: ast.Call, count: int) -> list[ast.expr]:
+    given = [*node.args, *(keyword.value for keyword in node.keywords)]
+    if len(given) != count:
+        raise lowering.error(f"this call takes {count} arguments, not {len(given)}")
+    return given
+
+
+def _classes(lowering: Lowering, node: Any) -> list[Any]:
+    """What isinstance is asked about: types, and the names of bare generics such as `list`."""
+    match node:
+        case ast.Tuple(parts) | ast.List(parts) | tuple(parts) if not isinstance(node, Static):
+            return [found for part in parts for found in _classes(lowering, part)]
+        case ast.BinOp(left, ast.BitOr(), right):
+            return _classes(lowering, left) + _classes(lowering, right)
+        case Given():
+            return _classes(lowering, node.operand)
+        case Static(thing):
+            return _classes(lowering, thing)
+        case ast.Name() | ast.Attribute():
+            try:
+                return _classes(lowering, static_value(node, lowering.definition.scope))
+            except CompileError as error:
+                raise (error if error.position else lowering.error(error.message)) from None
+    if isinstance(node, type) and issubclass(node, Module | BaseException):
+        return [node]
+    if typing.get_origin(node) is type(int | str):
+        return _classes(lowering, typing.get_args(node))
+    is_bare = not isinstance(node, ast.AST) and not hasattr(node, "__args__")
+    bare = "List" if node is Size else is_bare and generic_name(node)
+    return [bare or resolve_at(node, lowering.definition, lowering.here)]
+
+
+def _matching(option: Type, wanted: Any) -> tuple[Type, bool]:
+    """The part of `option` that passes the test, and whether that is all of it."""
+    if isinstance(wanted, type):
+        holds = issubclass(getattr(option, "python_class", None) or object, wanted)
+        return (option if holds else NEVER), holds
+    if isinstance(wanted, str):
+        if option is ANY and wanted != "Tuple":
+            return types.generic(wanted, *[ANY] * (1 + (wanted == "Dict"))), False
+        return (option, True) if option.name == wanted else (NEVER, False)
+    if types.is_subtype(option, wanted):
+        return option, True
+    is_open = isinstance(option, InterfaceType) and isinstance(wanted, ClassType)
+    return types.union_of(
+        *(w for w in wanted.options if is_open or types.is_subtype(w, option))
+    ), False
+
+
+@test_form(isinstance, directives.isinstance)
+def _isinstance(lowering: Lowering, node: ast.Call) -> Condition:
+    subject, asked = syntax_arguments(lowering, node, 2)
+    value, classes = lowering.operand(subject), _classes(lowering, asked)
+    if not isinstance(value, Value):
+        return Condition(lowering.constant(False))
+    if value.type is types.EXCEPTION or (value.type is ANY and isinstance(classes[0], type)):
+        exceptions = tuple(cls for cls in classes if isinstance(cls, type))
+        return Condition(lowering.primitive("matches", [value], exceptions))
+    inside, outside = [], []
+    for option in value.type.options:
+        found = [_matching(option, wanted) for wanted in classes]
+        inside += [part for part, _ in found]
+        outside += [] if any(is_all for _, is_all in found) else [option]
+    passing = types.union_of(*inside)
+    if passing is NEVER or not outside:
+        return Condition(lowering.constant(not outside))
+    test = lowering.primitive("isinstance", [value], passing)
+    return narrowing(subject, test, passing, types.union_of(*outside))
+
+
+@special(directives.annotate)
+def annotate(lowering: Lowering, node: ast.Call) -> Operand:
+    annotation, source = syntax_arguments(lowering, node, 2)
+    wanted = resolve_at(annotation, lowering.definition, annotation)
+    value = lowering.cast(lowering.value(source, wanted), wanted)
+    lowering.fresh.discard(value)
+    return value
+
+
+@special(typing.cast)
+def _cast(lowering: Lowering, node: ast.Call) -> Operand:
+    return lowering.operand(syntax_arguments(lowering, node, 2)[1])
+
+
+@special(directives.is_scripting)
+def _is_scripting(lowering: Lowering, node: ast.Call) -> Operand:
+    return lowering.constant(True)
+
+
+@special(directives.fork)
+def _fork(lowering: Lowering, node: ast.Call) -> Operand:
+    given = arguments_of(lowering, node)
+    if not given.positional or not isinstance(given.positional[0], Value | Static):
+        raise lowering.error("fork() needs a function to call")
+    result = call(lowering, given.positional[0], Arguments(given.positional[1:], given.keywords))
+    return lowering.primitive("Future", [lowering.fit(result)])
+
+
+@special(directives.wait)
+def _wait(lowering: Lowering, node: ast.Call) -> Operand:
+    future = lowering.value(*syntax_arguments(lowering, node, 1))
+    if future.type.name != "Future":
+        raise lowering.error(f"wait() needs a Future, not {future.type}")
+    return lowering.primitive("Wait", [future])
+
+
+@special(warnings.warn)
+def _warn(lowering: Lowering, node: ast.Call) -> Operand:
+    return lowering.op("aten::warn", *(lowering.value(arg) for arg in node.args[:1]))

@@ -1,0 +1,167 @@
+"""Simple statements and `if`."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+from functools import partial
+
+from embervm.frontend.lowering.attributes import attribute, set_attribute
+from embervm.frontend.lowering.conditions import condition_of, path_of
+from embervm.frontend.lowering.context import Condition, Lowering, lowers
+from embervm.frontend.lowering.iteration import as_list, static_items, static_tuple
+from embervm.frontend.lowering.operands import Operand
+from embervm.frontend.lowering.operators import augmented
+from embervm.frontend.lowering.subscripts import delete_item, get_item, index_of, set_item
+from embervm.frontend.lowering.variables import Undefined, Variable
+from embervm.frontend.signatures import resolve_at
+from embervm.ops import types
+from embervm.ops.types import Type
+from embervm.vm.ir import Form, Value
+
+
+def assign(
+    lowering: Lowering, target: ast.expr, operand: Operand, declared: Type | None = None
+) -> None:
+    outer = lowering.here
+    lowering.here = target if hasattr(target, "col_offset") else outer
+    match target:
+        case ast.Name(name):
+            lowering.variables.assign(name, operand)
+        case ast.Attribute(owner, name):
+            stored = set_attribute(lowering, lowering.value(owner), name, operand, declared)
+            if path := path_of(target):
+                lowering.variables.refine({path: stored.type})
+        case ast.Subscript(owner, index):
+            value = lowering.fit(operand)
+            set_item(lowering, lowering.value(owner), index_of(lowering, index), value)
+        case ast.Tuple(targets) | ast.List(targets):
+            lowering.here = outer
+            for part, item in zip(targets, _unpacked(lowering, targets, operand)):
+                assign(lowering, part.value if isinstance(part, ast.Starred) else part, item)
+        case _:
+            raise lowering.error("this cannot be assigned to")
+    lowering.here = outer
+
+
+def _unpacked(
+    lowering: Lowering, targets: Sequence[ast.expr], source: Operand
+) -> Sequence[Operand]:
+    star = next((i for i, target in enumerate(targets) if isinstance(target, ast.Starred)), None)
+    behind = 0 if star is None else len(targets) - star - 1
+    source = lowering.present(source) if isinstance(source, Value) else source
+    if (items := static_items(lowering, source)) is not None:
+        if len(items) != len(targets) if star is None else len(items) < len(targets) - 1:
+            raise lowering.error(f"{len(items)} values cannot be unpacked into {len(targets)}")
+        if star is None:
+            return items
+        middle = items[star : len(items) - behind]
+        is_list = len({getattr(item, "type", item) for item in middle}) < 2
+        rest = static_tuple(lowering, middle)
+        return [
+            *items[:star],
+            as_list(lowering, rest) if is_list else rest,
+            *items[len(items) - behind :],
+        ]
+    listed = as_list(lowering, source)
+    if star is None:
+        return lowering.primitives("ListUnpack", [listed], len(targets))
+
+    def part(start: int | None, stop: int | None, of: Value = listed) -> Value:
+        return lowering.op("aten::slice", of, lowering.constant(start), lowering.constant(stop))
+
+    front = lowering.primitives("ListUnpack", [part(None, star)], star) if star else []
+    tail = part(-behind, None, part(star, None))
+    back = lowering.primitives("ListUnpack", [tail], behind) if behind else []
+    return [*front, part(star, -behind or None), *back]
+
+
+@lowers(ast.Assign)
+def _assign(lowering: Lowering, node: ast.Assign) -> None:
+    first = node.targets[0]
+    declared = lowering.variables.declared.get(first.id) if isinstance(first, ast.Name) else None
+    operand = lowering.value(node.value, declared) if declared else lowering.operand(node.value)
+    if len(node.targets) > 1 and isinstance(operand, Value):
+        operand = lowering.settle(operand, node)  # all the targets get one object
+    for target in node.targets:
+        assign(lowering, target, operand)
+
+
+@lowers(ast.AnnAssign)
+def _annotated(lowering: Lowering, node: ast.AnnAssign) -> None:
+    declared = resolve_at(node.annotation, lowering.definition, node.annotation)
+    if isinstance(node.target, ast.Name):
+        lowering.variables.declared[node.target.id] = declared
+    if node.value:
+        role = f"'{ast.unparse(node.target)}'"
+        value = lowering.cast(lowering.value(node.value, declared, role), declared)
+        assign(lowering, node.target, value, declared)
+
+
+@lowers(ast.AugAssign)
+def _augmented(lowering: Lowering, node: ast.AugAssign) -> None:
+    def updated(old: Operand) -> Value:
+        return augmented(lowering, node.op, lowering.fit(old), lowering.value(node.value))
+
+    match node.target:
+        case ast.Name(name):
+            lowering.variables.assign(name, updated(lowering.operand(ast.Name(name, ast.Load()))))
+        case ast.Attribute(source, name):
+            owner = lowering.value(source)
+            value = updated(attribute(lowering, owner, name))
+            if not (owner.type is types.TENSOR and name == "data"):
+                set_attribute(lowering, owner, name, value)
+        case ast.Subscript(source, subscript):
+            owner, index = lowering.value(source), index_of(lowering, subscript)
+            item = lowering.fit(get_item(lowering, owner, index))
+            value = updated(item)
+            is_view = owner.type is types.TENSOR and not item.made_by("aten::index")
+            if not is_view:  # a view has been written through already
+                set_item(lowering, owner, index, value)
+
+
+@lowers(ast.Delete)
+def _delete(lowering: Lowering, node: ast.Delete) -> None:
+    for target in node.targets:
+        if isinstance(target, ast.Subscript):
+            delete_item(lowering, lowering.value(target.value), index_of(lowering, target.slice))
+        elif isinstance(target, ast.Name) and isinstance(
+            lowering.variables.find(target.id), Variable
+        ):
+            lowering.variables.put(target.id, Undefined(f"'{target.id}' has been deleted"))
+        else:
+            raise lowering.error("only variables, items and slices can be deleted")
+
+
+@lowers(ast.Expr)
+def _expression(lowering: Lowering, node: ast.Expr) -> None:
+    if not isinstance(node.value, ast.Constant):
+        lowering.operand(node.value)
+
+
+@lowers(ast.Pass, ast.Nonlocal)
+def _nothing(lowering: Lowering, node: ast.stmt) -> None:
+    pass
+
+
+@lowers(ast.Return)
+def _return(lowering: Lowering, node: ast.Return) -> None:
+    value = lowering.value(node.value or ast.Constant(None), lowering.result, "the result")
+    lowering.returned.append(value := lowering.settle(value, node))
+    lowering.leave(Form.RETURN, value)
+
+
+@lowers(ast.If)
+def _if(lowering: Lowering, node: ast.If) -> None:
+    arms = (partial(lowering.statements, body) for body in (node.body, node.orelse))
+    lowering.branch(condition_of(lowering, node.test), *arms)
+
+
+@lowers(ast.Assert)
+def _assert(lowering: Lowering, node: ast.Assert) -> None:
+    def fail() -> None:
+        message = [lowering.value(node.msg)] if node.msg else []
+        lowering.leave(Form.RAISE, lowering.primitive("Exception", message, AssertionError))
+
+    condition: Condition = condition_of(lowering, node.test)
+    lowering.branch(condition, lambda: None, fail)

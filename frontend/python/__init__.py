@@ -1,0 +1,1 @@
+"""From Python's functions, classes and modules to their script counterparts, and back."""

@@ -1,0 +1,127 @@
+"""Calling compiled code from Python."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from embervm.frontend.python.boundary import READY_CLASSES, Importer, export_value, is_int64
+from embervm.ops import types
+from embervm.ops.errors import SignatureError
+from embervm.ops.modes import Mode, switched
+from embervm.ops.operator import Tag
+from embervm.ops.schema import REQUIRED
+from embervm.ops.tensor import Tensor
+from embervm.vm.errors import for_caller
+from embervm.vm.function import Function
+from embervm.vm.ir import Graph, copy_graph
+from embervm.vm.objects import ScriptObject
+from embervm.vm.passes.inline import inline_calls
+
+
+class ScriptFunction:
+    """A compiled function. Given NumPy arrays for its tensors, it gives NumPy arrays back."""
+
+    _is_script_function = True
+
+    def __init__(self, function: Function, *bound: ScriptObject) -> None:
+        self._function = function
+        self._bound = bound
+        self.name = self.__name__ = function.name.rpartition(".")[2]
+
+    def __repr__(self) -> str:
+        return f"<script function {self.schema}>"
+
+    @property
+    def schema(self) -> str:
+        signature, listed = self._function.signature, []
+        for p in signature.parameters[len(self._bound) :]:
+            stars = "*" * (p.name == signature.varargs) + "**" * (p.name == signature.kwargs)
+            default = "..." if isinstance(p.default, Tensor) else repr(p.default)
+            listed.append(
+                f"{stars}{p.name}: {p.type}" + f" = {default}" * (p.default is not REQUIRED)
+            )
+        return f"{self.name}({', '.join(listed)}) -> {self._function.result}"
+
+    @property
+    def graph(self) -> Graph:
+        return self._function.graph
+
+    @property
+    def inlined_graph(self) -> Graph:
+        inline_calls(graph := copy_graph(self.graph))
+        return graph
+
+    @property
+    def code(self) -> str:
+        definition = self._function.definition
+        node, source = definition.node, definition.source
+        start = source.line_span(node.col_offset)[0]
+        return textwrap.dedent(source.text[start : node.end_col_offset]).rstrip() + "\n"
+
+    @cached_property
+    def _ready(self) -> tuple[tuple[type | None, ...], list[int]]:
+        """The classes of arguments that need no conversion, and which of them are ints."""
+        parameters = self._function.parameters[len(self._bound) :]
+        classes = tuple(None if p.keyword_only else READY_CLASSES.get(p.type) for p in parameters)
+        return classes, [i for i, p in enumerate(parameters) if p.type is types.INT]
+
+    @cached_property
+    def _uses_autograd(self) -> bool:
+        return any(Tag.autograd in operator.tags for operator in self._function.operators())
+
+    @np.errstate(all="ignore")
+    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+        classes, integers = self._ready
+        is_ready = not keywords and tuple(map(type, args)) == classes
+        for position in integers if is_ready else ():
+            is_ready = is_ready and is_int64(args[position])
+        as_arrays = False
+        values: Sequence[Any] = args
+        if not is_ready:
+            importer = Importer()
+            values = self._imported(importer, args, keywords)
+            given = [*args, *keywords.values()]
+            as_arrays = importer.saw_arrays and not any(isinstance(arg, Tensor) for arg in given)
+        try:
+            if as_arrays and not self._uses_autograd:
+                with switched(Mode.GRAD, False):
+                    result = self._function.select()(*self._bound, *values)
+            else:
+                result = self._function.select()(*self._bound, *values)
+        except Exception as error:
+            raise for_caller(error) from None
+        return export_value(result, as_arrays)
+
+    def _imported(
+        self, importer: Importer, args: Sequence[Any], keywords: dict[str, Any]
+    ) -> list[Any]:
+        signature, values = self._function.signature, []
+        args, keywords = list(args), dict(keywords)
+        for parameter in signature.parameters[len(self._bound) :]:
+            name = parameter.name
+            value: Any
+            if name == signature.varargs:
+                value, args = args, []
+            elif name == signature.kwargs:
+                value, keywords = keywords, {}
+            elif args and not parameter.keyword_only:
+                if name in keywords:
+                    raise self._refusal(f"the argument '{name}' is given twice")
+                value = args.pop(0)
+            elif (value := keywords.pop(name, parameter.default)) is REQUIRED:
+                raise self._refusal(f"the argument '{name}' is missing")
+            try:
+                values.append(importer.convert(value, parameter.type))
+            except TypeError as error:
+                raise self._refusal(f"the argument '{name}' {error}") from None
+        if args or keywords:
+            raise self._refusal("too many arguments" if args else f"no parameter '{min(keywords)}'")
+        return values
+
+    def _refusal(self, reason: str) -> SignatureError:
+        return SignatureError(f"{self.name}(): {reason}\n  its signature is {self.schema}")

@@ -26,7 +26,7 @@ def in_float32(kernel: Callable[..., Any], first: Array, *others: Any) -> Any:
         return array.astype(first.dtype) if array.dtype == np.float32 else array
 
     results = kernel(*map_tensors((first, *others), working, np.ndarray))
-    return map_tensors(results, narrow, np.ndarray)
+    return map_tensors(results, narrow, np.ndarray | np.generic)
 
 
 def widen(tensor: Tensor) -> Tensor:

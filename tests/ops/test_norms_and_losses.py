@@ -171,3 +171,10 @@ def test_one_hot():
 def test_refusals(function, error, message):
     with pytest.raises(error, match=message):
         function()
+
+
+@pytest.mark.parametrize("dtype", [embervm.float16, embervm.bfloat16])
+def test_narrow_floats_keep_their_type(dtype):
+    narrow = X.to(dtype)
+    results = F.nll_loss(narrow, CLASSES), F.mse_loss(narrow, narrow), F.layer_norm(narrow, [4])
+    assert [result.dtype for result in results] == [dtype] * 3

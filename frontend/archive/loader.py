@@ -9,7 +9,7 @@ import numpy as np
 
 from embervm.frontend.archive.container import ArchiveError, Container, File, opened
 from embervm.frontend.archive.program import Program
-from embervm.frontend.archive.unpickler import read_pickle
+from embervm.frontend.archive.unpickler import EnumClass, read_pickle
 from embervm.frontend.python.boundary import import_value
 from embervm.frontend.python.faces import face_of
 from embervm.ops.instances import is_instance
@@ -57,8 +57,10 @@ def _find_class(program: Program, name: str) -> Any:
     except CompileError as error:
         raise ArchiveError(str(error)) from None
     make: Any = getattr(found, "python_class", None)
-    if isinstance(found, EnumType) or getattr(found, "name", "") == "Tuple":
-        return lambda *args: make(*args)
+    if isinstance(found, EnumType):
+        return EnumClass(make)
+    if getattr(found, "name", "") == "Tuple":
+        return make
     if not isinstance(found, Type) or not (make or isinstance(found, ClassType)):
         raise ArchiveError(f"its pickle names {name!r}, which is no part of a TorchScript model")
     make = (

@@ -69,8 +69,17 @@ ALLOWED: dict[str, Callable[..., Any]] = {
 }
 
 
-class Unpickler(pickle.Unpickler):
-    """`storages` gives the bytes for a key; `find` gives what is not on the allow-list."""
+class EnumClass(NamedTuple):
+    members: Callable[[Any], Any]
+
+
+class Unpickler(pickle._Unpickler):
+    """`storages` gives the bytes for a key; `find` gives what is not on the allow-list.
+
+    It is the pure-Python unpickler, because two opcodes need other meanings.
+    """
+
+    stack: list[Any]
 
     def __init__(
         self, stream: IO[bytes], storages: Callable[[str], Array], find: Callable[[str], Any]
@@ -82,12 +91,26 @@ class Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         qualified = f"{module}.{name}"
         if qualified in ALLOWED:
-            # A pickle can set attributes on whatever it is handed, so it gets a throw-away.
-            return lambda *args: ALLOWED[qualified](*args)
+            return ALLOWED[qualified]
         for dtype in dtypes.dtype.by_code.values():
             if qualified == f"torch.{dtype.title}Storage":
                 return StorageClass(dtype)
         return self.find(qualified)
+
+    def _reduce(self) -> None:
+        """TorchScript applies an enum class to a bare value, not to a tuple."""
+        args, maker = self.stack.pop(), self.stack.pop()
+        self.stack.append(maker.members(args) if isinstance(maker, EnumClass) else maker(*args))
+
+    def _build(self) -> None:
+        """Only an object that restores itself gets state; a pickle never sets attributes."""
+        state, target = self.stack.pop(), self.stack[-1]
+        if hasattr(type(target), "__setstate__"):
+            target.__setstate__(state)
+        elif type(target) is not dict:  # a state_dict carries `_metadata`, which is not needed
+            raise ArchiveError(f"its pickle sets attributes on a {type(target).__name__}")
+
+    dispatch = pickle._Unpickler.dispatch | {pickle.REDUCE[0]: _reduce, pickle.BUILD[0]: _build}
 
     def persistent_load(self, identifier: Any) -> Stored:
         _, kind, key, _device, count, *_ = identifier

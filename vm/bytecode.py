@@ -89,7 +89,8 @@ class Code:
     @cached_property
     def successors(self) -> dict[int, int]:
         """For each opener and divider, where the next part of its region begins."""
-        found, open_parts = {}, []
+        found: dict[int, int] = {}
+        open_parts: list[int] = []
         for at, (opcode, _, _) in enumerate(self.instructions):
             if opcode in DIVIDERS or opcode is Opcode.END:
                 found[open_parts.pop()] = at

@@ -53,7 +53,7 @@ def _either(own: type[Exception], other: type[Exception]) -> type[Exception]:
     return type(own.__name__, (own, other), members)
 
 
-def _rebuild(own: type[Exception], other: type[Exception], args: tuple[Any, ...]) -> Exception:
+def _rebuild(own: Any, other: Any, args: tuple[Any, ...]) -> Exception:
     cls = _either(own, other)
     error = cls.__new__(cls, *args)
     error.args = args

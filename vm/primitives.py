@@ -168,8 +168,8 @@ RULES: dict[str, Callable[[Any, Sequence[Type]], Rule]] = {
 
 @cache
 def _kernel_maker(text: str, count: int) -> Callable[[Any], Kernel]:
-    maker: Callable[[Any], Kernel]
-    maker = eval(f"lambda detail: lambda {_all([ANY] * count)}: {text}", dict(_NAMES))
+    source = f"lambda detail: lambda {_all([ANY] * count)}: {text}"
+    maker: Callable[[Any], Kernel] = eval(source, dict(_NAMES))
     return maker
 
 

@@ -48,9 +48,9 @@ class Position(NamedTuple):
 
     def show(self) -> str:
         """The place as one entry of a Python traceback: heading, source line and underline."""
-        heading = f'  File "{_printable(self.source.filename)}", line {self.line}'
+        heading = f'  File "{printable(self.source.filename)}", line {self.line}'
         if self.function:
-            heading += f", in {_printable(self.function)}"
+            heading += f", in {printable(self.function)}"
         left, right = self.source.line_span(self.start)
         unindented = self.source.text[left:right].lstrip(" \t\f\ufeff")
         line = unindented.rstrip(" \t\f\r\n")
@@ -59,7 +59,7 @@ class Position(NamedTuple):
         left = right - len(unindented)
         start, end = max(self.start - left, 0), max(self.end - left, 0)
         underline = " " * _width(line[:start]) + "^" * max(_width(line[start:end]), 1)
-        return f"{heading}\n    {_printable(line)}\n    {underline}"
+        return f"{heading}\n    {printable(line)}\n    {underline}"
 
 
 class CompileError(RuntimeError):
@@ -74,12 +74,12 @@ class CompileError(RuntimeError):
         return f"{self.message}\n{self.position.show()}" if self.position else self.message
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """Escape control characters, so that the text of an archive cannot drive a terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text.replace("\t", "    "))
 
 
 def _width(text: str) -> int:
     """How many columns of a terminal the printable form of `text` takes."""
-    spacing = (c for c in _printable(text) if unicodedata.category(c) not in ("Mn", "Me"))
+    spacing = (c for c in printable(text) if unicodedata.category(c) not in ("Mn", "Me"))
     return sum(2 if unicodedata.east_asian_width(c) in ("W", "F") else 1 for c in spacing)

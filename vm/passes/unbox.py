@@ -13,10 +13,12 @@ from embervm.ops import types
 from embervm.ops.bare import on_arrays
 from embervm.ops.operator import Operator, Tag
 from embervm.ops.variants import retyped
-from embervm.vm.ir import EXITS, LOOPS, Form, Graph, Node, Value, feeders, operator_node, walk
+from embervm.vm.ir import LOOPS, Form, Graph, Node, Value, feeders, operator_node, walk
 from embervm.vm.passes.effects import is_active, runs_unknown_code
 from embervm.vm.passes.rewriting import Rewriter
 from embervm.vm.primitives import UNINITIALIZED, primitive
+
+_JUMPS = (Form.YIELD, Form.BREAK, Form.CONTINUE)
 
 
 def _holds_tensors(value: Value) -> bool:
@@ -74,9 +76,8 @@ class _Groups:
                 self.tie([*node.outputs, *sources])
         elif _moves(node):
             self.tie([*node.inputs, *node.outputs])
-        elif node.form in (Form.RETURN, Form.RAISE) or node.form not in EXITS:
-            if node.detail is not UNINITIALIZED:
-                self.pinned += [*node.inputs, *node.outputs]
+        elif node.form not in _JUMPS and node.detail is not UNINITIALIZED:
+            self.pinned += [*node.inputs, *node.outputs]
 
     def add_region(self, node: Node) -> None:
         columns = [node.outputs, *(exit_.inputs for exit_ in feeders(node))]

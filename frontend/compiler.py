@@ -6,7 +6,6 @@ import ast
 from typing import Any
 
 from embervm.frontend.definition import Definition
-from embervm.frontend.lowering import lower_function
 from embervm.frontend.signatures import declared_signature
 from embervm.vm.function import Function
 from embervm.vm.interpreter import interpret
@@ -15,6 +14,8 @@ from embervm.vm.ir import Graph
 
 def function_of(definition: Definition, name: str | None = None) -> Function:
     def lower(function: Function) -> Graph:
+        from embervm.frontend.lowering import lower_function  # it compiles what a body calls
+
         parameters = {parameter.name: parameter.type for parameter in function.parameters}
         return lower_function(definition, function.name, parameters, function.signature.result)
 

@@ -7,6 +7,9 @@ from collections.abc import Callable
 from enum import Enum, auto
 from typing import Any, NamedTuple, TypeVar
 
+from embervm.frontend.annotations import resolve
+from embervm.frontend.definition import Scope
+from embervm.ops.instances import is_instance
 from embervm.vm.objects import Future
 
 T = TypeVar("T")
@@ -57,10 +60,6 @@ def is_scripting() -> bool:
 
 def isinstance(obj: Any, target_type: Any) -> bool:
     """Like the built-in, but it also takes types such as `List[int]`."""
-    from embervm.frontend.annotations import resolve
-    from embervm.frontend.definition import Scope
-    from embervm.ops.instances import is_instance
-
     if builtins.isinstance(target_type, tuple):
         return any(isinstance(obj, option) for option in target_type)
     if builtins.isinstance(target_type, type) and not hasattr(target_type, "__args__"):

@@ -8,6 +8,7 @@ from typing import Any
 
 from embervm.frontend.annotations import resolve
 from embervm.frontend.definition import Definition, parameter_nodes
+from embervm.frontend.python.boundary import import_value, infer_type
 from embervm.frontend.syntax import parse_signature_comment
 from embervm.ops import types
 from embervm.ops.schema import REQUIRED, Argument
@@ -61,7 +62,6 @@ def declared_signature(
 ) -> Signature:
     """A parameter without an annotation is a Tensor, unless its default says otherwise."""
     from embervm.frontend.compiler import evaluate  # a default may be any constant expression
-    from embervm.frontend.python.boundary import import_value, infer_type
 
     node, defaults = definition.node, defaults_of(definition)
     annotations = annotations or annotations_of(definition)
@@ -94,5 +94,5 @@ def declared_signature(
     result = None
     if "return" in annotations and not definition.is_library:
         result = resolve_at(annotations["return"], definition, node.returns or node)
-    star, stars = (arg and arg.arg for arg in (node.args.vararg, node.args.kwarg))
+    star, stars = (arg.arg if arg else None for arg in (node.args.vararg, node.args.kwarg))
     return Signature(parameters, result, star, stars)

@@ -66,7 +66,7 @@ def _unchecked_cast(lowering: Lowering, node: ast.Call) -> Operand:
 
 @special(_FORMS["prim::unchecked_unwrap_optional"])
 def _unchecked_unwrap(lowering: Lowering, node: ast.Call) -> Operand:
-    value = lowering.value(*syntax_arguments(lowering, node, 1))
+    value = lowering.value(syntax_arguments(lowering, node, 1)[0])
     return lowering.cast(value, types.without(value.type, types.NONE))
 
 
@@ -78,7 +78,7 @@ def _uninitialized(lowering: Lowering, node: ast.Call) -> Operand:
 
 @special(_FORMS["__new__"])
 def _new(lowering: Lowering, node: ast.Call) -> Operand:
-    cls = resolve_at(*syntax_arguments(lowering, node, 1), lowering.definition, node)
+    cls = resolve_at(syntax_arguments(lowering, node, 1)[0], lowering.definition, node)
     if not isinstance(cls, ClassType):
         raise lowering.error(f"{cls} is not a class")
     return lowering.primitive("CreateObject", [], cls)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import pickle
 from collections.abc import Callable, Sequence
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -110,7 +110,11 @@ class Unpickler(pickle._Unpickler):
         elif type(target) is not dict:  # a state_dict carries `_metadata`, which is not needed
             raise ArchiveError(f"its pickle sets attributes on a {type(target).__name__}")
 
-    dispatch = pickle._Unpickler.dispatch | {pickle.REDUCE[0]: _reduce, pickle.BUILD[0]: _build}
+    dispatch: ClassVar[dict[int, Any]] = {
+        **pickle._Unpickler.dispatch,
+        pickle.REDUCE[0]: _reduce,
+        pickle.BUILD[0]: _build,
+    }
 
     def persistent_load(self, identifier: Any) -> Stored:
         _, kind, key, _device, count, *_ = identifier

@@ -16,7 +16,7 @@ def _is_floating(operand: Any) -> Any:
 
 def div(self: Any, other: Any, rounding_mode: Any = None, out: Any = None) -> Any:
     """Integer tensors divided toward zero."""
-    if not (isinstance(self, Tensor) or isinstance(other, Tensor)):  # noqa: SIM101
+    if not (isinstance(self, Tensor) or isinstance(other, Tensor)):
         return aten.div(self, other)
     if rounding_mode is not None or _is_floating(self) or _is_floating(other) or _is_floating(out):
         return aten.div(self, other, rounding_mode=rounding_mode, out=out)

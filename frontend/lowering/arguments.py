@@ -42,6 +42,13 @@ def arguments_of(lowering: Lowering, node: ast.Call) -> Arguments:
     return arguments
 
 
+def plain_values(lowering: Lowering, arguments: Arguments) -> list[Value]:
+    given = [arg for arg in arguments.positional if not isinstance(arg, Spread)]
+    if len(given) < len(arguments.positional) or arguments.mappings:
+        raise lowering.error("* and ** cannot be used in this call")
+    return [lowering.fit(arg) for arg in given]
+
+
 def gathered(lowering: Lowering, items: Sequence[Operand | Spread]) -> Operand:
     """Trailing arguments as one value: a tuple, or a list if their number is not static."""
     fixed = [item for item in items if not isinstance(item, Spread)]

@@ -7,8 +7,9 @@ import ast
 from embervm.frontend.lowering.conditions import path_of
 from embervm.frontend.lowering.context import Lowering, lowers
 from embervm.frontend.lowering.expressions import from_python
-from embervm.frontend.lowering.operands import Method, Operand, Static, Super, merged_type
+from embervm.frontend.lowering.operands import Method, Operand, Static, Super
 from embervm.frontend.lowering.variables import Variable
+from embervm.frontend.merging import merged_type
 from embervm.ops import table, types
 from embervm.ops.functions import PROPERTIES
 from embervm.ops.tensor import Tensor
@@ -87,14 +88,12 @@ def find_attribute(lowering: Lowering, owner: Operand, name: str) -> Operand | N
 
 
 def _of_object(lowering: Lowering, owner: Value, cls: ClassType, name: str) -> Operand | None:
-    from embervm.frontend.lowering.calls import call_method  # which looks up attributes
-
     if name in cls.attributes:
         return lowering.primitive("GetAttr", [owner], name)
     if name in cls.constants:
         return from_python(lowering, cls.constants[name])
     if cls.getter(name):
-        return call_method(lowering, owner, f"__{name}_getter")
+        return lowering.call_method(owner, f"__{name}_getter")
     try:
         return from_python(lowering, cls.static_member(name))
     except AttributeError:
@@ -129,8 +128,6 @@ def set_attribute(
     lowering: Lowering, owner: Value, name: str, operand: Operand, declared: Type | None = None
 ) -> Value:
     """Return the value that was stored, before any widening to the attribute's type."""
-    from embervm.frontend.lowering.calls import call_method
-
     owner = lowering.present(owner)
     cls = owner.type
     if cls is TENSOR and name == "requires_grad":
@@ -140,7 +137,7 @@ def set_attribute(
     if not isinstance(cls, ClassType):
         raise lowering.error(f"the attribute '{name}' of {cls} cannot be assigned")
     if cls.setter(name):
-        return call_method(lowering, owner, f"__{name}_setter", operand)
+        return lowering.call_method(owner, f"__{name}_setter", operand)
     if name in cls.constants:
         raise lowering.error(f"'{name}' is a constant of {cls.short_name}, and cannot be assigned")
     if cls.is_being_defined:

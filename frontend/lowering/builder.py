@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from embervm.frontend.definition import Definition
-from embervm.frontend.lowering.operands import DeadEnd, Lessons, merged_type
+from embervm.frontend.lowering.operands import DeadEnd, Lessons
+from embervm.frontend.merging import merged_type
 from embervm.ops import table, types
 from embervm.ops.binding import Binding, Mismatch, conversion_cost, is_repeated, resolve
 from embervm.ops.eager import result_tuple
@@ -42,6 +43,9 @@ _CONSTRUCTORS = {"List": "ListConstruct", "Set": "SetConstruct", "Dict": "DictCo
 # What TorchScript takes an empty literal to hold, until a use says otherwise.
 _GUESSES = {"List": (TENSOR,), "Set": (TENSOR,), "Dict": (types.STR, TENSOR)}
 
+# The overload that fits, and the arguments that it was found for.
+_Bound = tuple[Binding, Sequence[Value], Mapping[str, Value]]
+
 
 @once_per_operator
 def _named_results(operator: Operator) -> Type | None:
@@ -62,6 +66,16 @@ class Builder:
 
     def error(self, message: str) -> CompileError:
         return self.definition.error(message, self.here)
+
+    @contextmanager
+    def at(self, node: ast.AST) -> Iterator[None]:
+        """Point at `node` for a while, unless it is made-up syntax that has no place."""
+        outer = self.here
+        self.here = node if hasattr(node, "col_offset") else outer
+        try:
+            yield
+        finally:
+            self.here = outer
 
     # Nodes
 
@@ -237,7 +251,7 @@ class Builder:
 
     def op(self, name: str, /, *args: Value, **keywords: Value) -> Value:
         """Call the overload that fits. No result gives None, and several give a tuple."""
-        binding, args, keywords = self.bind(name, args, keywords)
+        binding, given, named = self.bind(name, args, keywords)
         operator, inputs = binding.operator, []
         bound = zip(operator.schema.parameters, binding.sources, binding.parameter_types)
         for parameter, source, wanted in bound:
@@ -246,13 +260,13 @@ class Builder:
                 known = wanted if isinstance(default, list) else None
                 value = self.constant(default, known and types.without(known, NONE))
             elif isinstance(source, slice):
-                value = self.tuple(args[source])
+                value = self.tuple(given[source])
             else:
-                value = keywords[source] if isinstance(source, str) else args[source]
+                value = named[source] if isinstance(source, str) else given[source]
                 if is_repeated(value.type, parameter):
                     value = self.tuple([value] * (parameter.length or 1))
             inputs.append(self.coerce(value, wanted, f"'{parameter.name}'", copies=True))
-        inputs += args[len(inputs) :] if operator.schema.variadic else ()
+        inputs += given[len(inputs) :] if operator.schema.variadic else ()
         outputs = self.apply(instantiated(operator, binding.parameter_types), inputs)
         if len(outputs) != 1:
             return self.tuple(outputs, _named_results(operator)) if outputs else self.constant(None)
@@ -260,9 +274,7 @@ class Builder:
             self.fresh.add(outputs[0])
         return outputs[0]
 
-    def bind(
-        self, name: str, args: Sequence[Value], keywords: Mapping[str, Value]
-    ) -> tuple[Binding, Any, Any]:
+    def bind(self, name: str, args: Sequence[Value], keywords: Mapping[str, Value]) -> _Bound:
         candidates = archive_overloads(name) if self.is_archive else table.overloads(name)
         if not candidates:
             raise self.error(f"embervm has no operator {name}")

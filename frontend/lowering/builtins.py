@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
-from embervm.frontend.lowering.arguments import Parameters, arguments_of, match
+from embervm.frontend.lowering.arguments import Parameters, arguments_of, match, plain_values
 from embervm.frontend.lowering.attributes import attribute, find_attribute
 from embervm.frontend.lowering.calls import call_operator
 from embervm.frontend.lowering.conditions import condition_of, negated
@@ -20,8 +20,7 @@ from embervm.frontend.lowering.iteration import (
     static_items,
     static_tuple,
 )
-from embervm.frontend.lowering.loops import comprehend
-from embervm.frontend.lowering.methods import plain_values
+from embervm.frontend.lowering.loops import comprehend, mapped, sort_by_key
 from embervm.frontend.lowering.operands import Arguments, Given, Operand, Static, Super
 from embervm.frontend.lowering.operators import binary, special_method
 from embervm.frontend.lowering.variables import Variable
@@ -215,28 +214,15 @@ def _dict(lowering: Lowering, node: ast.Call) -> Operand:
     return lowering.operand(ast.Dict(keys, values))
 
 
-def _mapped(lowering: Lowering, function: Operand, items: Operand, keeps: bool = False) -> Value:
-    """`[function(item) for item in items]`, or with `keeps` the items for which it is true."""
-    item = ast.Name("item@", ast.Load())
-    applied: ast.expr = ast.Call(Given(function), [item], [])
-    clause = ast.comprehension(ast.Name("item@", ast.Store()), Given(items), [applied] * keeps, 0)
-    return lowering.value(ast.ListComp(item if keeps else applied, [clause]))
-
-
 @builtin(map, "function", "iterable", required=2)
 def _map(lowering: Lowering, function: Operand, iterable: Operand) -> Operand:
-    return _mapped(lowering, function, as_list(lowering, iterable))
+    return mapped(lowering, function, as_list(lowering, iterable))
 
 
 @builtin(filter, "function", "iterable", required=2)
 def _filter(lowering: Lowering, function: Operand, iterable: Operand) -> Operand:
     test = Static(bool) if getattr(function, "type", None) is types.NONE else function
-    return _mapped(lowering, test, as_list(lowering, iterable), keeps=True)
-
-
-def sort_by_key(lowering: Lowering, items: Value, keywords: dict[str, Operand]) -> Value:
-    reverse = lowering.fit(keywords.get("reverse") or lowering.constant(False))
-    return lowering.op("aten::_sort_by", items, _mapped(lowering, keywords["key"], items), reverse)
+    return mapped(lowering, test, as_list(lowering, iterable), keeps=True)
 
 
 @builtin(sorted, "iterable", "key", "reverse")
@@ -270,7 +256,7 @@ def _extreme(name: str) -> None:
 
         def found() -> Value:
             if key:
-                return lowering.op(f"prim::_{name}_by", items, _mapped(lowering, key, items))
+                return lowering.op(f"prim::_{name}_by", items, mapped(lowering, key, items))
             return lowering.op(f"prim::{name}", items)
 
         if default is None:

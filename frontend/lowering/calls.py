@@ -11,12 +11,34 @@ from typing import Any
 
 from embervm.frontend.annotations import resolve
 from embervm.frontend.lowering import closures, templates
-from embervm.frontend.lowering.arguments import Parameters, arguments_of, gathered, match
+from embervm.frontend.lowering.arguments import (
+    Parameters,
+    arguments_of,
+    gathered,
+    match,
+    plain_values,
+)
 from embervm.frontend.lowering.context import SPECIAL_FORMS, Condition, Lowering, lowers
 from embervm.frontend.lowering.expressions import from_python
-from embervm.frontend.lowering.operands import Arguments, Method, Nested, Operand, Spread, Static
+from embervm.frontend.lowering.operands import (
+    Arguments,
+    Given,
+    Method,
+    Nested,
+    Operand,
+    PendingBlock,
+    Spread,
+    Static,
+)
+from embervm.frontend.python.boundary import constant_for_python
+from embervm.frontend.python.functions import (
+    PythonCallee,
+    compiled_function,
+    declared_function,
+    python_callee,
+)
 from embervm.frontend.signatures import annotations_of
-from embervm.ops import types
+from embervm.ops import table, types
 from embervm.ops.binding import conversion_cost
 from embervm.ops.functions import OpFunction, takes
 from embervm.ops.kernels.number_math import MATH_NAMES
@@ -25,10 +47,9 @@ from embervm.ops.schema import REQUIRED
 from embervm.ops.types import TENSOR, NamedTupleType, Type
 from embervm.vm.function import Function
 from embervm.vm.ir import Form, Node, Value
+from embervm.vm.module import Module
 from embervm.vm.objects import ClassType, EnumType
 from embervm.vm.source import CompileError
-
-__all__ = ["arguments_of", "call", "call_function", "call_method", "call_operator", "call_syntax"]
 
 
 @lowers(ast.Call)
@@ -51,20 +72,8 @@ def to_list(lowering: Lowering, tensor: Value, node: ast.Call) -> Value:
     return lowering.primitive("tolist", [tensor], lowering.expected[node])
 
 
-def declared_function(thing: Any) -> Function | None:
-    """The function, with a signature of its own, that a static callee stands for."""
-    from embervm.frontend.python.functions import compiled_function
-
-    thing = getattr(thing, "_function", thing) if hasattr(thing, "_is_script_function") else thing
-    if inspect.isfunction(thing):
-        thing = compiled_function(thing)
-    is_template = getattr(getattr(thing, "definition", None), "is_library", False)
-    return thing if isinstance(thing, Function) and not is_template else None
-
-
 def call(lowering: Lowering, callee: Operand, arguments: Arguments) -> Operand:
-    from embervm.frontend.lowering.methods import call_bound, call_object
-    from embervm.frontend.python.functions import compiled_function, python_callee
+    from embervm.frontend.lowering.methods import call_bound, call_object  # they call back
 
     if isinstance(callee, Value):
         return call_object(lowering, lowering.present(callee), arguments)
@@ -79,8 +88,10 @@ def call(lowering: Lowering, callee: Operand, arguments: Arguments) -> Operand:
             return _construct(lowering, thing, arguments)
     if id(thing) in SPECIAL_FORMS:
         return _call_special(lowering, thing, arguments)
-    if function := declared_function(thing) or python_callee(thing):
+    if function := declared_function(thing):
         return call_function(lowering, function, arguments)
+    if python := python_callee(thing):
+        return _call_python(lowering, python, arguments)
     if inspect.isfunction(thing):
         return templates.expand(lowering, compiled_function(thing).definition, arguments)
     if inspect.ismethod(thing) and isinstance(thing.__self__, type):  # a class method
@@ -102,10 +113,14 @@ def call(lowering: Lowering, callee: Operand, arguments: Arguments) -> Operand:
     )
 
 
+def _call_python(lowering: Lowering, callee: PythonCallee, arguments: Arguments) -> Value:
+    if arguments.keywords:
+        raise lowering.error(f"{callee} takes positional arguments only")
+    return lowering.primitive("PythonCall", plain_values(lowering, arguments), callee)
+
+
 def _call_special(lowering: Lowering, thing: Any, arguments: Arguments) -> Operand:
     """Special forms read syntax, so operands are dressed as that."""
-    from embervm.frontend.lowering.operands import Given
-
     args: list[ast.expr] = [
         ast.Starred(Given(arg.value), ast.Load()) if isinstance(arg, Spread) else Given(arg)
         for arg in arguments.positional
@@ -115,8 +130,6 @@ def _call_special(lowering: Lowering, thing: Any, arguments: Arguments) -> Opera
 
 
 def call_operator(lowering: Lowering, name: str, arguments: Arguments) -> Value:
-    from embervm.ops import table
-
     if arguments.mappings:
         raise lowering.error("** cannot be used in a call to an operator; pass each by name")
     positional = list(arguments.positional)
@@ -151,7 +164,7 @@ def _needs_template(function: Function, given: dict[str, Operand]) -> bool:
 
 def _fits(operand: Operand, wanted: Type) -> bool:
     if isinstance(operand, Static):
-        return operand.thing == {}
+        return isinstance(operand.thing, dict) and not operand.thing
     return conversion_cost(types.without(operand.type, types.NONE), wanted) is not None
 
 
@@ -187,12 +200,8 @@ def function_inputs(
     return inputs
 
 
-def call_function(lowering: Lowering, function: Any, arguments: Arguments) -> Value:
-    """`function` is a Function, or a Python callee that stays Python."""
+def call_function(lowering: Lowering, function: Function, arguments: Arguments) -> Value:
     try:
-        if not isinstance(function, Function):
-            result: Value = function.lower_call(lowering, arguments)
-            return result
         inputs = function_inputs(lowering, function, arguments, may_expand=True)
         if inputs is None:
             return templates.expand(lowering, function.definition, arguments)
@@ -208,13 +217,7 @@ def call_function(lowering: Lowering, function: Any, arguments: Arguments) -> Va
         raise
 
 
-def call_method(lowering: Lowering, receiver: Value, name: str, *args: Operand) -> Value:
-    return lowering.fit(call(lowering, Static(Method(receiver, name)), Arguments(list(args))))
-
-
 def _construct(lowering: Lowering, cls: Any, arguments: Arguments) -> Operand:
-    from embervm.frontend.lowering.exceptions import PendingBlock
-
     if isinstance(cls, type):
         if issubclass(cls, BaseException):
             values = [
@@ -256,9 +259,6 @@ def _construct(lowering: Lowering, cls: Any, arguments: Arguments) -> Operand:
 
 def _construct_now(lowering: Lowering, cls: type, arguments: Arguments) -> Operand:
     """An object of embervm's own, such as `finfo(float32)`, from constant arguments."""
-    from embervm.frontend.python.boundary import constant_for_python
-    from embervm.vm.module import Module
-
     given = [*arguments.positional, *arguments.keywords.values()]
     if issubclass(cls, Module):
         raise lowering.error("a script cannot create a module; make it in __init__")

@@ -20,9 +20,18 @@ from embervm.frontend.definition import (
 )
 from embervm.frontend.lowering.context import Lowering, lowers
 from embervm.frontend.lowering.functions import Input, Shared, lower_function, parameter_type
-from embervm.frontend.lowering.operands import Arguments, Given, Method, Nested, Operand, Static
+from embervm.frontend.lowering.operands import (
+    Arguments,
+    Given,
+    Held,
+    Method,
+    Nested,
+    Operand,
+    Static,
+)
 from embervm.frontend.lowering.templates import as_input, bound_operands, declared_result, splice
 from embervm.frontend.lowering.variables import Undefined, Variable
+from embervm.frontend.python.functions import declared_function
 from embervm.frontend.signatures import annotations_of, defaults_of, resolve_at
 from embervm.ops import types
 from embervm.ops.schema import Argument
@@ -32,9 +41,7 @@ from embervm.vm.ir import Form, Graph, Node, Value
 
 
 def _definition(nested: Nested) -> Definition:
-    return replace(
-        nested.home.definition, node=nested.node, python=None, owner=None, mode_blocks=[]
-    )
+    return replace(nested.around, node=nested.node, python=None, owner=None, mode_blocks=[])
 
 
 def _nonlocals(node: ast.AST) -> set[str]:
@@ -54,7 +61,7 @@ def _share(lowering: Lowering, names: set[str]) -> None:
 
 
 def _nested(lowering: Lowering, node: ast.FunctionDef) -> Static:
-    nested = Nested(node, {}, lowering)
+    nested = Nested(node, {}, lowering.definition)
     defaults = defaults_of(_definition(nested))
     nested.defaults = {name: lowering.operand(default) for name, default in defaults.items()}
     _share(lowering, {name for name in _nonlocals(node) if lowering.variables.find(name)})
@@ -125,7 +132,7 @@ def _function(
 
 def call_nested(lowering: Lowering, nested: Nested, arguments: Arguments) -> Value:
     definition = _definition(nested)
-    if nested.home.definition.source is not lowering.definition.source:
+    if nested.around.source is not lowering.definition.source:
         raise lowering.error(
             "to pass a lambda or nested function on, annotate the parameter as Callable"
         )
@@ -168,12 +175,12 @@ def _closure(lowering: Lowering, nested: Nested, wanted: Type | None) -> Value:
     return lowering.primitive("Closure", values, _function(lowering, nested, inputs, result))
 
 
-def as_value(lowering: Lowering, static: Static, wanted: Type | None) -> Value:
-    """A function as a run-time value. `wanted` gives the types that it does not declare."""
-    from embervm.frontend.lowering.calls import declared_function  # which needs this module
-
-    thing = static.thing
-    wanted = next((t for t in wanted.options if t.name == "Callable"), None) if wanted else None
+@lowers(Held)
+def _held(lowering: Lowering, node: Held) -> Value:
+    """The wanted type gives the types that the function does not declare."""
+    static, thing = node.static, node.static.thing
+    options = node.wanted.options if node.wanted else ()
+    wanted = next((option for option in options if option.name == "Callable"), None)
     if isinstance(thing, Nested):
         return _closure(lowering, thing, wanted)
     if function := declared_function(thing):

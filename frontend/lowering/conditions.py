@@ -9,7 +9,7 @@ from typing import Any
 
 from embervm.frontend.lowering.context import Condition, Lowering, lowers
 from embervm.frontend.lowering.operands import Given, Operand, Static
-from embervm.frontend.lowering.operators import compare
+from embervm.frontend.lowering.operators import compare, unary
 from embervm.frontend.lowering.variables import Variable
 from embervm.ops import types
 from embervm.ops.types import BOOL, NEVER, NONE, Type
@@ -52,8 +52,6 @@ def negated(lowering: Lowering, condition: Condition) -> Condition:
 
 
 def condition_of(lowering: Lowering, node: ast.expr) -> Condition:
-    from embervm.frontend.lowering.calls import call_syntax  # whose arguments may be conditions
-
     match node:
         case ast.UnaryOp(ast.Not(), operand):
             return negated(lowering, condition_of(lowering, operand))
@@ -66,16 +64,13 @@ def condition_of(lowering: Lowering, node: ast.expr) -> Condition:
         case Capture():
             lowering.variables.assign(node.name, lowering.operand(node.value))
             return Condition(lowering.constant(True))
-        case ast.Call(callee) if hasattr(node, "col_offset") or isinstance(callee, Given):
-            outer, lowering.here = (
-                lowering.here,
-                node if hasattr(node, "col_offset") else lowering.here,
-            )
-            function = lowering.operand(callee)
-            test = TESTS.get(id(function.thing)) if isinstance(function, Static) else None
-            found = test(lowering, node) if test else call_syntax(lowering, function, node)
-            lowering.here = outer
-            return found if isinstance(found, Condition) else truth(lowering, found, node)
+        case ast.Call(callee, args, keywords):
+            with lowering.at(node):
+                function = lowering.operand(callee)
+                if isinstance(function, Static) and id(function.thing) in TESTS:
+                    return TESTS[id(function.thing)](lowering, node)
+                result = lowering.operand(ast.Call(Given(function), args, keywords))
+                return truth(lowering, result, node)
     return truth(lowering, lowering.operand(node), node)
 
 
@@ -94,11 +89,9 @@ def identity(lowering: Lowering, left: ast.expr, right: ast.expr) -> Condition:
 
 
 def truth(lowering: Lowering, operand: Operand, node: ast.expr) -> Condition:
-    from embervm.frontend.lowering.calls import call_method
-
     if isinstance(operand, Static):
         return Condition(lowering.constant(bool(operand.thing)))
-    type_ = operand.type
+    value, type_ = operand, operand.type
     if type_ is BOOL:
         return Condition(operand)
     if type_ is NONE or type_.name == "Tuple":
@@ -106,14 +99,14 @@ def truth(lowering: Lowering, operand: Operand, node: ast.expr) -> Condition:
     if NONE in type_.options:
         present = types.without(type_, NONE)
         test = lowering.choose(
-            Condition(lowering.primitive("is_none", [operand])),
+            Condition(lowering.primitive("is_none", [value])),
             lambda: lowering.constant(False),
-            lambda: truth(lowering, lowering.cast(operand, present), node).value,
+            lambda: truth(lowering, lowering.cast(value, present), node).value,
         )
         return narrowing(node, test, present, type_)._replace(if_false={})
     if isinstance(type_, ClassType):
         name = next((name for name in ("__bool__", "__len__") if type_.method(name)), None)
-        operand = call_method(lowering, operand, name) if name else lowering.constant(True)
+        operand = lowering.call_method(operand, name) if name else lowering.constant(True)
     elif type_.name in types.MUTABLE_CONTAINERS:
         operand = lowering.op("aten::len", operand)
     return Condition(lowering.op("aten::Bool", operand))
@@ -180,9 +173,9 @@ def _is_test(node: ast.expr) -> bool:
             return all(map(_is_test, operands))
         case ast.Call(ast.Name("isinstance") | ast.Attribute(_, "isinstance")):
             return True
-    return isinstance(
-        getattr(node, "ops", [getattr(node, "op", None)])[0], ast.Is | ast.IsNot | ast.Not
-    )
+        case ast.Compare(_, [ast.Is() | ast.IsNot()]) | ast.UnaryOp(ast.Not()):
+            return True
+    return False
 
 
 @lowers(ast.Compare)
@@ -199,8 +192,6 @@ def _comparison(lowering: Lowering, node: ast.Compare) -> Operand:
 
 @lowers(ast.UnaryOp)
 def _unary(lowering: Lowering, node: ast.UnaryOp) -> Operand:
-    from embervm.frontend.lowering.operators import unary
-
     if isinstance(node.op, ast.Not):
         return condition_of(lowering, node).value
     match node:

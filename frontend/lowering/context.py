@@ -10,7 +10,15 @@ from typing import Any, NamedTuple, TypeVar
 
 from embervm.frontend.definition import Definition
 from embervm.frontend.lowering.builder import Builder
-from embervm.frontend.lowering.operands import DeadEnd, Lessons, Operand, Static
+from embervm.frontend.lowering.operands import (
+    DeadEnd,
+    Given,
+    Held,
+    Lessons,
+    Method,
+    Operand,
+    Static,
+)
 from embervm.frontend.lowering.variables import Arm, Layer, Variables
 from embervm.ops import types
 from embervm.ops.types import Type
@@ -82,15 +90,11 @@ class Lowering(Builder):
         self.enclosing: dict[ast.AST, Any] = {}  # the nested functions being lowered, by syntax
 
     def lower(self, node: ast.AST) -> Any:
-        outer = self.here
-        self.here = node if hasattr(node, "col_offset") else outer
-        try:
+        with self.at(node):
             if (handler := _SYNTAX.get(type(node))) is None:
                 kind = type(node).__name__
                 raise self.error(_LEFT_OUT.get(kind, f"{kind} is not supported"))
             return handler(self, node)
-        finally:
-            self.here = outer
 
     def operand(self, node: ast.expr) -> Operand:
         operand: Operand = self.lower(node)
@@ -101,18 +105,16 @@ class Lowering(Builder):
         if wanted:
             self.expected[node] = wanted
         operand = self.operand(node)
-        outer, self.here = self.here, node if hasattr(node, "col_offset") else self.here
-        try:
+        with self.at(node):
             return self.fit(operand, wanted, role or "the value")
-        finally:
-            self.here = outer
 
     def fit(self, operand: Operand, wanted: Type | None = None, role: str = "the value") -> Value:
-        if isinstance(operand, Static):
-            from embervm.frontend.lowering.closures import as_value  # which lowers in its turn
+        value: Value = self.lower(Held(operand, wanted)) if isinstance(operand, Static) else operand
+        return self.coerce(value, wanted, role) if wanted else value
 
-            operand = as_value(self, operand, wanted)
-        return self.coerce(operand, wanted, role) if wanted else operand
+    def call_method(self, receiver: Value, name: str, *args: Operand) -> Value:
+        callee = Given(Static(Method(receiver, name)))
+        return self.value(ast.Call(callee, [Given(arg) for arg in args], []))
 
     def statements(self, body: Sequence[ast.stmt]) -> None:
         """Lower statements until the block is closed; the rest cannot run."""

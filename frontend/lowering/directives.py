@@ -138,7 +138,7 @@ def _fork(lowering: Lowering, node: ast.Call) -> Operand:
 
 @special(directives.wait)
 def _wait(lowering: Lowering, node: ast.Call) -> Operand:
-    future = lowering.value(*syntax_arguments(lowering, node, 1))
+    future = lowering.value(syntax_arguments(lowering, node, 1)[0])
     if future.type.name != "Future":
         raise lowering.error(f"wait() needs a Future, not {future.type}")
     return lowering.primitive("Wait", [future])

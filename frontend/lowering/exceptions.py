@@ -5,15 +5,17 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from embervm.frontend.definition import assigned_names
-from embervm.frontend.lowering.calls import arguments_of, call, call_method, call_syntax
+from embervm.frontend.lowering.arguments import arguments_of
+from embervm.frontend.lowering.calls import call, call_syntax
 from embervm.frontend.lowering.context import Condition, Lowering, lowers
 from embervm.frontend.lowering.expressions import from_python
-from embervm.frontend.lowering.operands import Arguments, Given, Operand, Static, merged_type
+from embervm.frontend.lowering.operands import Arguments, Given, Operand, PendingBlock, Static
 from embervm.frontend.lowering.statements import assign
 from embervm.frontend.lowering.variables import Arm, Layer, Undefined, Variable
+from embervm.frontend.merging import merged_type
 from embervm.ops import types
 from embervm.ops.mode_blocks import ModeBlock
 from embervm.vm.ir import Form, Node, Value
@@ -47,7 +49,8 @@ def _interrupted(lowering: Lowering, assigned: dict[str, list[types.Type]]) -> L
 
 
 def _watched(lowering: Lowering, body: Body) -> tuple[Arm, Layer]:
-    lowering.variables.watchers.append(assigned := {})
+    assigned: dict[str, list[types.Type]] = {}
+    lowering.variables.watchers.append(assigned)
     try:
         arm = lowering.arm(body)
     finally:
@@ -98,12 +101,11 @@ def _impossible(lowering: Lowering, arm: Arm) -> Value:
 def _exception_classes(lowering: Lowering, node: ast.expr) -> tuple[type, ...]:
     found = lowering.operand(node)
     things = found.thing if isinstance(found, Static) else ()
-    classes = [getattr(t, "thing", t) for t in (things if isinstance(things, tuple) else [things])]
-    if not classes or not all(
-        isinstance(c, type) and issubclass(c, BaseException) for c in classes
-    ):
+    listed = things if isinstance(things, tuple) else [things]
+    named: list[Any] = [getattr(thing, "thing", thing) for thing in listed]
+    if not (named and all(isinstance(c, type) and issubclass(c, BaseException) for c in named)):
         raise lowering.definition.error("an except clause needs exception classes", node)
-    return tuple(classes)
+    return tuple(named)
 
 
 def _handlers(lowering: Lowering, clauses: Sequence[ast.ExceptHandler], exception: Value) -> None:
@@ -141,13 +143,6 @@ def _try(lowering: Lowering, node: ast.Try) -> None:
         try_finally(lowering, body, cleanup, assigned_names(node.finalbody))
     else:
         body()
-
-
-class PendingBlock(NamedTuple):
-    """A mode block, such as `autocast("cpu")`, that has not been entered yet."""
-
-    kind: type[ModeBlock]
-    arguments: Arguments
 
 
 def _pending(lowering: Lowering, block: Any) -> PendingBlock:
@@ -210,7 +205,7 @@ def _with(lowering: Lowering, node: ast.With) -> None:
     )
     if not (leave and isinstance(manager, Value)):
         raise lowering.error("'with' needs an object that has __enter__ and __exit__")
-    guarded = partial(body, call_method(lowering, manager, "__enter__"))
+    guarded = partial(body, lowering.call_method(manager, "__enter__"))
     if lowering.is_archive or not _looks_at_error(leave.definition):
         nothing = [lowering.constant(None)] * 3
         try_finally(lowering, guarded, lambda: _exit(lowering, manager, nothing) and None)
@@ -219,7 +214,7 @@ def _with(lowering: Lowering, node: ast.With) -> None:
 
 
 def _exit(lowering: Lowering, manager: Value, details: Sequence[Value]) -> Any:
-    return call_method(lowering, manager, "__exit__", *details)
+    return lowering.call_method(manager, "__exit__", *details)
 
 
 def _looks_at_error(definition: Any) -> bool:

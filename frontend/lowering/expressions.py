@@ -14,27 +14,37 @@ from embervm.frontend.lowering.context import Lowering, lowers
 from embervm.frontend.lowering.iteration import as_list, static_items
 from embervm.frontend.lowering.operands import Given, Operand, Static
 from embervm.frontend.lowering.variables import Undefined
+from embervm.frontend.python.boundary import import_value, infer_type, is_int64
 from embervm.frontend.python.foreign import native
 from embervm.ops import dtypes, types
 from embervm.ops.generator import Generator
 from embervm.ops.tensor import Size, Tensor
 from embervm.vm.ir import Value
 
-_DATA = (type(None), int, float, complex, str, enum.Enum, np.generic, np.ndarray)
-_DATA += (Tensor, dtypes.device, Generator)  # type: ignore[assignment]
+_DATA = (
+    type(None),
+    int,
+    float,
+    complex,
+    str,
+    enum.Enum,
+    np.generic,
+    np.ndarray,
+    Tensor,
+    dtypes.device,
+    Generator,
+)
 _CONVERSIONS = {ord("s"): "aten::str", ord("r"): "aten::repr", ord("a"): "aten::ascii"}
 
 
 def from_python(lowering: Lowering, thing: Any) -> Operand:
     """A Python object that the code names: data becomes a constant, anything else stays static."""
-    from embervm.frontend.python.boundary import import_value, infer_type
-
     thing = native(thing)
     if isinstance(thing, Value | Static):
         return thing
     if hasattr(thing, "_fields") and type(thing).__module__.startswith("embervm.frontend"):
         return Static(thing)
-    if type(thing) is int and not -(2**63) <= thing < 2**63:
+    if type(thing) is int and not is_int64(thing):
         raise lowering.error(f"the integer {thing} does not fit in 64 bits")
     if isinstance(thing, _DATA) or hasattr(thing, "_script_type"):
         type_ = infer_type(thing)

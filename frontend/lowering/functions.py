@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 from embervm.frontend.definition import Definition
-from embervm.frontend.lowering.context import Lowering
-from embervm.frontend.lowering.operands import DeadEnd, Lessons, Retry, Static, merged_type
+from embervm.frontend.lowering.context import Lowering, lowers
+from embervm.frontend.lowering.operands import Given, Lessons, Retry, Static
 from embervm.frontend.lowering.variables import Variable
+from embervm.frontend.merging import merged_type
 from embervm.ops import types
 from embervm.ops.types import Type
 from embervm.vm.ir import Graph, Value
@@ -41,13 +41,9 @@ Input = Type | Static | Known | Shared | Checked
 def parameter_type(given: Input) -> Type | None:
     if isinstance(given, Static | Known):
         return None
-    return (
-        types.CELL
-        if isinstance(given, Shared)
-        else given.type
-        if isinstance(given, Checked)
-        else given
-    )
+    if isinstance(given, Shared):
+        return types.CELL
+    return given.type if isinstance(given, Checked) else given
 
 
 def lower_function(
@@ -97,17 +93,24 @@ def _enter(lowering: Lowering, inputs: Mapping[str, Input]) -> None:
 
 
 def _body(lowering: Lowering) -> None:
-    from embervm.frontend.lowering.exceptions import in_mode_blocks  # which inlines functions
+    node, blocks = lowering.definition.node, lowering.definition.mode_blocks
+    body: list[ast.stmt] = [*node.body, _End()]
+    if blocks:
+        body = [ast.With([ast.withitem(Given(Static(block))) for block in blocks], body)]
+    lowering.statements(body)
 
-    def run() -> None:
-        lowering.statements(lowering.definition.node.body)
-        if not lowering.block.is_closed:
-            if lowering.result and not types.is_subtype(types.NONE, lowering.result):
-                raise lowering.error(f"the function must return {lowering.result} on every path")
-            lowering.lower(ast.Return(None))
 
-    with suppress(DeadEnd):
-        in_mode_blocks(lowering, lowering.definition.mode_blocks, run)
+class _End(ast.stmt):
+    """Where control runs off the end of the function."""
+
+    _fields = ()
+
+
+@lowers(_End)
+def _end(lowering: Lowering, node: _End) -> None:
+    if lowering.result and not types.is_subtype(types.NONE, lowering.result):
+        raise lowering.error(f"the function must return {lowering.result} on every path")
+    lowering.lower(ast.Return(None))
 
 
 def _inferred_result(lowering: Lowering) -> Type:

@@ -10,9 +10,10 @@ from embervm.frontend.definition import assigned_names
 from embervm.frontend.lowering.conditions import condition_of, negated
 from embervm.frontend.lowering.context import Condition, Loop, Lowering, lowers
 from embervm.frontend.lowering.iteration import as_iterable, static_items
-from embervm.frontend.lowering.operands import Operand, Static, merged_type
+from embervm.frontend.lowering.operands import Given, Operand, Static
 from embervm.frontend.lowering.statements import assign
 from embervm.frontend.lowering.variables import Layer, Undefined, Variable, merged_variable
+from embervm.frontend.merging import merged_type
 from embervm.ops import types
 from embervm.vm.ir import Form, Node, Value
 
@@ -299,3 +300,16 @@ _COLLECTORS = {
     ast.SetComp: ("Set", "aten::add"),
     ast.DictComp: ("Dict", "aten::_set_item"),
 }
+
+
+def mapped(lowering: Lowering, function: Operand, items: Operand, keeps: bool = False) -> Value:
+    """`[function(item) for item in items]`, or with `keeps` the items for which it is true."""
+    item = ast.Name("item@", ast.Load())
+    applied: ast.expr = ast.Call(Given(function), [item], [])
+    clause = ast.comprehension(ast.Name("item@", ast.Store()), Given(items), [applied] * keeps, 0)
+    return lowering.value(ast.ListComp(item if keeps else applied, [clause]))
+
+
+def sort_by_key(lowering: Lowering, items: Value, keywords: dict[str, Operand]) -> Value:
+    reverse = lowering.fit(keywords.get("reverse") or lowering.constant(False))
+    return lowering.op("aten::_sort_by", items, mapped(lowering, keywords["key"], items), reverse)

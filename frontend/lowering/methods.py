@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from embervm.frontend.lowering import templates
+from embervm.frontend.lowering.arguments import plain_values
 from embervm.frontend.lowering.calls import (
     by_class,
     call,
@@ -16,20 +17,13 @@ from embervm.frontend.lowering.calls import (
 )
 from embervm.frontend.lowering.context import Condition, Lowering
 from embervm.frontend.lowering.iteration import as_list, member_names, members
+from embervm.frontend.lowering.loops import sort_by_key
 from embervm.frontend.lowering.operands import Arguments, Method, Operand, Spread, Static
 from embervm.ops import types
 from embervm.ops.tensor import Tensor
 from embervm.ops.types import TENSOR, NamedTupleType
-from embervm.vm.function import Function
 from embervm.vm.ir import Value
 from embervm.vm.objects import ClassType, InterfaceType
-
-
-def plain_values(lowering: Lowering, arguments: Arguments) -> list[Value]:
-    given = [arg for arg in arguments.positional if not isinstance(arg, Spread)]
-    if len(given) < len(arguments.positional) or arguments.mappings:
-        raise lowering.error("* and ** cannot be used in this call")
-    return [lowering.fit(arg) for arg in given]
 
 
 def call_object(lowering: Lowering, callee: Value, arguments: Arguments) -> Operand:
@@ -56,7 +50,7 @@ def _call_module(
 ) -> Operand:
     def hook(name: str, *args: Value) -> Value:
         """The hook's result, or its last argument where it returns None."""
-        result = call_function(lowering, cls.method(name), Arguments([module, *args]))
+        result = lowering.call_method(module, name, *args)
         if result.type is types.NONE or types.NONE not in result.type.options:
             return args[-1] if result.type is types.NONE else result
         present = types.without(result.type, types.NONE)
@@ -102,15 +96,13 @@ def call_bound(lowering: Lowering, method: Method, arguments: Arguments) -> Oper
     if type_.name == "Tuple":
         receiver = as_list(lowering, receiver)
     if name == "sort" and "key" in arguments.keywords:
-        from embervm.frontend.lowering.builtins import sort_by_key
-
         return sort_by_key(lowering, receiver, arguments.keywords)
     if name == "format" and arguments.keywords:
         return _format_with_names(lowering, receiver, arguments)
     if name in ("append", "insert") and receiver not in lowering.guessed and arguments.positional:
         item = arguments.positional[-1]
         if isinstance(item, Static) or item in lowering.fresh:
-            arguments.positional[-1] = lowering.fit(item, type_.args[0], "the item")  # type: ignore[arg-type]
+            arguments.positional[-1] = lowering.fit(item, type_.args[0], "the item")
     if name == "join" and len(arguments.positional) == 1:
         arguments.positional[0] = as_list(lowering, *plain_values(lowering, arguments))
     return call_operator(lowering, f"aten::{name}", arguments.after(receiver))
@@ -118,7 +110,7 @@ def call_bound(lowering: Lowering, method: Method, arguments: Arguments) -> Oper
 
 def _of_object(lowering: Lowering, method: Method, cls: ClassType, arguments: Arguments) -> Operand:
     receiver, name, after = method
-    function: Any = cls.inherited(name, after) if after else cls.method(name)
+    function = cls.inherited(name, after) if after else cls.method(name)
     if function is None:
         if after and name == "__init__":
             return lowering.constant(None)
@@ -126,17 +118,13 @@ def _of_object(lowering: Lowering, method: Method, cls: ClassType, arguments: Ar
             raise lowering.error(f"{cls.short_name} has no method '{name}'")
         return _listing(lowering, receiver, cls, name)
     arguments = arguments.after(receiver)
-    if isinstance(function, Function):
-        if function.definition and function.definition.is_library and name != "forward":
-            return templates.expand(lowering, function.definition, arguments)
-        is_own = (
-            lowering.definition.owner is cls and receiver.node is None and receiver.name == "self"
-        )
-        if isinstance(cls, InterfaceType) or (cls.has_subclasses and not (after or is_own)):
-            inputs = function_inputs(lowering, function, arguments) or []
-            return lowering.primitive(
-                "Apply", [lowering.primitive("Method", [receiver], name), *inputs[1:]]
-            )
+    if function.definition and function.definition.is_library and name != "forward":
+        return templates.expand(lowering, function.definition, arguments)
+    is_own = lowering.definition.owner is cls and receiver.node is None and receiver.name == "self"
+    if isinstance(cls, InterfaceType) or (cls.has_subclasses and not (after or is_own)):
+        inputs = function_inputs(lowering, function, arguments) or []
+        found = lowering.primitive("Method", [receiver], name)
+        return lowering.primitive("Apply", [found, *inputs[1:]])
     return call_function(lowering, function, arguments)
 
 

@@ -7,7 +7,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from embervm.ops import types
+from embervm.frontend.definition import Definition
+from embervm.ops.mode_blocks import ModeBlock
 from embervm.ops.types import Type
 from embervm.vm.ir import Value
 
@@ -38,7 +39,7 @@ class Nested:
 
     node: ast.FunctionDef
     defaults: dict[str, Operand]
-    home: Any  # the Lowering whose variables it sees
+    around: Definition
 
 
 class Spread(NamedTuple):
@@ -57,6 +58,13 @@ class Arguments:
         return Arguments([*leading, *self.positional], self.keywords, self.mappings)
 
 
+class PendingBlock(NamedTuple):
+    """A mode block, such as `autocast("cpu")`, that has not been entered yet."""
+
+    kind: type[ModeBlock]
+    arguments: Arguments
+
+
 class Given(ast.expr):
     """An operand in the place of an expression, for syntax that is rewritten into other syntax."""
 
@@ -64,6 +72,15 @@ class Given(ast.expr):
 
     def __init__(self, operand: Operand) -> None:
         self.operand = operand
+
+
+class Held(ast.expr):
+    """A function that is needed as a run-time value, of the type `wanted` if that is known."""
+
+    _fields = ()
+
+    def __init__(self, static: Static, wanted: Type | None) -> None:
+        self.static, self.wanted = static, wanted
 
 
 class DeadEnd(Exception):
@@ -96,11 +113,3 @@ class Lessons:
 
 
 _MOST_REVISIONS = 4
-
-
-def merged_type(*options: Type) -> Type:
-    """The type of a value that has one of these types, depending on the path taken."""
-    merged = types.NEVER
-    for option in options:
-        merged = types.join(merged, option) or types.union_of(merged, option)
-    return merged

@@ -44,10 +44,8 @@ _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "
 
 def special_method(lowering: Lowering, name: str, receiver: Value, *args: Value) -> Value | None:
     """Call `__name__` if the receiver is an object that has it."""
-    from embervm.frontend.lowering.calls import call_method  # whose arguments use operators
-
     if isinstance(receiver.type, ClassType) and receiver.type.method(f"__{name}__"):
-        return call_method(lowering, receiver, f"__{name}__", *args)
+        return lowering.call_method(receiver, f"__{name}__", *args)
     return None
 
 
@@ -79,9 +77,8 @@ def _alike_lists(lowering: Lowering, a: Value, b: Value) -> tuple[Value, Value]:
     """A shape is a list here but a tuple in Python, so lists and tuples mix."""
     if not {a.type.name, b.type.name} <= {"List", "Tuple"}:
         return a, b
-    lowering.reconsider(
-        a, b.type
-    ) if b not in lowering.guessed and types.NEVER not in b.type.args else None
+    if b not in lowering.guessed and types.NEVER not in b.type.args:
+        lowering.reconsider(a, b.type)
     a, b = as_list(lowering, a), as_list(lowering, b)
     items = [Value(part.type.args[0]) for part in (a, b)]
     wanted = types.list_of(lowering.common_type(items))
@@ -111,10 +108,9 @@ def compare(lowering: Lowering, syntax: ast.cmpop, left: Operand, right: Operand
     if isinstance(left, Static) and isinstance(right, Static) and name in ("eq", "ne"):
         return lowering.constant(bool(getattr(operator, name)(left.thing, right.thing)))
     a, b = lowering.fit(left), lowering.fit(right)
-    if found := special_method(lowering, name, a, b) or special_method(
-        lowering, _MIRRORED[name], b, a
-    ):
-        return found
+    method = special_method(lowering, name, a, b) or special_method(lowering, _MIRRORED[name], b, a)
+    if method:
+        return method
     if name not in ("eq", "ne"):
         a, b = lowering.present(a), lowering.present(b)
         if not _is_ordered(a.type, b.type):

@@ -34,8 +34,8 @@ def _test(lowering: Lowering, name: str, pattern: ast.pattern) -> ast.expr:
     match pattern:
         case ast.MatchValue(value):
             return ast.Compare(subject, [ast.Eq()], [value])
-        case ast.MatchSingleton(value):
-            return ast.Compare(subject, [ast.Is()], [ast.Constant(value)])
+        case ast.MatchSingleton(singleton):
+            return ast.Compare(subject, [ast.Is()], [ast.Constant(singleton)])
         case ast.MatchOr(options):
             return ast.BoolOp(ast.Or(), [_test(lowering, name, option) for option in options])
         case ast.MatchAs(inner, capture):
@@ -45,9 +45,9 @@ def _test(lowering: Lowering, name: str, pattern: ast.pattern) -> ast.expr:
             return _sequence(lowering, subject, items)
         case ast.MatchMapping(keys, values, None):
             tests = [_call(isinstance, subject, Given(Static(dict)))]
-            for key, value in zip(keys, values):
+            for key, part in zip(keys, values):
                 item = ast.Subscript(subject, key, ast.Load())
-                tests += [ast.Compare(key, [ast.In()], [subject]), _on(lowering, item, value)]
+                tests += [ast.Compare(key, [ast.In()], [subject]), _on(lowering, item, part)]
             return _all(*tests)
         case ast.MatchClass():
             return _instance(lowering, name, pattern)

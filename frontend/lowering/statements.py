@@ -153,8 +153,8 @@ def _return(lowering: Lowering, node: ast.Return) -> None:
 
 @lowers(ast.If)
 def _if(lowering: Lowering, node: ast.If) -> None:
-    arms = (partial(lowering.statements, body) for body in (node.body, node.orelse))
-    lowering.branch(condition_of(lowering, node.test), *arms)
+    then, otherwise = (partial(lowering.statements, body) for body in (node.body, node.orelse))
+    lowering.branch(condition_of(lowering, node.test), then, otherwise)
 
 
 @lowers(ast.Assert)

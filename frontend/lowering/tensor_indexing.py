@@ -1,4 +1,4 @@
-"""Tensor subscripts, as `select`, `slice` and `unsqueeze`, then one `index` for all index tensors."""
+"""Tensor subscripts: `select`, `slice` and `unsqueeze`, then one `index` for the index tensors."""
 
 from __future__ import annotations
 

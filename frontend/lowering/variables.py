@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from embervm.frontend.lowering.builder import Builder
-from embervm.frontend.lowering.operands import Operand, Static, merged_type
+from embervm.frontend.lowering.operands import Operand, Static
+from embervm.frontend.merging import merged_type
 from embervm.ops import types
 from embervm.ops.types import Type
 from embervm.vm.ir import Block, Form, Node, Value
@@ -58,7 +59,7 @@ class Variables:
 
     def find(self, name: str) -> Variable | Undefined | None:
         name = self.aliases.get(name, name)
-        for layer in reversed(self.layers):
+        for layer in self.layers[::-1]:
             if name in layer:
                 return layer[name]
         return None
@@ -126,7 +127,7 @@ class Variables:
         arms = [arm for arm in arms if not arm.block.is_closed]
         rows = [list(row) for row in zip(*(arm.results for arm in arms))]
         row_types = [merged_type(*(value.type for value in row)) for row in rows]
-        results, changed, joined = len(rows), {}, {}
+        results, changed, joined = len(rows), Layer(), {}
         for name in dict.fromkeys(name for arm in arms for name in arm.layer):
             outer = next((layer[name] for layer in reversed(self.layers) if name in layer), None)
             found = [arm.layer.get(name, outer) for arm in arms]

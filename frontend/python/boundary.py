@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from embervm.frontend.lowering.operands import merged_type
+from embervm.frontend.merging import merged_type
 from embervm.ops import dtypes, types
 from embervm.ops.eager import class_type
 from embervm.ops.instances import is_instance
@@ -83,9 +83,8 @@ class Importer:
         self.objects: dict[int, ScriptObject] = {}
 
     def convert(self, value: Any, wanted: Type) -> Any:
-        if type(value) is READY_CLASSES.get(wanted) and (
-            wanted is not types.INT or is_int64(value)
-        ):
+        is_ready = value.__class__ is READY_CLASSES.get(wanted)
+        if is_ready and (wanted is not types.INT or is_int64(value)):
             return value
         if wanted is ANY:
             return self.untyped(value)

@@ -26,8 +26,6 @@ from embervm.vm.passes.inline import inline_calls
 class ScriptFunction:
     """A compiled function. Given NumPy arrays for its tensors, it gives NumPy arrays back."""
 
-    _is_script_function = True
-
     def __init__(self, function: Function, *bound: ScriptObject) -> None:
         self._function = function
         self._bound = bound

@@ -80,7 +80,7 @@ class PythonClassType(ClassType):
             and inspect.unwrap(member).__code__.co_filename == "<string>"
         ):
             definition = _generated(self, base, name)
-            return definition and function_of(definition, label)
+            return function_of(definition, label) if definition else None
         return function_for(member, definition_of(member, self, base), label)
 
     def method(self, name: str) -> Function | None:

@@ -49,6 +49,8 @@ def _set(object_: ScriptObject, name: str, value: Any) -> bool:
 class ObjectFace:
     """An instance of an archive's class, which Python has no class for."""
 
+    _c: ScriptObject
+
     def __init__(self, object_: ScriptObject) -> None:
         vars(self)["_c"] = object_
 

@@ -14,10 +14,8 @@ from typing import Any
 from embervm.frontend.compiler import function_of
 from embervm.frontend.definition import Definition, Scope, own_nodes, parameter_nodes
 from embervm.frontend.directives import Directive, directive_of
-from embervm.frontend.lowering.context import Lowering
-from embervm.frontend.lowering.methods import plain_values
-from embervm.frontend.lowering.operands import Arguments
 from embervm.frontend.python.boundary import export_value, import_value
+from embervm.frontend.python.callables import ScriptFunction
 from embervm.frontend.python.foreign import native
 from embervm.frontend.signatures import annotations_of, declared_signature, resolve_at
 from embervm.frontend.syntax import parse_module
@@ -114,6 +112,17 @@ def compiled_function(python: Any, afresh: bool = False) -> Function:
     return function
 
 
+def declared_function(thing: Any) -> Function | None:
+    """The function, with a signature of its own, that something callable stands for."""
+    if isinstance(thing, ScriptFunction):
+        thing = thing._function
+    elif inspect.isfunction(thing):
+        thing = compiled_function(thing)
+    if not isinstance(thing, Function):
+        return None
+    return None if thing.definition and thing.definition.is_library else thing
+
+
 class PythonCallee:
     """A call out to Python. Values cross the boundary both ways, and the result is checked."""
 
@@ -125,7 +134,7 @@ class PythonCallee:
         return f"{owner.__name__}.apply" if owner else str(self.function.__qualname__)
 
     def __call__(self, *values: Any) -> Any:
-        args, keywords = list(map(export_value, values)), {}
+        args, keywords = list(map(export_value, values)), dict[str, Any]()
         if signature := self.signature:
             given, args = zip(signature.parameters, args), []
             for parameter, value in given:
@@ -138,11 +147,6 @@ class PythonCallee:
             return import_value(result, self.result)
         except TypeError as error:
             raise RuntimeError(f"the result of {self} {error}; annotate its return type") from None
-
-    def lower_call(self, lowering: Lowering, arguments: Arguments) -> Value:
-        if arguments.keywords:
-            raise lowering.error(f"{self} takes positional arguments only")
-        return lowering.primitive("PythonCall", plain_values(lowering, arguments), self)
 
 
 def _result_of(definition: Definition) -> Type:

@@ -130,7 +130,7 @@ class Scripter:
 
     @staticmethod
     def annotated_type(annotation: Any, scope: Scope) -> Type | None:
-        """Annotations in a class may be for type checkers alone, so a foreign one is passed over."""
+        """An annotation in a class may be for type checkers alone, and is then passed over."""
         try:
             return None if annotation is Any else resolve(annotation, scope)
         except CompileError:

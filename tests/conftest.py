@@ -2,7 +2,9 @@ import importlib.util
 
 import pytest
 
-ENGINES = ["interpreter", "compiled"]
+from embervm.vm import native
+
+ENGINES = ["interpreter", "compiled", *["native"] * native.is_available()]
 
 
 def pytest_collection_modifyitems(items):

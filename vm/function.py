@@ -15,6 +15,7 @@ from embervm.ops.operator import Operator
 from embervm.ops.schema import Argument
 from embervm.ops.tensor import overriding_tensors
 from embervm.ops.types import Type
+from embervm.vm import native
 from embervm.vm.bytecode import Code
 from embervm.vm.codegen import generate
 from embervm.vm.interpreter import interpret
@@ -23,7 +24,7 @@ from embervm.vm.passes import optimise
 from embervm.vm.source import CompileError
 from embervm.vm.translator import can_translate, translate
 
-ENGINES = ("interpreter", "compiled")
+ENGINES = ("interpreter", "compiled", "native")
 _COLD_CALLS = 2  # interpreted before a function without loops is compiled
 
 # One lock for all compiling: functions need each other's types, in any order.
@@ -34,6 +35,8 @@ def forced_engine() -> str | None:
     engine = os.environ.get("EMBERVM_ENGINE") or None
     if engine and engine not in ENGINES:
         raise ValueError(f"EMBERVM_ENGINE is '{engine}'; it must be one of {', '.join(ENGINES)}")
+    if engine == "native" and not native.is_available():
+        raise ImportError("EMBERVM_ENGINE=native needs llvmlite: pip install 'embervm[native]'")
     return engine
 
 

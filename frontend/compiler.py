@@ -9,7 +9,8 @@ from embervm.frontend.definition import Definition
 from embervm.frontend.signatures import declared_signature
 from embervm.vm.function import Function
 from embervm.vm.interpreter import interpret
-from embervm.vm.ir import Graph
+from embervm.vm.ir import Form, Graph, Node
+from embervm.vm.objects import ClassType
 
 
 def function_of(definition: Definition, name: str | None = None) -> Function:
@@ -32,4 +33,14 @@ def evaluate(expression: ast.expr, around: Definition) -> Any:
     body: list[ast.stmt] = [ast.copy_location(ast.Return(expression), expression)]
     node = ast.FunctionDef(around.node.name, nothing, body, [], None, None)
     definition = Definition(ast.copy_location(node, expression), around.source, around.scope)
-    return interpret(function_of(definition).code, False)
+    function = function_of(definition)
+    if around.scope.is_archive and not all(map(_is_data, function.graph.body.nodes)):
+        raise definition.error("a constant or a default must be plain data", expression)
+    return interpret(function.code, False)
+
+
+def _is_data(node: Node) -> bool:
+    """Reading an archive's declarations must not run its functions, or have any effect."""
+    if node.blocks or node.form is Form.CALL or (node.operator and node.operator.writes):
+        return False
+    return not any(isinstance(part, ClassType) for v in node.inputs for part in v.type.parts)

@@ -20,6 +20,7 @@ from embervm.vm.objects import ClassType, EnumType, ScriptObject
 from embervm.vm.source import CompileError
 
 NEWEST_VERSION = 10
+SAVED_STATE = "<state>"  # the slot of an inert object that holds what `__setstate__` would get
 
 
 def _typed(value: Any, type_: Type, description: str) -> Any:
@@ -50,7 +51,22 @@ class _Restored(ScriptObject):
             self.slots[name] = _typed(state[name], type_, f"the attribute {name!r} of {cls.name}")
 
 
-def _find_class(program: Program, name: str) -> Any:
+class _Inert(_Restored):
+    """An object none of whose methods run: not to restore it, nor to hash or print it."""
+
+    __slots__ = ()
+
+    def __setstate__(self, state: Any) -> None:
+        if self._script_type.method("__setstate__"):
+            self.slots[SAVED_STATE] = state
+        else:
+            super().__setstate__(state)
+
+    def _special(self, name: str, otherwise: Any, *args: Any) -> Any:
+        return otherwise
+
+
+def _find_class(program: Program, kind: type[_Restored], name: str) -> Any:
     """A stand-in for one of the archive's own classes, which makes its instances."""
     try:
         found = program.find(name) if name.startswith("__torch__.") else None
@@ -63,9 +79,7 @@ def _find_class(program: Program, name: str) -> Any:
         return make
     if not isinstance(found, Type) or not (make or isinstance(found, ClassType)):
         raise ArchiveError(f"its pickle names {name!r}, which is no part of a TorchScript model")
-    make = (
-        partial(_Restored, found) if isinstance(found, ClassType) else partial(object.__new__, make)
-    )
+    make = partial(kind, found) if isinstance(found, ClassType) else partial(object.__new__, make)
     return type("Maker", (), {"__new__": lambda cls: make()})
 
 
@@ -80,20 +94,26 @@ def _version(container: Container) -> int:
 
 
 @np.errstate(all="ignore")
-def _load_module(container: Container) -> ScriptObject:
+def _read(container: Container, kind: type[_Restored]) -> tuple[Program, ScriptObject]:
     if "data.pkl" not in container.members:
         raise ArchiveError(
             "it has the legacy model.json layout of PyTorch 1.2 and earlier; "
             "load it with PyTorch 1.x and save it again"
         )
     program = Program(container, _version(container))
-    find = partial(_find_class, program)
+    find = partial(_find_class, program, kind)
     with switched(Mode.INFERENCE, False):
         program.constants = tuple(read_pickle(container, "constants", find))
         root = read_pickle(container, "data", find)
     if not (isinstance(root, ScriptObject) and root._script_type.is_module):
         raise ArchiveError("its data.pkl does not hold a module")
-    return root
+    return program, root
+
+
+def read_inert(f: File) -> tuple[Program, ScriptObject]:
+    """An archive's code and its root module, to look at. None of that code runs."""
+    with opened(f) as stream:
+        return _read(Container(stream), _Inert)
 
 
 def load(
@@ -110,7 +130,7 @@ def load(
     """
     with opened(f) as stream:
         container = Container(stream, mmap)
-        module = face_of(_load_module(container))
+        module = face_of(_read(container, _Restored)[1])
         for name in _extra_files or ():
             if _extra_files and f"extra/{name}" in container.members:
                 _extra_files[name] = container.read(f"extra/{name}")

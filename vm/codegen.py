@@ -15,9 +15,9 @@ _HEAVY = {types.TENSOR, types.ARRAY}  # worth freeing at the last use
 _SIMPLE_EXITS = {Form.RETURN: Opcode.RETURN, Form.RAISE: Opcode.RAISE}
 
 
-def generate(graph: Graph) -> Code:
-    """Verified bytecode for a graph."""
-    generator = _Generator(graph)
+def generate(graph: Graph, keeps_names: bool = False) -> Code:
+    """Verified bytecode for a graph. For a debugger, it can keep every variable in a register."""
+    generator = _Generator(graph, keeps_names)
     generator.block(graph.body, [])
     parameters, names = len(graph.body.parameters), generator.names
     code = Code(graph.name, parameters, generator.types, graph.result, generator.emitted, names)
@@ -26,8 +26,13 @@ def generate(graph: Graph) -> Code:
 
 
 class _Generator:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, keeps_names: bool) -> None:
         self.uses = Counter(value for node in walk(graph.body.nodes) for value in node.inputs)
+        self.kept: set[Value] = set()
+        if keeps_names:
+            made = (value for node in walk(graph.body.nodes) for value in node.outputs)
+            self.kept = {value for value in [*graph.body.parameters, *made] if value.name}
+            self.uses.update([*self.kept] * 2)
         self.registers: dict[Value, int] = {}
         self.types: list[types.Type] = []
         self.names: list[str] = []
@@ -49,7 +54,11 @@ class _Generator:
 
     def block(self, block: Block, outputs: list[Value]) -> None:
         """`outputs` receive what the block yields."""
-        nodes = [node for node in block.nodes if node.form is not Form.CONSTANT]
+        nodes = [
+            node
+            for node in block.nodes
+            if node.form is not Form.CONSTANT or node.outputs[0] in self.kept
+        ]
         statements = []
         while nodes:
             statements.append(nodes.pop())
@@ -60,7 +69,7 @@ class _Generator:
             self.statement(node, outputs)
             spans.append((start, len(self.emitted), node))
         owned = [*block.parameters, *(value for node in statements for value in node.outputs)]
-        self.release(owned, spans)
+        self.release([value for value in owned if value not in self.kept], spans)
 
     def claim_operands(self, user: Node, earlier: list[Node], depth: int) -> None:
         """Take from the end of `earlier` the calls that can leave their result on the stack."""
@@ -116,6 +125,9 @@ class _Generator:
                         self.emit(Opcode.STORE, self.register(output), node)
                     else:
                         self.emit(Opcode.POP, None, node)
+            case Form.CONSTANT:
+                self.push(node.outputs, node)
+                self.emit(Opcode.STORE, self.register(node.outputs[0]), node)
             case Form.YIELD:
                 self.assign(outputs, node.inputs, node)
             case Form.BREAK | Form.CONTINUE:

@@ -76,6 +76,7 @@ def _enter(lowering: Lowering, inputs: Mapping[str, Input]) -> None:
     for name in sorted(lowering.lessons.cells):
         if not isinstance(inputs.get(name), Shared):
             variables.cells[name] = lowering.primitive("Cell", [])
+            variables.cells[name].name = name
     for name, given in inputs.items():
         if isinstance(given, Static):
             variables.assign(name, given)

@@ -19,7 +19,7 @@ from embervm.frontend.lowering.operands import Arguments, DeadEnd, Operand, Stat
 from embervm.frontend.signatures import annotations_of, defaults_of, resolve_at
 from embervm.ops import types
 from embervm.vm.function import Function
-from embervm.vm.ir import Form, Graph, Node, Value
+from embervm.vm.ir import Form, Graph, Node, Value, walk
 from embervm.vm.passes.effects import is_mutable
 from embervm.vm.passes.inline import inlined
 from embervm.vm.source import CompileError
@@ -84,6 +84,9 @@ def splice(lowering: Lowering, graph: Graph, args: list[Value]) -> Value:
     nodes = inlined(graph, args, lowering.definition.position(lowering.here))
     if nodes is None:
         return lowering.emit(Node(Form.CALL, args, [graph.result], Function.of_graph(graph)))[0]
+    for node in walk(nodes):  # listings and the debugger name the caller's variables only
+        for value in [*node.outputs, *(p for block in node.blocks for p in block.parameters)]:
+            value.name = ""
     if nodes[-1].form is not Form.YIELD:
         lowering.block.nodes += nodes
         raise DeadEnd

@@ -96,6 +96,8 @@ class Function:
 
     @classmethod
     def apply(cls, *args: Any) -> Any:
+        if state.tracer:
+            return state.tracer.call_python(cls.apply, args)
         records = state.modes.records
         edges = [tape.edge_to(a) if records and isinstance(a, Tensor) else None for a in args]
         context = FunctionCtx(tuple(edge is not None for edge in edges))

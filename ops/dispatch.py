@@ -13,7 +13,7 @@ import numpy as np
 
 from embervm.ops import derivative, dtypes, overrides, tape, types
 from embervm.ops.errors import explain
-from embervm.ops.modes import Mode, get_mode, state, switched, watched_by
+from embervm.ops.modes import Mode, get_mode, state, switched
 from embervm.ops.operator import Cast, Kernel, Operator, Tag
 from embervm.ops.tensor import (
     Tensor,
@@ -53,12 +53,11 @@ def _overridable(operator: Operator, args: Arguments) -> Any:
     if result is not NotImplemented:
         return result
     if tracer := state.tracer:
-        with watched_by(state.function_modes, None):
-            return tracer(operator, args)
+        return tracer.operate(operator, args)
     if get_mode(Mode.AUTOCAST):
         if operator.autocast:
             with switched(Mode.AUTOCAST, False):
-                return caller(operator)(*_autocast(operator.autocast, args))
+                return caller(operator)(*autocast_arguments(operator.autocast, args))
         if operator.parts:
             return _by_parts(operator)(*args)
     if state.modes.records:
@@ -66,7 +65,7 @@ def _overridable(operator: Operator, args: Arguments) -> Any:
     return direct_caller(operator)(*args)
 
 
-def _autocast(rule: Cast, args: Arguments) -> Any:
+def autocast_arguments(rule: Cast, args: Arguments) -> Any:
     def eligible(tensor: Tensor) -> bool:
         return tensor.dtype.is_floating_point and tensor.dtype is not dtypes.float64
 

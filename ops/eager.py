@@ -13,6 +13,7 @@ from embervm.ops import dtypes, types
 from embervm.ops.binding import Binding, Source, is_repeated
 from embervm.ops.dispatch import caller
 from embervm.ops.generator import Generator
+from embervm.ops.modes import state
 from embervm.ops.operator import Operator
 from embervm.ops.schema import OPAQUE_TYPES, Argument
 from embervm.ops.tensor import Size, Tensor, adopt
@@ -87,13 +88,24 @@ _CONVERTERS: dict[Type, Convert] = {
 _READY = {Tensor, type(None), bool, int, float, complex, str, dtypes.dtype, dtypes.device}
 
 
+def number_for(tensor: Tensor, wanted: Type) -> Any:
+    """What a tensor means where a number is wanted."""
+    return _CONVERTERS[wanted](tensor)
+
+
+def _unless_traced(convert: Convert) -> Convert:
+    """A tracer converts tensors to numbers itself, so that it knows where they came from."""
+    return lambda value: value if isinstance(value, Tensor) and state.tracer else convert(value)
+
+
 def _converter(form: Any, wanted: Type) -> Convert | None:
     """None if values of this form are already what `wanted` means."""
     if form in _READY and types.is_subtype(form_type(form), wanted):
         return None
     wanted = types.without(wanted, types.NONE)
     if not isinstance(form, frozenset):
-        return _CONVERTERS.get(wanted)
+        convert = _CONVERTERS.get(wanted)
+        return _unless_traced(convert) if convert and class_type(form) is types.TENSOR else convert
     if wanted.name != "List":
         return None
     items = {item: _converter(item, wanted.args[0]) for item in form if item is not type(None)}
@@ -139,7 +151,8 @@ def _fetcher(
     if source is None:
         return lambda args, keywords: parameter.default
     if isinstance(source, slice):
-        return lambda args, keywords: [_to_int(value) for value in args[source]]
+        to_int = _unless_traced(_to_int) if types.TENSOR in map(form_type, forms.values()) else None
+        return lambda args, keywords: list(map(to_int or _to_int, args[source]))
     form = forms[source]
     convert = _converter(form, wanted) or _same
     if is_repeated(form_type(form), parameter):
@@ -150,10 +163,18 @@ def _fetcher(
     return lambda args, keywords: convert(args[source])
 
 
+def _traceable_caller(operator: Operator) -> Callable[..., Any]:
+    """From Python, a tracer also hears the operators that no dispatch layer applies to."""
+    call = caller(operator)
+    if operator.is_dispatched:
+        return call
+    return lambda *args: state.tracer.operate(operator, args) if state.tracer else call(*args)
+
+
 def plan_call(binding: Binding, forms: Mapping[Any, Any]) -> Callable[[Any, Any], Any]:
     """A function of (args, keywords) for calls whose arguments have `forms`, by source."""
     operator = binding.operator
-    call, finish = caller(operator), _finisher(operator) or _same
+    call, finish = _traceable_caller(operator), _finisher(operator) or _same
     parameters = operator.schema.parameters
     bound = list(zip(parameters, binding.sources, binding.parameter_types))
     count = len(forms)

@@ -52,7 +52,7 @@ def _changed(modes: Modes, mode: Mode, value: int) -> Modes:
 class ThreadState(threading.local):
     modes = _interned(tuple(mode.initial for mode in Mode))
     function_modes: tuple[Any, ...] = ()
-    tracer: Any = None  # called as tracer(operator, arguments) in place of each operator
+    tracer: Any = None  # the frontend's Tracer, which runs each operator and records it
 
 
 state = ThreadState()

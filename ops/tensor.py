@@ -11,7 +11,7 @@ import numpy as np
 
 from embervm.ops import dtypes, tape
 from embervm.ops.dtypes import Array
-from embervm.ops.modes import Mode, state, switched
+from embervm.ops.modes import Mode, state, switched, watched_by
 
 T = TypeVar("T", bound="Tensor")
 
@@ -81,6 +81,8 @@ class Tensor:
         with switched(Mode.FUNCTION_SUBCLASS, False):
             source = self.alias() if self.requires_grad else self.detach()
         twin.__dict__.update(source.__dict__)
+        if state.tracer:
+            state.tracer.identify(twin, source)
         if cls._overrides:
             key = id(twin)
             overriding_tensors[key] = weakref.ref(twin, lambda _: overriding_tensors.pop(key))
@@ -98,7 +100,7 @@ class Tensor:
 
     @property
     def shape(self) -> Size:
-        return Size(self._array.shape)
+        return self.size() if state.tracer else Size(self._array.shape)
 
     @property
     def ndim(self) -> int:
@@ -170,7 +172,10 @@ class Tensor:
     @property
     def data(self) -> Tensor:
         storage_of(self).exposed = True  # writes through `data` are hidden from the version
-        return box(self._array)
+        data = box(self._array)
+        if state.tracer:
+            state.tracer.identify(data, self.detach())
+        return data
 
     @data.setter
     def data(self, other: Tensor) -> None:
@@ -180,6 +185,12 @@ class Tensor:
     def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> tape.RemovableHandle:
         return tape.add_hook(self, hook)
 
+    def _leaving(self, target: str) -> Array:
+        """The array, for a conversion to something that a trace cannot follow."""
+        if state.tracer:
+            state.tracer.lose(self, f"Converting a tensor to {target}")
+        return self._array
+
     def numpy(self, *, force: bool = False) -> Array:
         """The tensor's memory as an array, without a copy."""
         if self.requires_grad and state.modes.grad and not force:
@@ -188,7 +199,7 @@ class Tensor:
                 "Use tensor.detach().numpy() instead."
             )
         storage_of(self).exposed = True
-        return self._array.view()
+        return self._leaving("a NumPy array").view()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.numpy(), dtype, copy=copy)
@@ -200,16 +211,21 @@ class Tensor:
         return self._array.__dlpack_device__()
 
     def tolist(self) -> Any:
-        return self._array.astype(dtypes.widened(self._array.dtype), copy=False).tolist()
+        array = self._leaving("a Python list")
+        return array.astype(dtypes.widened(array.dtype), copy=False).tolist()
 
     def __len__(self) -> int:
         if not self._array.ndim:
             raise TypeError("len() of a 0-d tensor")
+        if state.tracer:
+            state.tracer.lose_size(self, "Using len to get tensor shape")
         return len(self._array)
 
     def __iter__(self) -> Iterator[Tensor]:
         if not self._array.ndim:
             raise TypeError("iteration over a 0-d tensor")
+        if state.tracer:
+            state.tracer.lose_size(self, "Iterating over a tensor")
         return iter(self.unbind(0))
 
     def __contains__(self, element: Any) -> bool:
@@ -219,16 +235,16 @@ class Tensor:
         return id(self)
 
     def __bool__(self) -> bool:
-        return truth(self._array)
+        return truth(self._leaving("a Python boolean"))
 
     def __int__(self) -> int:
-        return int(item(self._array))
+        return int(item(self._leaving("a Python integer")))
 
     def __float__(self) -> float:
-        return float(item(self._array))
+        return float(item(self._leaving("a Python float")))
 
     def __complex__(self) -> complex:
-        return complex(item(self._array))
+        return complex(item(self._leaving("a Python complex")))
 
     def __index__(self) -> int:
         if self._array.size != 1 or dtypes.is_inexact(self._array.dtype):
@@ -241,7 +257,8 @@ class Tensor:
     def __repr__(self) -> str:
         from embervm.ops.printing import tensor_text  # which itself needs this module
 
-        return tensor_text(self)
+        with watched_by(state.function_modes, None):  # printing is no part of a trace
+            return tensor_text(self)
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         if not self.is_leaf:

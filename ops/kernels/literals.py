@@ -13,9 +13,10 @@ from embervm.ops.errors import ArgumentTypeError, ArgumentValueError
 from embervm.ops.functions import FUNCTION_WRAPPERS, OpFunction, aten, wrapper
 from embervm.ops.kernels.copies import as_element, to
 from embervm.ops.kernels.views import UNCHANGED
+from embervm.ops.modes import state
 from embervm.ops.operator import Tag
 from embervm.ops.table import op, primitive
-from embervm.ops.tensor import Tensor, adopt, box
+from embervm.ops.tensor import Tensor, adopt, box, tensors_in
 
 _NUMBERS = {bool, int, float, complex}
 _PLACED = "*, ScalarType? dtype=None, Device? device=None"
@@ -114,9 +115,19 @@ def leaf(
     pin_memory: bool = False,
 ) -> Tensor:
     result = box(tensor(data, dtype))
-    if requires_grad:
-        result.requires_grad = True
-    return result
+    if state.tracer:
+        result = _assembled(data, result.dtype)
+    return aten.requires_grad_(result) if requires_grad else result
+
+
+def _assembled(data: Any, dtype: dtypes.dtype) -> Tensor:
+    """A new tensor made by operators, so that a trace follows the tensors in `data`."""
+    if isinstance(data, Tensor):
+        return aten.to(aten.detach(data), dtype, copy=True)
+    if not tensors_in(data):
+        return aten.clone(box(tensor(data, dtype)))
+    items = [aten.reshape(item, []) if isinstance(item, Tensor) else item for item in data]
+    return aten.stack([_assembled(item, dtype) for item in items])
 
 
 def _shared(data: Any, dtype: int | None = None, device: object = None) -> Tensor:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import TypeAlias
 
-from embervm.nn.functional._arguments import Floats, Ints, floats, ints
+from embervm.nn.functional._arguments import Floats, Ints, floats, ints, to_int
 from embervm.ops.functions import aten
 from embervm.ops.tensor import AnyTensor, Tensor
 
@@ -167,7 +167,7 @@ def _fraction_size(input: Tensor, size: Ints | None, ratio: Floats | None, count
     if ratio is None:
         raise ValueError("fractional max pooling needs either an output_size or an output_ratio")
     ratios = floats(ratio, count)
-    return [int(input.size(i - count) * ratios[i]) for i in range(count)]
+    return [to_int(input.size(i - count) * ratios[i]) for i in range(count)]
 
 
 def _fraction_samples(input: Tensor, samples: Tensor | None, count: int) -> Tensor:

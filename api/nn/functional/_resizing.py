@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from embervm.nn.functional._arguments import Floats, Ints, floats, ints
+from embervm.nn.functional._arguments import Floats, Ints, floats, ints, to_int
 from embervm.ops.functions import aten
 from embervm.ops.tensor import Tensor
 
@@ -109,7 +109,7 @@ def interpolate(
         factors = floats(scale_factor, rank)
         _check_count("scale_factor", len(factors), rank)
         if recomputes or mode == "area":
-            sizes = [int(input.size(i + 2) * factors[i]) for i in range(rank)]
+            sizes = [to_int(input.size(i + 2) * factors[i]) for i in range(rank)]
         else:
             scales = factors
     else:

@@ -3,6 +3,7 @@
 import itertools
 from typing import Any
 
+from embervm.nn.functional._arguments import to_int
 from embervm.nn.modules.layer import (
     Device,
     Dtype,
@@ -183,7 +184,7 @@ class RNNBase(_Recurrent):
     ) -> tuple[Tensor | PackedSequence, list[Tensor]]:
         """The output and the last state. An empty first state stands for zeros."""
         if isinstance(input, PackedSequence):
-            state = self._starting_state(input.data, int(input.batch_sizes[0]), state)
+            state = self._starting_state(input.data, to_int(input.batch_sizes[0]), state)
             state = [_longest_first(part, 1, input) for part in state]
             data, state = self._advance(input.data, input.batch_sizes, state)
             packed = PackedSequence(

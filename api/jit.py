@@ -11,13 +11,18 @@ from embervm.frontend.directives import (
     fork,
     ignore,
     is_scripting,
+    is_tracing,
     isinstance,
     unused,
     wait,
 )
 from embervm.frontend.python.callables import ScriptFunction
 from embervm.frontend.python.faces import ScriptModule
+from embervm.frontend.python.freezing import freeze, optimize_for_inference
 from embervm.frontend.python.scripting import CompilationUnit, interface, script
+from embervm.frontend.python.trace_checks import TracingCheckError
+from embervm.frontend.python.tracer import TracerWarning
+from embervm.frontend.python.tracing import script_if_tracing, trace, trace_module
 from embervm.vm.errors import Error
 from embervm.vm.objects import Future
 
@@ -35,16 +40,24 @@ __all__ = [
     "RecursiveScriptModule",
     "ScriptFunction",
     "ScriptModule",
+    "TracerWarning",
+    "TracingCheckError",
     "annotate",
     "export",
     "fork",
+    "freeze",
     "ignore",
     "interface",
     "is_scripting",
+    "is_tracing",
     "isinstance",
     "load",
+    "optimize_for_inference",
     "script",
+    "script_if_tracing",
     "script_method",
+    "trace",
+    "trace_module",
     "unused",
     "wait",
 ]

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 from embervm.frontend.annotations import resolve
 from embervm.frontend.definition import Scope
 from embervm.ops.instances import is_instance
+from embervm.ops.modes import state
 from embervm.vm.objects import Future
 
 T = TypeVar("T")
@@ -56,6 +57,11 @@ def annotate(the_type: Any, the_value: T) -> T:
 def is_scripting() -> bool:
     """True in compiled code, where what it rules out is not compiled."""
     return False
+
+
+def is_tracing() -> bool:
+    """True in Python code that `trace` is running, and never in compiled code."""
+    return state.tracer is not None
 
 
 def isinstance(obj: Any, target_type: Any) -> bool:

@@ -127,6 +127,11 @@ def _is_scripting(lowering: Lowering, node: ast.Call) -> Operand:
     return lowering.constant(True)
 
 
+@special(directives.is_tracing)
+def _is_tracing(lowering: Lowering, node: ast.Call) -> Operand:
+    return lowering.constant(False)
+
+
 @special(directives.fork)
 def _fork(lowering: Lowering, node: ast.Call) -> Operand:
     given = arguments_of(lowering, node)

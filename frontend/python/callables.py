@@ -12,7 +12,7 @@ import numpy as np
 from embervm.frontend.python.boundary import READY_CLASSES, Importer, export_value, is_int64
 from embervm.ops import types
 from embervm.ops.errors import SignatureError
-from embervm.ops.modes import Mode, switched
+from embervm.ops.modes import Mode, state, switched
 from embervm.ops.operator import Tag
 from embervm.ops.schema import REQUIRED
 from embervm.ops.tensor import Tensor
@@ -74,6 +74,8 @@ class ScriptFunction:
 
     @np.errstate(all="ignore")
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+        if state.tracer:
+            return state.tracer.call_script(self, args, keywords)
         classes, integers = self._ready
         is_ready = not keywords and tuple(map(type, args)) == classes
         for position in integers if is_ready else ():

@@ -42,6 +42,9 @@ def _undecorated(function: Any) -> tuple[Any, list[ModeBlock]]:
     """The function inside `@no_grad()` and its kin, embervm's or PyTorch's, and those blocks."""
     blocks = []
     while hasattr(function, "__wrapped__"):
+        if vars(function).get("_scripts_if_tracing") is function.__wrapped__:
+            function = function.__wrapped__
+            continue
         if function in DECORATED:
             block, function = DECORATED[function]
         elif function.__code__.co_name == "decorate_context":

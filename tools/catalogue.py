@@ -1,0 +1,55 @@
+"""The operator table, for people to browse."""
+
+from __future__ import annotations
+
+import difflib
+import fnmatch
+from typing import Any
+
+from embervm.ops import table
+from embervm.ops.operator import Operator
+from embervm.tools.terminal import UsageError, say
+
+
+def operator_names() -> list[str]:
+    return sorted({name for name, _ in table.declarations()})
+
+
+def matching(pattern: str) -> list[str]:
+    """The names that fit a name or a glob. The namespace may be left out."""
+    names = operator_names()
+    full = pattern if "::" in pattern else "*::" + pattern.removeprefix("torch.").replace(".", "_")
+    found = [name for name in names if fnmatch.fnmatchcase(name, full.partition(".")[0])]
+    if not found:
+        bare = {name.partition("::")[2] for name in names}
+        close = difflib.get_close_matches(pattern.rpartition("::")[2], bare)
+        advice = f"; the closest are {', '.join(close)}" if close else ""
+        raise UsageError(f"no operator matches '{pattern}'{advice}")
+    return found
+
+
+def _facts(operator: Operator) -> dict[str, Any]:
+    schema = operator.schema
+    return {
+        "schema": operator.text,
+        "kind": operator.kind.name.lower(),
+        "pops": [str(p.type) for p in schema.parameters] + ["..."] * schema.variadic,
+        "pushes": [str(result.type) for result in schema.results],
+        "tags": sorted(tag.name for tag in operator.tags),
+        "writes": [p.name for p in schema.parameters if p.written]
+        + sorted(getattr(state, "name", str(state)).lower() for state in operator.writes),
+        "autocast": operator.autocast and operator.autocast.name.lower(),
+    }
+
+
+def overload_facts(name: str) -> list[dict[str, Any]]:
+    return [_facts(operator) for operator in table.overloads(name)]
+
+
+def say_operator(name: str) -> None:
+    for facts in overload_facts(name):
+        effect = f"[{', '.join(facts['pops'])}] -> [{', '.join(facts['pushes'])}]"
+        notes = [facts["kind"], *facts["tags"], *(f"writes {each}" for each in facts["writes"])]
+        notes += [f"autocast {facts['autocast']}"] * bool(facts["autocast"])
+        say((facts["schema"], "bold"))
+        say(f"    {effect}  ", (", ".join(notes), "cyan"))

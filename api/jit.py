@@ -4,6 +4,7 @@ from typing import Final
 
 from embervm.frontend.archive.container import ArchiveError
 from embervm.frontend.archive.loader import load
+from embervm.frontend.archive.saver import save
 from embervm.frontend.directives import (
     Attribute,
     annotate,
@@ -53,6 +54,7 @@ __all__ = [
     "isinstance",
     "load",
     "optimize_for_inference",
+    "save",
     "script",
     "script_if_tracing",
     "script_method",

@@ -37,6 +37,7 @@ _GENERICS: dict[Any, tuple[str, int | None]] = {
     collections.OrderedDict: ("Dict", 2),
     tuple: ("Tuple", None),
     Future: ("Future", 1),
+    collections.abc.Iterable: ("Iterable", 1),
     collections.abc.Callable: ("Callable", 2),
     typing.Union: ("Union", None),
     UnionType: ("Union", None),

@@ -13,6 +13,14 @@ from embervm.ops.types import Type
 if TYPE_CHECKING:
     from embervm.vm.function import Function
 
+# The lists of names in the source of a module's class, and the fields of a ClassType that hold them.
+NAME_LISTS = {
+    "__parameters__": "parameters",
+    "__buffers__": "buffers",
+    "__forward_pre_hooks__": "pre_hooks",
+    "__forward_hooks__": "hooks",
+}
+
 
 class ClassType(Type):
     """A script class or a module class. Its methods are found, and compiled, when first needed."""

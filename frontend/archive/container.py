@@ -17,7 +17,7 @@ from embervm.ops.dtypes import Array
 File = str | os.PathLike[str] | IO[bytes]
 
 _CHUNK = 1 << 20
-_ALIGNMENT = 64
+ALIGNMENT = 64
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, struct.error)
 
 
@@ -79,7 +79,7 @@ class Container:
             if self.mapping is not None and entry.compress_type == zipfile.ZIP_STORED:
                 start = entry.header_offset + 30  # the local header ends with two lengths
                 start += sum(struct.unpack("<HH", self.mapping[start - 4 : start]))
-                if start % _ALIGNMENT == 0:
+                if start % ALIGNMENT == 0:
                     return np.frombuffer(
                         memoryview(self.mapping[start : start + entry.file_size]), np.uint8
                     )

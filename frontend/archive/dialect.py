@@ -9,6 +9,7 @@ import re
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from embervm.frontend import directives
+from embervm.frontend.archive import extensions
 from embervm.frontend.archive.upgraders import upgrader
 from embervm.frontend.definition import PREDEFINED, Scope
 from embervm.frontend.lowering.calls import to_list
@@ -19,6 +20,7 @@ from embervm.frontend.lowering.operands import DeadEnd, Operand
 from embervm.frontend.signatures import resolve_at
 from embervm.ops import table, types
 from embervm.ops.functions import OpFunction, function_named
+from embervm.ops.kernels.torchscript_text import AS_IN_PYTHON, has_two_meanings
 from embervm.vm.errors import Error
 from embervm.vm.ir import Form
 from embervm.vm.objects import ClassType, EnumType
@@ -26,10 +28,10 @@ from embervm.vm.objects import ClassType, EnumType
 if TYPE_CHECKING:
     from embervm.frontend.archive.program import Program
 
-_EXCEPTIONS = {
+EXCEPTIONS = {
     name: cls
     for name, cls in vars(builtins).items()
-    if isinstance(cls, type) and issubclass(cls, Exception)
+    if isinstance(cls, type) and issubclass(cls, BaseException)
 }
 
 
@@ -42,15 +44,8 @@ class Path(NamedTuple):
         return self.dotted
 
 
-class _Form:
-    """A name that only the compiler gives meaning to."""
-
-    def __init__(self, name: str) -> None:
-        self.__name__ = name
-
-
 _FORMS = {
-    name: _Form(name)
+    name: extensions.Form(name)
     for name in (
         *("unchecked_cast", "uninitialized", "__new__", "prim::RaiseException"),
         *("aten::__is__", "aten::__isnot__", "aten::tolist", "prim::unchecked_unwrap_optional"),
@@ -88,7 +83,9 @@ def _new(lowering: Lowering, node: ast.Call) -> Operand:
 def _raise(lowering: Lowering, node: ast.Call) -> Operand:
     message, *named = node.args
     name = str(getattr(named[0], "value", "")) if named else ""
-    cls = _EXCEPTIONS.get(name.removeprefix("builtins."), Error)
+    scope: Any = lowering.definition.scope
+    cls = EXCEPTIONS.get(name.removeprefix("builtins.")) or scope.program.find(name)
+    cls = cls if isinstance(cls, type) and issubclass(cls, Exception) else Error
     lowering.leave(Form.RAISE, lowering.primitive("Exception", [lowering.value(message)], cls))
     raise DeadEnd
 
@@ -111,10 +108,10 @@ def _is_not(lowering: Lowering, node: ast.Call) -> Condition:
 _NAMES: dict[str, Any] = {
     **{name: thing for name, thing in vars(builtins).items() if id(thing) in SPECIAL_FORMS},
     **{name: thing for name, thing in PREDEFINED.items() if thing is not math},
-    **_EXCEPTIONS,
+    **EXCEPTIONS,
     **{name: _FORMS[name] for name in ("unchecked_cast", "uninitialized")},
     **{name: Path(name) for name in ("ops", "CONSTANTS", "__torch__")},
-    "torch": Path("ops.aten"),
+    "torch": Path("torch.aten"),
     "annotate": directives.annotate,
     "fork": directives.fork,
     "inf": math.inf,
@@ -150,7 +147,11 @@ class ArchiveScope(Scope):
         if root == "__torch__":
             return self.program.find(f"{owner.dotted}.{name}") or Path(f"{owner.dotted}.{name}")
         if parts in ([name], ["aten", "autograd"], ["aten", "jit"]):
-            return Path(f"ops.{parts[0]}")  # `torch.autograd.grad` is `aten::grad`
+            return Path(f"{root}.{parts[0]}")  # `torch.autograd.grad` is `aten::grad`
+        if parts[0] == "embervm" and name in extensions.EXTENSIONS:
+            return extensions.EXTENSIONS[name]
+        if root == "ops" and has_two_meanings(f"{parts[0]}::{name}"):
+            return OpFunction(f"{AS_IN_PYTHON}{parts[0]}::{name}")
         return self.operator(f"{parts[0]}::{name}")
 
     def operator(self, name: str) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 from embervm.frontend.archive.container import ArchiveError, Container, File, opened
 from embervm.frontend.archive.program import Program
 from embervm.frontend.archive.unpickler import EnumClass, read_pickle
+from embervm.frontend.archive.upgraders import NEWEST_VERSION
 from embervm.frontend.python.boundary import import_value
 from embervm.frontend.python.faces import face_of
 from embervm.ops.instances import is_instance
@@ -19,7 +20,6 @@ from embervm.vm.errors import for_caller
 from embervm.vm.objects import ClassType, EnumType, ScriptObject
 from embervm.vm.source import CompileError
 
-NEWEST_VERSION = 10
 SAVED_STATE = "<state>"  # the slot of an inert object that holds what `__setstate__` would get
 
 

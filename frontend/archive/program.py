@@ -8,8 +8,9 @@ from collections import namedtuple
 from collections.abc import Iterator
 from typing import Any
 
+from embervm.frontend.annotations import static_value
 from embervm.frontend.archive.container import ArchiveError, Container
-from embervm.frontend.archive.dialect import ArchiveScope
+from embervm.frontend.archive.dialect import EXCEPTIONS, ArchiveScope
 from embervm.frontend.compiler import evaluate, function_of
 from embervm.frontend.definition import Definition
 from embervm.frontend.python.boundary import infer_type
@@ -19,16 +20,10 @@ from embervm.ops import types
 from embervm.ops.schema import OPAQUE_TYPES
 from embervm.ops.types import NamedTupleType, Type
 from embervm.vm.function import COMPILING, Function
-from embervm.vm.objects import ClassType, EnumType, InterfaceType
+from embervm.vm.objects import NAME_LISTS, ClassType, EnumType, InterfaceType
 from embervm.vm.source import CompileError, Source
 
 _CPP_CLASSES = "__torch__.torch.classes."
-_NAME_LISTS = {
-    "__parameters__": "parameters",
-    "__buffers__": "buffers",
-    "__forward_pre_hooks__": "pre_hooks",
-    "__forward_hooks__": "hooks",
-}
 _CONTAINERS = {"Sequential": "List", "ModuleList": "List", "ModuleDict": "Dict"}
 
 
@@ -61,7 +56,7 @@ class Program:
         self.scope = ArchiveScope(self)
         self.sources: dict[str, Source] = {}  # by the dotted name of what they define things in
         self._syntax: dict[str, dict[str, ast.ClassDef | ast.FunctionDef]] = {}
-        self._found: dict[str, Type | Function] = {}
+        self._found: dict[str, Type | Function | type] = {}
         for name in container.members:
             if name.startswith("code/") and name.endswith(".py"):
                 try:
@@ -77,7 +72,7 @@ class Program:
             self._syntax[module] = {node.name: node for node in body if isinstance(node, kinds)}
         return self._syntax[module]
 
-    def find(self, qualified: str) -> Type | Function | None:
+    def find(self, qualified: str) -> Type | Function | type | None:
         if qualified.startswith(_CPP_CLASSES) and qualified.count(".") == 4:
             if qualified not in OPAQUE_TYPES:
                 name = qualified.removeprefix(_CPP_CLASSES)
@@ -106,7 +101,11 @@ class Program:
     def _define_class(self, name: str, node: ast.ClassDef, source: Source) -> None:
         around = Definition(node, source, self.scope)  # type: ignore[arg-type]
         base = getattr(node.bases[0], "id", "") if node.bases else ""
-        if base == "Enum":
+        is_derived = base in EXCEPTIONS or (node.bases and not base)
+        parents = [static_value(parent, self.scope) for parent in node.bases] if is_derived else []
+        if parents and all(isinstance(p, type) and issubclass(p, Exception) for p in parents):
+            self._found[name] = type(node.name, tuple(parents), {"__module__": name.rpartition(".")[0]})
+        elif base == "Enum":
             values = {field: _literal(value, around) for field, _, value in _fields(node) if value}
             value_type = infer_type(next(iter(values.values()), 0)) or types.ANY
             self._found[name] = EnumType(name, enum.Enum(node.name, values), value_type)  # type: ignore[arg-type]
@@ -115,6 +114,7 @@ class Program:
         else:
             kind = InterfaceType if base.endswith("Interface") else ClassType
             self._found[name] = cls = kind(name, is_module=base.startswith("Module"))
+            cls.base = next((parent for parent in parents if isinstance(parent, ClassType)), None)
             try:
                 self._fill(cls, node, around)
             except BaseException:
@@ -132,8 +132,8 @@ class Program:
         for name, annotation, value in _fields(node):
             if value is None:
                 cls.attributes[name] = resolve_at(annotation, around, annotation or node)
-            elif name in _NAME_LISTS:
-                setattr(cls, _NAME_LISTS[name], list(map(str, _literal(value, around))))
+            elif name in NAME_LISTS:
+                setattr(cls, NAME_LISTS[name], list(map(str, _literal(value, around))))
             else:
                 cls.constants[name] = _literal(value, around)
 

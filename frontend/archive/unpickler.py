@@ -66,6 +66,7 @@ ALLOWED: dict[str, Callable[..., Any]] = {
     "collections.OrderedDict": dict,
     "torch.device": dtypes.device,
     "builtins.complex": complex,
+    "builtins.set": set,
 }
 
 

@@ -7,6 +7,8 @@ from typing import Any
 from embervm.ops.functions import aten
 from embervm.ops.tensor import Tensor
 
+NEWEST_VERSION = 10
+
 
 def _is_floating(operand: Any) -> Any:
     if isinstance(operand, Tensor):

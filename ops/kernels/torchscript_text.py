@@ -11,10 +11,20 @@ from embervm.ops.dtypes import Code
 from embervm.ops.operator import Heap, Operator
 from embervm.ops.table import expressions, overloads, primitive
 
+AS_IN_PYTHON = "python "  # before a name, asks for the ordinary overloads alone
+
+
+def _torchscript_overloads(name: str) -> list[Operator]:
+    return overloads(name.replace("::", "::_") + "_as_torchscript")
+
+
+def has_two_meanings(name: str) -> bool:
+    return bool(_torchscript_overloads(name))
+
 
 def archive_overloads(name: str) -> list[Operator]:
     """The operators that `name`, such as "aten::find", stands for in an archive."""
-    return overloads(name.replace("::", "::_") + "_as_torchscript") + overloads(name)
+    return _torchscript_overloads(name) + overloads(name.removeprefix(AS_IN_PYTHON))
 
 
 @primitive("aten::_str_as_torchscript(Any elem) -> str")

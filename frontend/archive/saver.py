@@ -1,0 +1,96 @@
+"""Saving a module or a function as an archive."""
+
+from __future__ import annotations
+
+import pickle
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from embervm.frontend.archive.code import CodeWriter
+from embervm.frontend.archive.container import ArchiveError, File
+from embervm.frontend.archive.output import replacing, write_zip
+from embervm.frontend.archive.state import StatePickler
+from embervm.frontend.printing import Unit
+from embervm.frontend.python.callables import ScriptFunction
+from embervm.frontend.python.faces import ScriptModule
+from embervm.ops import types
+from embervm.ops.dtypes import Array
+from embervm.ops.schema import Argument
+from embervm.vm.errors import for_caller
+from embervm.vm.function import Function
+from embervm.vm.ir import Value, copy_graph
+from embervm.vm.objects import ClassType, ScriptObject
+
+Members = dict[str, bytes | Array]
+
+
+def _as_module(function: Function) -> ScriptObject:
+    """A module whose `forward` is the function."""
+    cls = ClassType("PlaceholderModule", is_module=True)
+    cls.attributes["training"] = types.BOOL
+    graph = copy_graph(function.graph)
+    graph.body.parameters.insert(0, Value(cls, name="self"))
+    parameters = [Argument("self", cls), *function.parameters]
+    signature = replace(function.signature, parameters=parameters)
+    cls.methods["forward"] = Function.of_graph(graph, signature)
+    return ScriptObject(cls, {"training": True})
+
+
+def _root(scripted: Any) -> ScriptObject:
+    if isinstance(scripted, ScriptModule):
+        return scripted._c
+    if not isinstance(scripted, ScriptFunction):
+        kind = type(scripted).__name__
+        raise TypeError(f"jit.save() takes a script module or function, not {kind}; script it first")
+    if scripted._bound:
+        raise TypeError(f"'{scripted.name}' is a method; save its module")
+    return _as_module(scripted._function)
+
+
+def _listed(constructs: Mapping[str, str]) -> str:
+    return "; ".join(f"{construct} (in {place})" for construct, place in constructs.items())
+
+
+@np.errstate(all="ignore")
+def archive_members(scripted: Any, unit: Unit) -> Members:
+    root, code = _root(scripted), CodeWriter(unit)
+    data, constants = StatePickler(unit), StatePickler(unit)
+    try:
+        data.typed(root, root._script_type)
+    except Exception as error:
+        raise for_caller(error) from None
+    code.define_all()
+    with constants.marked(pickle.TUPLE):
+        for value, type_ in unit.constants:  # which grows, if one of them brings code with it
+            constants.typed(value, type_)
+            code.define_all()
+    if unit.refusals:
+        raise ArchiveError(
+            f"cannot save {_listed(unit.refusals)}: an archive holds only compiled code and data"
+        )
+    return {
+        **data.members("data"),
+        **{name: text.encode() for name, text in code.files().items()},
+        **constants.members("constants"),
+        "version": b"%d\n" % code.version,
+        "byteorder": b"little",
+    }
+
+
+def save(m: Any, f: File, _extra_files: Mapping[str, str | bytes] | None = None) -> None:
+    """Write a script module or function to a path or a binary file, as a TorchScript archive.
+
+    A path gets the whole archive or stays as it was. `_extra_files` are stored beside the model.
+    """
+    members = archive_members(m, unit := Unit())
+    for name, content in sorted((_extra_files or {}).items()):
+        members[f"extra/{name}"] = content.encode() if isinstance(content, str) else bytes(memoryview(content))
+    if unit.extensions:
+        message = "embervm will load this archive, but PyTorch will not run it as it is meant: "
+        warnings.warn(f"{message}TorchScript lacks {_listed(unit.extensions)}", stacklevel=2)
+    with replacing(f) as stream:
+        write_zip(stream, members)

@@ -1,0 +1,39 @@
+"""Definitions that printed code relies on."""
+
+from __future__ import annotations
+
+from functools import cache
+
+from embervm.frontend.definition import Scope
+from embervm.frontend.python.modules import define_methods
+from embervm.ops import types
+from embervm.ops.functions import aten
+from embervm.ops.types import Type
+from embervm.vm.function import Function
+from embervm.vm.ir import Block, Form, Graph, Node, Value
+from embervm.vm.objects import ClassType
+
+_GRAD_SCOPE = """\
+def __init__(self) -> None:
+    self.before = False
+def __enter__(self) -> None:
+    self.before = aten.is_grad_enabled()
+def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
+    aten.set_grad_enabled(self.before)
+"""
+
+
+@cache
+def grad_scope() -> ClassType:
+    """A context manager that puts grad mode back."""
+    cls = ClassType("embervm.restoring_grad")
+    cls.attributes["before"] = types.BOOL
+    define_methods(cls, _GRAD_SCOPE, Scope({"aten": aten}))
+    return cls
+
+
+def identity(type_: Type) -> Function:
+    """Forking this is TorchScript's only way to make a future of a value."""
+    value = Value(type_, name="value")
+    body = Block([value], [Node(Form.RETURN, [value])])
+    return Function.of_graph(Graph("embervm.completed", body, type_))

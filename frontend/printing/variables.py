@@ -1,0 +1,109 @@
+"""Giving values their variables, and nesting those that need none inside their one use."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from embervm.frontend.printing import words
+from embervm.frontend.printing.unit import Unit, as_written
+from embervm.ops import types
+from embervm.vm.ir import Graph, Node, Value, walk
+
+# The names that printed code itself relies on.
+_RESERVED = {
+    *("torch", "ops", "CONSTANTS", "__torch__", "annotate", "unchecked_cast", "uninitialized"),
+    *("getattr", "setattr", "isinstance", "fork", "print", "inf", "nan", "range", "zip"),
+    *("enumerate", "bool", "int", "float", "str", "set", "list", "dict"),
+}
+_LONGEST_NESTED = 72
+
+
+class Variables:
+    def __init__(self, unit: Unit, graph: Graph) -> None:
+        self.unit = unit
+        self.lines: list[str] = []
+        self.texts: dict[Value, str] = {}  # expressions that may be repeated, mostly names
+        self.users: dict[Value, list[Node]] = {}
+        self._waiting: list[tuple[Value, str]] = []  # not evaluated yet, in program order
+        self._taken = set(_RESERVED)
+        self._counts = Counter[str]()
+        for node in walk(graph.body.nodes):
+            for value in node.inputs:
+                self.users.setdefault(value, []).append(node)
+
+    def fresh(self, wish: str = "") -> str:
+        stem = name = words.plain(wish) if wish.isascii() and wish else "_"
+        while name in self._taken or name == "_":
+            name = f"{stem}{self._counts[stem]}"
+            self._counts[stem] += 1
+        self._taken.add(name)
+        return name
+
+    def declare(self, value: Value) -> str:
+        self.texts[value] = self.fresh(value.name)
+        return self.texts[value]
+
+    def name_parameter(self, value: Value, name: str, is_public: bool) -> str:
+        keeps_name = is_public and name.isidentifier() and not name.isascii()
+        self.texts[value] = self.unit.identifier(name) if keeps_name else self.fresh(name)
+        return self.texts[value]
+
+    def text(self, value: Value) -> str:
+        if not value.is_constant:
+            return self.texts[value]
+        text = self.unit.literal(value.constant, value.type)
+        is_vague = value.type.name in ("Union", "Any", "number") and value.constant is not None
+        return f"unchecked_cast({self.unit.type(value.type)}, {text})" if is_vague else text
+
+    def operands(self, values: Sequence[Value]) -> list[str]:
+        """An expression for each. The caller must use each once, and in this order."""
+        nested: dict[Value, str] = {}
+        for value in reversed(values):
+            if self._waiting and self._waiting[-1][0] is value:
+                nested[value] = self._waiting.pop()[1]
+        if any(value in values for value, _ in self._waiting):
+            self.settle()
+        return [nested.get(value) or self.text(value) for value in values]
+
+    def atoms(self, values: Iterable[Value]) -> list[str]:
+        """Expressions that may be repeated, reordered or left out."""
+        self.settle()
+        return list(map(self.text, values))
+
+    def settle(self) -> None:
+        self.lines += [f"{self.declare(value)} = {text}" for value, text in self._waiting]
+        self._waiting.clear()
+
+    def emit(self, *lines: str) -> None:
+        self.settle()
+        self.lines += lines
+
+    def define(self, value: Value, text: str) -> None:
+        """Evaluate `text` at this point of the program, as the value."""
+        uses = len(self.users.get(value, ()))
+        if uses == 0:
+            self.emit(text)
+            return
+        self._waiting.append((value, text))
+        if uses > 1 or value.name or len(text) > _LONGEST_NESTED:
+            self.settle()
+
+    def assign(self, targets: Sequence[Value], sources: Sequence[Value]) -> None:
+        """Set the targets' variables, all at once."""
+        pairs = zip(targets, sources, self.operands(sources))
+        moves = [(target, source, text) for target, source, text in pairs if text != self.texts[target]]
+        overwritten: set[str] = set()
+        for target, _, text in moves:
+            if not overwritten.isdisjoint(words.names_in(text)):
+                spares = [self.fresh() for _ in moves]
+                self.emit(*(f"{spare} = {move[2]}" for spare, move in zip(spares, moves)))
+                moves = [(*move[:2], spare) for spare, move in zip(spares, moves)]
+                break
+            overwritten.add(self.texts[target])
+        for target, source, text in moves:
+            is_widened = as_written(source.type) is not as_written(target.type)
+            # A test may have narrowed the source, which must not narrow the target.
+            is_open = target.type.name == "Union" or target.type is types.ANY
+            annotation = f" : {self.unit.type(target.type)}" if is_widened or is_open else ""
+            self.emit(f"{self.texts[target]}{annotation} = {text}")

@@ -72,10 +72,11 @@ _SUBMODULES = (
     "linalg",
     "nn",
     "overrides",
+    "serialization",
     "signal",
     "special",
 )
-_FROM_JIT = ("Future", "ScriptFunction", "ScriptModule", "load", "save", "script")
+_FROM_JIT = ("Future", "ScriptFunction", "ScriptModule", "script")
 
 
 def __getattr__(name: str) -> Any:
@@ -84,6 +85,8 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module(f"{__name__}.{name}")
     if name in _FROM_JIT:
         return getattr(__getattr__("jit"), name)
+    if name in ("load", "save"):
+        return getattr(__getattr__("serialization"), name)
     found = _dtypes.CONSTANTS.get(name) or _functions.public_function(name)
     if found is None:
         raise AttributeError(f"module 'embervm' has no attribute '{name}'")

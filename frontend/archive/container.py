@@ -12,6 +12,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from embervm.frontend.archive.identify import why_not_a_zip, why_not_an_archive
 from embervm.ops.dtypes import Array
 
 File = str | os.PathLike[str] | IO[bytes]
@@ -29,12 +30,6 @@ class MissingFileError(ArchiveError, FileNotFoundError):
     pass
 
 
-def _why_not_a_zip(start: bytes) -> str:
-    if start.startswith(b"PK"):
-        return "it is cut short or damaged: it starts as a zip file, but has no directory"
-    return "it is not a zip file, as TorchScript archives are" if start else "it is empty"
-
-
 class Container:
     """Member names are relative to the archive's one top folder."""
 
@@ -44,19 +39,19 @@ class Container:
             self.zip = zipfile.ZipFile(stream)
         except (*_DAMAGE, ValueError, OSError):
             stream.seek(position)
-            raise ArchiveError(_why_not_a_zip(stream.read(256))) from None
+            raise ArchiveError(why_not_a_zip(stream.read(256))) from None
         entries = [entry for entry in self.zip.infolist() if not entry.is_dir()]
-        roots = [
-            e.filename
-            for e in entries
-            if e.filename.rpartition("/")[2] in ("data.pkl", "model.json")
-        ]
+        roots = [e.filename for e in entries if e.filename.rpartition("/")[2] == "data.pkl"]
         if not roots:
-            raise ArchiveError("it is a zip file, but has no data.pkl, as TorchScript archives do")
+            raise ArchiveError(why_not_an_archive([entry.filename for entry in entries]))
         top = min(roots, key=len).rpartition("/")[0]
         top += "/" * bool(top)
         self.members = {e.filename[len(top) :]: e for e in entries if e.filename.startswith(top)}
         self.mapping: Any = np.memmap(stream, mode="c").view(np.ndarray) if maps else None
+
+    @property
+    def is_checkpoint(self) -> bool:
+        return not any(n == "constants.pkl" or n.startswith("code/") for n in self.members)
 
     @contextmanager
     def open(self, name: str) -> Iterator[IO[bytes]]:

@@ -69,7 +69,11 @@ def _primitive_form(name: str) -> Form:
             wanted = [p.type for p in detail.parameters] if name == "Closure" else given
         except (AssertionError, AttributeError, IndexError):
             operator = None
-        fits = len(given) <= len(wanted) and all(map(types.is_subtype, given, wanted)) if operator else False
+        fits = (
+            len(given) <= len(wanted) and all(map(types.is_subtype, given, wanted))
+            if operator
+            else False
+        )
         if not (operator and fits and operator.schema.takes(given)):
             raise lowering.error(f"ops.embervm.{name} cannot take these arguments")
         return next(iter(lowering.apply(operator, inputs)), None) or lowering.constant(None)
@@ -88,7 +92,9 @@ class _Restoring(ModeBlock):
 EXTENSIONS: dict[str, Any] = {
     **{name: _primitive_form(name) for name in _DETAILS},
     **{
-        f"restoring_{mode.label}": type(f"restoring_{mode.label}", (_Restoring,), {"switches": (mode,)})
+        f"restoring_{mode.label}": type(
+            f"restoring_{mode.label}", (_Restoring,), {"switches": (mode,)}
+        )
         for mode in Mode
         if mode is not Mode.WATCHED
     },

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from embervm.frontend.archive.container import ArchiveError, Container, File, opened
+from embervm.frontend.archive.identify import CHECKPOINT
 from embervm.frontend.archive.program import Program
 from embervm.frontend.archive.unpickler import EnumClass, read_pickle
 from embervm.frontend.archive.upgraders import NEWEST_VERSION
@@ -95,11 +96,8 @@ def _version(container: Container) -> int:
 
 @np.errstate(all="ignore")
 def _read(container: Container, kind: type[_Restored]) -> tuple[Program, ScriptObject]:
-    if "data.pkl" not in container.members:
-        raise ArchiveError(
-            "it has the legacy model.json layout of PyTorch 1.2 and earlier; "
-            "load it with PyTorch 1.x and save it again"
-        )
+    if container.is_checkpoint:
+        raise ArchiveError(CHECKPOINT)
     program = Program(container, _version(container))
     find = partial(_find_class, program, kind)
     with switched(Mode.INFERENCE, False):
@@ -116,6 +114,14 @@ def read_inert(f: File) -> tuple[Program, ScriptObject]:
         return _read(Container(stream), _Inert)
 
 
+def load_module(container: Container, extra_files: dict[str, Any] | None) -> Any:
+    _, root = _read(container, _Restored)
+    if extra_files:
+        present = [name for name in extra_files if f"extra/{name}" in container.members]
+        extra_files.update({name: container.read(f"extra/{name}") for name in present})
+    return face_of(root)
+
+
 def load(
     f: File,
     map_location: Any = None,
@@ -129,9 +135,4 @@ def load(
     archive has a file for gets its bytes. With `mmap`, weights are mapped, copy-on-write.
     """
     with opened(f) as stream:
-        container = Container(stream, mmap)
-        module = face_of(_read(container, _Restored)[1])
-        for name in _extra_files or ():
-            if _extra_files and f"extra/{name}" in container.members:
-                _extra_files[name] = container.read(f"extra/{name}")
-        return module
+        return load_module(Container(stream, mmap), _extra_files)

@@ -23,7 +23,9 @@ _UNIX = 3
 def write_zip(stream: IO[bytes], members: Mapping[str, bytes | Array]) -> None:
     with zipfile.ZipFile(stream, "w") as archive:
         for name, content in members.items():
-            data = memoryview(content if isinstance(content, bytes) else content.view(np.uint8).data)
+            data = memoryview(
+                content if isinstance(content, bytes) else content.view(np.uint8).data
+            )
             entry = zipfile.ZipInfo(f"{_FOLDER}/{name}")
             entry.create_system, entry.external_attr, entry.CRC = _UNIX, 0o644 << 16, 0
             is_large = len(data) > zipfile.ZIP64_LIMIT

@@ -46,7 +46,7 @@ class Pickler:
         self.parts.append(_Memo(key, True))
 
     def atom(self, value: Any) -> None:
-        if type(value) is int and 2**31 <= abs(value + 0.5) and -(2**63) <= value < 2**63:
+        if type(value) is int and abs(value + 0.5) >= 2**31 and -(2**63) <= value < 2**63:
             self.parts.append(pickle.LONG1 + struct.pack("<Bq", 8, value))  # never a shorter one
         elif type(value) is not str:
             self.parts.append(pickletools.optimize(pickle.dumps(value, 2))[2:-1])

@@ -14,6 +14,7 @@ from embervm.frontend.archive.dialect import EXCEPTIONS, ArchiveScope
 from embervm.frontend.compiler import evaluate, function_of
 from embervm.frontend.definition import Definition
 from embervm.frontend.python.boundary import infer_type
+from embervm.frontend.python.classes import remember
 from embervm.frontend.signatures import resolve_at
 from embervm.frontend.syntax import parse_module
 from embervm.ops import types
@@ -104,11 +105,14 @@ class Program:
         is_derived = base in EXCEPTIONS or (node.bases and not base)
         parents = [static_value(parent, self.scope) for parent in node.bases] if is_derived else []
         if parents and all(isinstance(p, type) and issubclass(p, Exception) for p in parents):
-            self._found[name] = type(node.name, tuple(parents), {"__module__": name.rpartition(".")[0]})
+            self._found[name] = type(
+                node.name, tuple(parents), {"__module__": name.rpartition(".")[0]}
+            )
         elif base == "Enum":
             values = {field: _literal(value, around) for field, _, value in _fields(node) if value}
             value_type = infer_type(next(iter(values.values()), 0)) or types.ANY
-            self._found[name] = EnumType(name, enum.Enum(node.name, values), value_type)  # type: ignore[arg-type]
+            members: Any = enum.Enum(node.name, values)  # type: ignore[misc]
+            self._found[name] = remember(members, EnumType(name, members, value_type))
         elif base == "NamedTuple":
             self._found[name] = _named_tuple(name, node, around)
         else:
@@ -144,4 +148,4 @@ def _named_tuple(name: str, node: ast.ClassDef, around: Definition) -> Type:
     defaults = {field: _literal(value, around) for field, _, value in fields if value}
     # namedtuple() writes its names into source, so it checks that each is an identifier.
     python_class = namedtuple(node.name, [field for field, _, _ in fields], rename=True)  # type: ignore[misc]
-    return NamedTupleType(name, items, python_class, defaults)
+    return remember(python_class, NamedTupleType(name, items, python_class, defaults))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import pickle
 import warnings
 from collections.abc import Mapping
@@ -12,11 +13,12 @@ import numpy as np
 
 from embervm.frontend.archive.code import CodeWriter
 from embervm.frontend.archive.container import ArchiveError, File
+from embervm.frontend.archive.loader import load
 from embervm.frontend.archive.output import replacing, write_zip
 from embervm.frontend.archive.state import StatePickler
 from embervm.frontend.printing import Unit
 from embervm.frontend.python.callables import ScriptFunction
-from embervm.frontend.python.faces import ScriptModule
+from embervm.frontend.python.faces import ScriptModule, face_of
 from embervm.ops import types
 from embervm.ops.dtypes import Array
 from embervm.ops.schema import Argument
@@ -40,12 +42,14 @@ def _as_module(function: Function) -> ScriptObject:
     return ScriptObject(cls, {"training": True})
 
 
-def _root(scripted: Any) -> ScriptObject:
+def _root(scripted: object) -> ScriptObject:
     if isinstance(scripted, ScriptModule):
         return scripted._c
     if not isinstance(scripted, ScriptFunction):
         kind = type(scripted).__name__
-        raise TypeError(f"jit.save() takes a script module or function, not {kind}; script it first")
+        raise TypeError(
+            f"jit.save() takes a script module or function, not {kind}; script it first"
+        )
     if scripted._bound:
         raise TypeError(f"'{scripted.name}' is a method; save its module")
     return _as_module(scripted._function)
@@ -88,9 +92,31 @@ def save(m: Any, f: File, _extra_files: Mapping[str, str | bytes] | None = None)
     """
     members = archive_members(m, unit := Unit())
     for name, content in sorted((_extra_files or {}).items()):
-        members[f"extra/{name}"] = content.encode() if isinstance(content, str) else bytes(memoryview(content))
+        members[f"extra/{name}"] = (
+            content.encode() if isinstance(content, str) else bytes(memoryview(content))
+        )
     if unit.extensions:
         message = "embervm will load this archive, but PyTorch will not run it as it is meant: "
         warnings.warn(f"{message}TorchScript lacks {_listed(unit.extensions)}", stacklevel=2)
     with replacing(f) as stream:
         write_zip(stream, members)
+
+
+def pickled(scripted: Any) -> tuple[Any, ...]:
+    """For Python's `pickle`. Only embervm reads the result, so there is nothing to warn of."""
+    method = None
+    if isinstance(scripted, ScriptFunction):
+        if scripted._bound:
+            return getattr, (face_of(scripted._bound[0]), scripted.name)
+        method = scripted.name
+    write_zip(stream := io.BytesIO(), archive_members(scripted, Unit()))
+    return unpickled, (stream.getvalue(), method)
+
+
+def unpickled(archive: bytes, function_name: str | None) -> Any:
+    module = load(io.BytesIO(archive))
+    if function_name is None:
+        return module
+    function: ScriptFunction = module.forward
+    function.name = function.__name__ = function_name
+    return function

@@ -46,7 +46,9 @@ class StatePickler(Pickler):
         if isinstance(value, Tensor):
             self.tensor(value)
         elif isinstance(value, list | dict | set):
-            with self.calling("builtins.set" if isinstance(value, set) else "torch.jit._pickle.restore_type_tag"):
+            with self.calling(
+                "builtins.set" if isinstance(value, set) else "torch.jit._pickle.restore_type_tag"
+            ):
                 self._items(value, type_)
                 if (tag := self.unit.type(type_)) and not isinstance(value, set):
                     self.atom(tag)

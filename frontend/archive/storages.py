@@ -28,7 +28,8 @@ class Span:
     def elements(self) -> Array:
         if not self.first.size:
             return self.first.reshape(0)
-        octets = self.first[(*[slice(1)] * self.first.ndim, ...)].reshape(1).view(np.uint8)
+        corner: Any = (*[slice(1)] * self.first.ndim, ...)
+        octets = self.first[corner].reshape(1).view(np.uint8)
         return as_strided(octets, (self.end - self.start,), (1,)).view(self.first.dtype)
 
 

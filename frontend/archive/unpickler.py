@@ -108,7 +108,7 @@ class Unpickler(pickle._Unpickler):
         state, target = self.stack.pop(), self.stack[-1]
         if hasattr(type(target), "__setstate__"):
             target.__setstate__(state)
-        elif type(target) is not dict:  # a state_dict carries `_metadata`, which is not needed
+        elif not isinstance(target, dict):  # a state_dict carries `_metadata`, which is not needed
             raise ArchiveError(f"its pickle sets attributes on a {type(target).__name__}")
 
     dispatch: ClassVar[dict[int, Any]] = {

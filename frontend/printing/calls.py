@@ -38,6 +38,8 @@ def call_text(code: Variables, call: Node) -> str:
     if name := method_name(call):
         owner = call.inputs[0].type
         assert isinstance(owner, ClassType)
-        return f"({texts[0]}).{code.unit.method(owner, name)}({arguments_text(function, texts[1:])})"
+        return (
+            f"({texts[0]}).{code.unit.method(owner, name)}({arguments_text(function, texts[1:])})"
+        )
     arguments = arguments_text(function, texts) if is_loaded(function) else ", ".join(texts)
     return f"{code.unit.name(function)}({arguments})"

@@ -10,7 +10,6 @@ from embervm.ops.types import NamedTupleType, Type
 from embervm.vm.objects import NAME_LISTS, ClassType, EnumType, InterfaceType
 
 
-
 def class_bases(unit: Unit, thing: Type | type[BaseException]) -> str:
     """A script class names its base only if that is in the unit for other reasons."""
     if isinstance(thing, type):
@@ -30,7 +29,9 @@ def class_bases(unit: Unit, thing: Type | type[BaseException]) -> str:
 def class_fields(unit: Unit, thing: Type | type[BaseException]) -> list[str]:
     if isinstance(thing, EnumType):
         members = thing.python_class.__members__.items()
-        return [f"{unit.identifier(n)} = {unit.literal(m.value, thing.value_type)}" for n, m in members]
+        return [
+            f"{unit.identifier(n)} = {unit.literal(m.value, thing.value_type)}" for n, m in members
+        ]
     if isinstance(thing, NamedTupleType):
         return [
             f"{unit.identifier(name)} : {unit.type(type_)}"

@@ -41,7 +41,9 @@ def _arguments(node: Node) -> list[tuple[str | None, Value]]:
     return [*((None, value) for _, value in positional), *surplus, *named.items()]
 
 
-def _selects(operator: Operator, positional: list[tuple[Argument, Value]], named: dict[str, Value]) -> bool:
+def _selects(
+    operator: Operator, positional: list[tuple[Argument, Value]], named: dict[str, Value]
+) -> bool:
     candidates = overloads(operator.name)
     given = [as_written(value.type) for _, value in positional]
     keywords = {name: as_written(value.type) for name, value in named.items()}
@@ -71,7 +73,9 @@ def _need_special_methods(code: Variables, node: Node) -> None:
     shows = node.detail.name == "prim::Print" or [v.type for v in node.outputs] == [types.STR]
     for part in (part for value in node.inputs for part in value.type.parts):
         if isinstance(part, ClassType) and not part.is_module:
-            code.unit.dispatched.update({(part, n): None for n in (_SHOWING if shows else _COMPARING)})
+            code.unit.dispatched.update(
+                {(part, n): None for n in (_SHOWING if shows else _COMPARING)}
+            )
 
 
 def operator_text(code: Variables, node: Node) -> str:

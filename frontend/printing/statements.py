@@ -34,7 +34,9 @@ class Statements(Variables):
         self.result = result
         self.regions: list[Node] = []  # those that are open, outermost first
 
-    def block(self, block: Block, region: Node | None = None, first: Sequence[str] = ()) -> list[str]:
+    def block(
+        self, block: Block, region: Node | None = None, first: Sequence[str] = ()
+    ) -> list[str]:
         self.settle()
         outer, self.lines = self.lines, list(first)
         self.regions += [region] if region else []
@@ -94,7 +96,11 @@ class Statements(Variables):
         else:
             is_try = node.form is Form.TRY
             self.unit.beyond("try/except" if is_try else "try/finally")
-            clause = f"except BaseException as {self.declare(last.parameters[0])}:" if is_try else "finally:"
+            clause = (
+                f"except BaseException as {self.declare(last.parameters[0])}:"
+                if is_try
+                else "finally:"
+            )
             self.emit("try:", *body, clause, *self.block(last, node))
 
     def scope(self, mode: Mode) -> str:

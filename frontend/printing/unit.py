@@ -83,7 +83,10 @@ class Unit:
     def _free_name(self, folders: list[str], short: str) -> str:
         path = [ROOT, *folders]
         while True:
-            name, around = ".".join([*path, short]), {".".join(path[: i + 1]) for i in range(len(path))}
+            name, around = (
+                ".".join([*path, short]),
+                {".".join(path[: i + 1]) for i in range(len(path))},
+            )
             is_hidden = not self._taken.isdisjoint(around)
             if not (is_hidden or name in self._taken or name in self._folders):
                 self._taken.add(name)
@@ -152,7 +155,9 @@ class Unit:
             case list() | tuple():
                 return self.display(type_, [self.literal(item, type_.args[0]) for item in value])
             case dict():
-                parts = [text for pair in value.items() for text in map(self.literal, pair, type_.args)]
+                parts = [
+                    text for pair in value.items() for text in map(self.literal, pair, type_.args)
+                ]
                 return self.display(type_, parts)
         return self.constant(value, type_)
 
@@ -190,5 +195,6 @@ def actual_type(value: Any, declared: Type) -> Type:
         return found
     if isinstance(value, tuple):
         return types.tuple_of(*(actual_type(item, types.ANY) for item in value))
-    containers = {list: types.list_of(types.ANY), dict: types.dict_of(types.STR, types.ANY)}
-    return containers.get(type(value), types.ANY)
+    if isinstance(value, dict):
+        return types.dict_of(actual_type(next(iter(value), ""), types.ANY), types.ANY)
+    return types.list_of(types.ANY) if isinstance(value, list) else types.ANY

@@ -92,7 +92,9 @@ class Variables:
     def assign(self, targets: Sequence[Value], sources: Sequence[Value]) -> None:
         """Set the targets' variables, all at once."""
         pairs = zip(targets, sources, self.operands(sources))
-        moves = [(target, source, text) for target, source, text in pairs if text != self.texts[target]]
+        moves = [
+            (target, source, text) for target, source, text in pairs if text != self.texts[target]
+        ]
         overwritten: set[str] = set()
         for target, _, text in moves:
             if not overwritten.isdisjoint(words.names_in(text)):

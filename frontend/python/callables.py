@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from embervm.frontend.python.boundary import READY_CLASSES, Importer, export_value, is_int64
+from embervm.frontend.python.persistence import Savable
 from embervm.ops import types
 from embervm.ops.errors import SignatureError
 from embervm.ops.modes import Mode, state, switched
@@ -23,7 +24,7 @@ from embervm.vm.objects import ScriptObject
 from embervm.vm.passes.inline import inline_calls
 
 
-class ScriptFunction:
+class ScriptFunction(Savable):
     """A compiled function. Given NumPy arrays for its tensors, it gives NumPy arrays back."""
 
     def __init__(self, function: Function, *bound: ScriptObject) -> None:
@@ -56,10 +57,24 @@ class ScriptFunction:
 
     @property
     def code(self) -> str:
+        """Its source: an archive's own text, or else what `save` would write."""
+        from embervm.frontend.printing import Unit, function_text  # which needs this module
+
         definition = self._function.definition
+        if not (definition and definition.scope.is_archive):
+            return "\n".join([*function_text(Unit(), self._function, self.name), ""])
         node, source = definition.node, definition.source
         start = source.line_span(node.col_offset)[0]
         return textwrap.dedent(source.text[start : node.end_col_offset]).rstrip() + "\n"
+
+    def __copy__(self) -> ScriptFunction:
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> ScriptFunction:
+        from embervm.frontend.archive.copying import deep_copy
+
+        bound = [deep_copy(object_, memo) for object_ in self._bound]
+        return ScriptFunction(self._function, *bound) if bound else self
 
     @cached_property
     def _ready(self) -> tuple[tuple[type | None, ...], list[int]]:

@@ -10,6 +10,7 @@ from typing import Any
 from embervm.frontend.definition import Scope
 from embervm.frontend.python.boundary import export_value, import_value
 from embervm.frontend.python.callables import ScriptFunction
+from embervm.frontend.python.persistence import Savable
 from embervm.vm.ir import Graph
 from embervm.vm.module import Module
 from embervm.vm.objects import ScriptObject
@@ -89,7 +90,7 @@ class _Members(MutableMapping[str, Any]):
         return len(self.names)
 
 
-class ScriptModule(Module):
+class ScriptModule(Module, Savable):
     """A compiled module, from `script` or `load`.
 
     It can also be subclassed: the instance is then compiled when its `__init__` ends.
@@ -189,6 +190,23 @@ class ScriptModule(Module):
             return
         for name in define_methods(self._c._script_type, src, Scope()):
             self._c._script_type.methods[name].graph  # noqa: B018
+
+    def _like(self, object_: ScriptObject) -> ScriptModule:
+        """A face of this one's class for another object, with what Python code has set on it."""
+        if object_.face is None:
+            (twin := object.__new__(type(self)))._bind(object_)
+            own = {k: v for k, v in vars(self).items() if not isinstance(v, ScriptFunction)}
+            vars(twin).update(own | vars(twin))
+        face: ScriptModule = object_.face
+        return face
+
+    def __copy__(self) -> ScriptModule:
+        return self._like(ScriptObject(self._c._script_type, dict(self._c.slots)))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> ScriptModule:
+        from embervm.frontend.archive.copying import deep_copy
+
+        return self._like(deep_copy(self._c, memo))
 
     # A compiled container still lists its items.
 

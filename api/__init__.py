@@ -13,14 +13,15 @@ from embervm.ops.dtypes import (
     get_default_dtype,
     layout,
     memory_format,
+    qscheme,
     set_default_dtype,
 )
 from embervm.ops.generator import Generator, default_generator
 from embervm.ops.mode_blocks import autocast, enable_grad, inference_mode, no_grad, set_grad_enabled
 from embervm.ops.printing import set_printoptions
 from embervm.ops.tensor import Size, Tensor, from_numpy
-from embervm.ops.type_info import finfo, iinfo
 from embervm.ops.threads import get_num_threads, set_num_threads
+from embervm.ops.type_info import finfo, iinfo
 from embervm.random import get_rng_state, initial_seed, manual_seed, seed, set_rng_state
 
 __all__ = [
@@ -49,11 +50,12 @@ __all__ = [
     "no_grad",
     "ops",
     "pi",
+    "qscheme",
     "seed",
     "set_default_dtype",
     "set_grad_enabled",
-    "set_printoptions",
     "set_num_threads",
+    "set_printoptions",
     "set_rng_state",
 ]
 

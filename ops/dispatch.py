@@ -88,7 +88,7 @@ def _differentiated(operator: Operator, args: Arguments) -> Any:
     )
     if not tracked:
         return direct_caller(operator)(*args)
-    if 0 in operator.written:
+    if 0 in operator.written and operator.sources == (0,):
         return _overwrite(operator, args)
     if operator.parts and operator.grads is None:
         return _by_parts(operator)(*args)

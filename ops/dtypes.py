@@ -58,6 +58,10 @@ class memory_format(Code):
     pass
 
 
+class qscheme(Code):
+    pass
+
+
 class dtype(Code):
     def __init__(self, code: int, name: str, title: str, element: Any, *synonyms: str) -> None:
         self.title = title  # as in FloatTensor and FloatStorage
@@ -82,6 +86,11 @@ def is_inexact(element: NumpyDtype) -> builtins.bool:
     return element.kind in "fc" or element == BFLOAT16
 
 
+def quantized_element(name: str, integer: Any, quantizer: object = None) -> NumpyDtype:
+    """See `quantizer.py`. NumPy would cast a record of one field, hence the empty second."""
+    return np.dtype([((quantizer, name), integer), ("uncastable", "V0")])
+
+
 uint8 = dtype(0, "uint8", "Byte", np.uint8)
 int8 = dtype(1, "int8", "Char", np.int8)
 int16 = dtype(2, "int16", "Short", np.int16, "short")
@@ -97,6 +106,14 @@ bfloat16 = dtype(15, "bfloat16", "BFloat16", BFLOAT16)
 uint16 = dtype(27, "uint16", "UInt16", np.uint16)
 uint32 = dtype(28, "uint32", "UInt32", np.uint32)
 uint64 = dtype(29, "uint64", "UInt64", np.uint64)
+qint8 = dtype(12, "qint8", "QInt8", quantized_element("qint8", np.int8))
+quint8 = dtype(13, "quint8", "QUInt8", quantized_element("quint8", np.uint8))
+qint32 = dtype(14, "qint32", "QInt32", quantized_element("qint32", np.int32))
+quint4x2 = dtype(16, "quint4x2", "QUInt4x2", quantized_element("quint4x2", np.uint8))
+
+per_tensor_affine = qscheme(0, "per_tensor_affine")
+per_channel_affine = qscheme(1, "per_channel_affine")
+per_channel_affine_float_qparams = qscheme(4, "per_channel_affine_float_qparams")
 
 strided = layout(0, "strided")
 contiguous_format = memory_format(0, "contiguous_format")
@@ -155,6 +172,8 @@ def from_numpy_dtype(element: NumpyDtype) -> dtype:
     try:
         return _FROM_NUMPY[element]
     except KeyError:
+        if element.names and isinstance(quantized := CONSTANTS.get(element.names[0]), dtype):
+            return quantized
         raise TypeError(f"a tensor cannot hold NumPy's {element}") from None
 
 

@@ -11,7 +11,7 @@ from functools import cached_property
 from operator import itemgetter
 from typing import Any, NoReturn
 
-from embervm.ops import types
+from embervm.ops import quantizer, types
 from embervm.ops.errors import DeclarationError
 from embervm.ops.generator import default_generator
 from embervm.ops.modes import Mode
@@ -228,7 +228,9 @@ class Operator:
     @cached_property
     def run(self) -> Kernel:
         """The kernel, taking the schema's arguments in order."""
-        return self.adapt(self.kernel)
+        run = self.adapt(self.kernel)
+        has_rule = self.name in quantizer.RULES and not hasattr(self.kernel, "finds_its_rule")
+        return quantizer.following_rule(self.name, run) if has_rule and self.takes_arrays else run
 
     def is_active(self, args: Sequence[Any]) -> bool:
         """Whether a call may draw or mutate. Arguments that are not known are `UNKNOWN`."""

@@ -15,7 +15,7 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 
-from embervm.ops import dtypes, table
+from embervm.ops import dtypes, quantizer, table
 from embervm.ops.dtypes import Array, NumpyDtype
 from embervm.ops.operator import Kernel, Kind, Operator, parameter_names
 from embervm.ops.tensor import AnyTensor, Tensor
@@ -184,6 +184,8 @@ def _promoting(name: str, formula: Kernel, rule: Operands, blocked: bool) -> Ker
     apply = _in_blocks(formula) if blocked else formula
 
     def general(*args: Any) -> Array:
+        if any(map(quantizer.is_quantized, args)):
+            return quantizer.rule_for(f"aten::{name}", args[0])(general, *args)
         common = rule.common_type(name, args)
         working = common if rule.promotion is Promotion.EXACT else dtypes.widened(common)
         try:
@@ -211,7 +213,9 @@ def _promoting(name: str, formula: Kernel, rule: Operands, blocked: bool) -> Ker
             pass  # `general` words the error
         return general(*args)
 
-    return one if count == 1 else two if count == 2 else general
+    kernel = one if count == 1 else two if count == 2 else general
+    vars(kernel)["finds_its_rule"] = True  # for quantized operands, at no cost to plain ones
+    return kernel
 
 
 def _gives_way(number: Any, array: Array) -> bool:

@@ -123,7 +123,19 @@ def _elements(array: Array, indent: int) -> str:
     return _nested(array.tolist(), cuts, _column(array), indent)
 
 
+def _quantized_suffixes(tensor: Tensor) -> list[str]:
+    found = [f"size={tuple(tensor.shape)}", f"dtype={tensor.dtype}"]
+    found.append(f"quantization_scheme={tensor.qscheme()}")
+    if tensor.qscheme() is dtypes.per_tensor_affine:
+        return [*found, f"scale={tensor.q_scale()}", f"zero_point={tensor.q_zero_point()}"]
+    scales, zero_points = tensor.q_per_channel_scales(), tensor.q_per_channel_zero_points()
+    axis = tensor.q_per_channel_axis()
+    return [*found, f"scale={scales}", f"zero_point={zero_points}", f"axis={axis}"]
+
+
 def _suffixes(tensor: Tensor) -> list[str]:
+    if tensor.is_quantized:
+        return _quantized_suffixes(tensor)
     found, implied = [], [dtypes.numpy_dtype(None)]
     if tensor._array.size:
         implied += map(dtypes.number_dtype, (True, 1, 1j))
@@ -140,7 +152,8 @@ def _suffixes(tensor: Tensor) -> list[str]:
 
 def tensor_text(tensor: Tensor) -> str:
     prefix = "tensor(" if type(tensor) in (Tensor, Parameter) else f"{type(tensor).__name__}("
-    text = prefix + _elements(tensor._array, len(prefix))
+    values = tensor.dequantize() if tensor.is_quantized else tensor
+    text = prefix + _elements(values._array, len(prefix))
     used = len(text) - text.rfind("\n") + 1
     for suffix in _suffixes(tensor):
         used += len(suffix) + 2

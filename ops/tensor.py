@@ -12,6 +12,7 @@ import numpy as np
 from embervm.ops import dtypes, tape
 from embervm.ops.dtypes import Array
 from embervm.ops.modes import Mode, state, switched, watched_by
+from embervm.ops.quantizer import dequantize
 
 T = TypeVar("T", bound="Tensor")
 
@@ -61,7 +62,7 @@ class Tensor:
     layout = dtypes.strided
     is_cpu = True
     is_cuda = is_mps = is_xpu = is_meta = False
-    is_sparse = is_nested = is_mkldnn = is_quantized = False
+    is_sparse = is_nested = is_mkldnn = False
 
     def __init_subclass__(cls, overrides: bool = True) -> None:
         cls._overrides = overrides
@@ -113,6 +114,10 @@ class Tensor:
     @property
     def device(self) -> dtypes.device:
         return dtypes.CPU
+
+    @property
+    def is_quantized(self) -> bool:
+        return self._array.dtype.names is not None
 
     @property
     def itemsize(self) -> int:
@@ -193,6 +198,8 @@ class Tensor:
 
     def numpy(self, *, force: bool = False) -> Array:
         """The tensor's memory as an array, without a copy."""
+        if self.is_quantized:
+            raise TypeError("a quantized tensor has no NumPy form; use dequantize() or int_repr()")
         if self.requires_grad and state.modes.grad and not force:
             raise RuntimeError(
                 "Can't call numpy() on Tensor that requires grad. "
@@ -211,6 +218,8 @@ class Tensor:
         return self._array.__dlpack_device__()
 
     def tolist(self) -> Any:
+        if self.is_quantized:
+            raise RuntimeError("tolist() does not take quantized tensors; dequantize() them first")
         array = self._leaving("a Python list")
         return array.astype(dtypes.widened(array.dtype), copy=False).tolist()
 
@@ -391,14 +400,14 @@ def _rebuild(cls: type[Tensor], array: Array, requires_grad: bool) -> Tensor:
 def item(array: Array) -> Any:
     if array.size != 1:
         raise RuntimeError(f"a Tensor with {array.size} elements cannot be converted to Scalar")
-    return array.item()
+    return (dequantize(array) if array.dtype.names else array).item()
 
 
 def truth(array: Array) -> bool:
     if array.size != 1:
         amount = "more than one value" if array.size else "no values"
         raise RuntimeError(f"Boolean value of Tensor with {amount} is ambiguous")
-    return bool(array)
+    return bool(item(array) if array.dtype.names else array)
 
 
 def map_tensors(value: Any, change: Callable[[Any], Any], kind: Any = Tensor) -> Any:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from embervm.ops import types
+from embervm.ops import quantizer, types
 from embervm.ops.dtypes import Array, can_cast, dtype_of
 from embervm.ops.operator import Kind, Operator, Tag
 from embervm.ops.schema import Argument, Schema
@@ -63,7 +63,9 @@ def store(target: Array, result: Array) -> Array:
     """Write a result into a tensor of the same shape, by PyTorch's in-place rules."""
     check_fits(result, target)
     check_writable(target)
-    if target.size:
+    if target.dtype.names:
+        quantizer.overwrite(target, result)
+    elif target.size:
         np.copyto(target, result, casting="unsafe")
     return target
 

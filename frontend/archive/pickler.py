@@ -16,9 +16,9 @@ from typing import Any, NamedTuple
 
 from embervm.frontend.archive.container import ArchiveError
 from embervm.frontend.archive.storages import Placement, Span, placements
-from embervm.ops import dtypes
+from embervm.ops import dtypes, quantizer
 from embervm.ops.dtypes import Array
-from embervm.ops.tensor import Parameter, Size, Tensor
+from embervm.ops.tensor import Parameter, Size, Tensor, box
 
 _ATOMS = (type(None), bool, int, float, str, bytes)
 
@@ -26,6 +26,21 @@ _ATOMS = (type(None), bool, int, float, str, bytes)
 class _Memo(NamedTuple):
     key: object
     is_stored: bool  # or else fetched
+
+
+def _quantization(tensor: Tensor) -> tuple[Any, ...]:
+    found = quantizer.quantizer_of(tensor._array)
+    if found.is_per_channel:
+        return found.scheme, *map(box, found.channel_arrays()), found.axis
+    return found.scheme, float(found.scale), int(found.zero_point)
+
+
+def _stored(span: Span) -> Array:
+    if not quantizer.is_quantized(elements := span.elements):
+        return elements
+    integers = quantizer.integers_of(elements)
+    is_narrow = dtypes.dtype_of(elements) is dtypes.quint4x2
+    return quantizer.pack_bits(integers, 4) if is_narrow else integers
 
 
 class Pickler:
@@ -89,7 +104,7 @@ class Pickler:
             self.call("builtins.complex", float(value.real), float(value.imag))
         elif isinstance(value, dtypes.device):
             self.call("torch.device", str(value))
-        elif isinstance(value, dtypes.dtype):
+        elif isinstance(value, dtypes.dtype | dtypes.qscheme):
             self.name(f"torch.{value.name}")
         elif isinstance(value, Size):
             self.call("torch.Size", tuple(value))
@@ -129,8 +144,11 @@ class Pickler:
         self.remember(id(value), value)
 
     def tensor(self, tensor: Tensor) -> None:
-        with self.calling("torch._utils._rebuild_tensor_v2"):
+        rebuild = "_rebuild_qtensor" if tensor.is_quantized else "_rebuild_tensor_v2"
+        with self.calling(f"torch._utils.{rebuild}"):
             self.parts.append(tensor)
+            if tensor.is_quantized:
+                self.write(_quantization(tensor))
             self.each([tensor.requires_grad, OrderedDict()])
 
     def _place(self, tensor: Tensor, placement: Placement) -> None:
@@ -141,7 +159,7 @@ class Pickler:
             with self.marked(pickle.TUPLE + pickle.BINPERSID):
                 self.atom("storage")
                 self.name(f"torch.{tensor.dtype.title}Storage")
-                self.each([key, "cpu", len(span.elements)])
+                self.each([key, "cpu", len(_stored(span))])
             self.remember(span)
         self.each([placement.offset, tuple(tensor.shape), placement.strides])
 
@@ -155,7 +173,7 @@ class Pickler:
                 self._place(part, places[id(part)])
             else:
                 self.parts.append(part)
-        storages = {f"{name}/{key}": span.elements for span, key in self.storages.items()}
+        storages = {f"{name}/{key}": _stored(span) for span, key in self.storages.items()}
         return {f"{name}.pkl": b"".join(self._numbered()) + pickle.STOP, **storages}
 
     def _numbered(self) -> Iterator[bytes]:

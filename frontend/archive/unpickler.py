@@ -10,9 +10,9 @@ from typing import IO, Any, ClassVar, NamedTuple
 import numpy as np
 
 from embervm.frontend.archive.container import ArchiveError, Container
-from embervm.ops import dtypes
+from embervm.ops import dtypes, quantizer
 from embervm.ops.dtypes import Array
-from embervm.ops.tensor import Storage, Tensor, box
+from embervm.ops.tensor import Storage, Tensor, box, unbox
 
 
 class Stored(NamedTuple):
@@ -54,13 +54,36 @@ def rebuild_tensor(
     return tensor
 
 
+def rebuild_quantized(
+    stored: Stored,
+    offset: int,
+    sizes: Sequence[int],
+    strides: Sequence[int],
+    parameters: tuple[Any, ...],
+    *unused: object,
+) -> Tensor:
+    dtype, integers = dtypes.dtype_of(stored.elements), quantizer.integers_of(stored.elements)
+    if dtype is dtypes.quint4x2:
+        integers = quantizer.unpack_bits(integers, 4)
+    tensor = rebuild_tensor(Stored(integers, stored.shared), offset, sizes, strides)
+    scheme, scale, zero_point, *axis = unbox(parameters)
+    if scheme is dtypes.per_tensor_affine:
+        tensor._array = quantizer.Quantizer(dtype, scale, zero_point).holding(tensor._array)
+    else:  # old files have lists of numbers
+        channels = np.asarray(scale), np.asarray(zero_point), axis[0], tuple(sizes)
+        tensor._array = quantizer.per_channel(dtype, *channels).holding(tensor._array)
+    return tensor
+
+
 def _first(value: Any, *tags: object) -> Any:
     return value
 
 
 _LISTS = ("intlist", "tensorlist", "doublelist", "boollist")
-ALLOWED: dict[str, Callable[..., Any]] = {
+ALLOWED: dict[str, Any] = {
     "torch._utils._rebuild_tensor_v2": rebuild_tensor,
+    "torch._utils._rebuild_qtensor": rebuild_quantized,
+    **{repr(scheme): scheme for scheme in dtypes.qscheme.by_code.values()},
     "torch.jit._pickle.restore_type_tag": _first,
     **{f"torch.jit._pickle.build_{kind}": _first for kind in _LISTS},
     "collections.OrderedDict": dict,

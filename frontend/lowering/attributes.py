@@ -12,6 +12,7 @@ from embervm.frontend.lowering.variables import Variable
 from embervm.frontend.merging import merged_type
 from embervm.ops import table, types
 from embervm.ops.functions import PROPERTIES
+from embervm.ops.opaque import OpaqueType
 from embervm.ops.tensor import Tensor
 from embervm.ops.types import NONE, TENSOR, NamedTupleType, Type
 from embervm.vm.ir import Value
@@ -57,6 +58,8 @@ def _has_method(type_: Type, name: str) -> bool:
         listing = type_.container == "Dict" and name in ("keys", "values", "items")
         is_walk = type_.is_module and name in MODULE_METHODS
         return listing or is_walk or type_.method(name) is not None
+    if isinstance(type_, OpaqueType):
+        return name in type_.methods
     if type_.name == "Union":
         return all(isinstance(o, ClassType) and _has_method(o, name) for o in type_.args)
     if type_.name in _PYTHON_CLASSES:

@@ -20,6 +20,7 @@ from embervm.frontend.lowering.iteration import as_list, member_names, members
 from embervm.frontend.lowering.loops import sort_by_key
 from embervm.frontend.lowering.operands import Arguments, Method, Operand, Spread, Static
 from embervm.ops import types
+from embervm.ops.opaque import OpaqueType
 from embervm.ops.tensor import Tensor
 from embervm.ops.types import TENSOR, NamedTupleType
 from embervm.vm.ir import Value
@@ -77,6 +78,8 @@ def call_bound(lowering: Lowering, method: Method, arguments: Arguments) -> Oper
         return call(lowering, Static(getattr(Tensor, name)), arguments.after(receiver))
     if isinstance(type_, ClassType):
         return _of_object(lowering, method, type_, arguments)
+    if isinstance(type_, OpaqueType):
+        return call_operator(lowering, type_.methods[name], arguments.after(receiver))
     if type_.name == "Union":
         return by_class(
             lowering,

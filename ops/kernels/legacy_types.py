@@ -39,7 +39,7 @@ class TensorType:
 
 _TYPES = {kind.__name__: kind for kind in map(TensorType, dtypes.dtype.by_code.values())}
 FUNCTION_WRAPPERS.update(
-    {name: kind for name, kind in _TYPES.items() if not name.startswith(("Complex", "UInt"))}
+    {name: kind for name, kind in _TYPES.items() if not name.startswith(("Complex", "Q", "UInt"))}
 )
 
 

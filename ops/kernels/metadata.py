@@ -65,9 +65,10 @@ for _schema, _text in {
     "prim::is_cpu(Tensor a) -> bool": "True",
     **{
         f"prim::is_{kind}(Tensor a) -> bool": "False"
-        for kinds in ("cuda ipu maia meta mps mtia vulkan xla xpu", "mkldnn nested quantized")
+        for kinds in ("cuda ipu maia meta mps mtia vulkan xla xpu", "mkldnn nested")
         for kind in kinds.split()
     },
+    "prim::is_quantized(Tensor a) -> bool": "a.dtype.names is not None",
     "prim::is_sparse(Tensor a) -> bool": "False",
     "prim::is_sparse_csr(Tensor a) -> bool": "False",
 }.items():
@@ -132,7 +133,7 @@ def to_int(a: Array) -> int:
 @op("aten::ScalarImplicit(Tensor a) -> Scalar")
 def implicit_number(a: Array) -> Number:
     require(not a.ndim, "Cannot input a tensor of dimension other than 0 as a scalar argument")
-    return a.item()
+    return item(a)
 
 
 @op("aten::FloatImplicit(Tensor a) -> float")

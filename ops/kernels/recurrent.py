@@ -79,18 +79,18 @@ def _elman(activation: Kernel) -> Step:
     return lambda from_input, from_hidden, state: (activation(from_input + from_hidden),)
 
 
-class _Cell(NamedTuple):
+class Cell(NamedTuple):
     gates: int
     states: int
     on_arrays: Step
     on_tensors: Step
 
 
-_CELLS = {
-    "lstm": _Cell(4, 2, _lstm_on_arrays, _lstm_on_tensors),
-    "gru": _Cell(3, 1, _gru_on_arrays, _gru_on_tensors),
-    "rnn_tanh": _Cell(1, 1, _elman(np.tanh), _elman(aten.tanh)),
-    "rnn_relu": _Cell(1, 1, _elman(partial(np.maximum, 0)), _elman(aten.relu)),
+CELLS = {
+    "lstm": Cell(4, 2, _lstm_on_arrays, _lstm_on_tensors),
+    "gru": Cell(3, 1, _gru_on_arrays, _gru_on_tensors),
+    "rnn_tanh": Cell(1, 1, _elman(np.tanh), _elman(aten.tanh)),
+    "rnn_relu": Cell(1, 1, _elman(partial(np.maximum, 0)), _elman(aten.relu)),
 }
 
 
@@ -115,11 +115,11 @@ class _Library(NamedTuple):
     split: Kernel
 
 
-_ARRAYS = _Library(_array_linear, np.concatenate, _array_split)
+ARRAYS = _Library(_array_linear, np.concatenate, _array_split)
 _TENSORS = _Library(aten.linear, aten.cat, aten.split_with_sizes)
 
 
-def _check(cell: _Cell, input: Value, batch: int, state: State, w_ih: Value, w_hh: Value) -> None:
+def _check(cell: Cell, input: Value, batch: int, state: State, w_ih: Value, w_hh: Value) -> None:
     """Refuse what would otherwise broadcast or be promoted."""
     if len(state) != cell.states:
         raise RuntimeError(f"expected {cell.states} hidden states, but got {len(state)}")
@@ -185,8 +185,8 @@ def _long_lstm_sweep(
     return outputs.swapaxes(1, 2).reshape(steps * batch, size), (hidden.T, cell.T)
 
 
-def _layers(
-    cell: _Cell,
+def layers(
+    cell: Cell,
     input: Value,
     batch_sizes: Value,
     hx: Value,
@@ -197,9 +197,10 @@ def _layers(
     train: bool,
     bidirectional: bool,
     batch_first: bool,
+    arrays: _Library = ARRAYS,
 ) -> tuple[Value, ...]:
     library, step = (
-        (_TENSORS, cell.on_tensors) if isinstance(input, Tensor) else (_ARRAYS, cell.on_arrays)
+        (_TENSORS, cell.on_tensors) if isinstance(input, Tensor) else (arrays, cell.on_arrays)
     )
     if batch_sizes is None:
         require(input.ndim == 3, "input must have 3 dimensions")
@@ -219,9 +220,8 @@ def _layers(
         "expected a hidden state for each layer and direction",
     )
 
-    is_long_lstm = (
-        step is _lstm_on_arrays and len(sizes) >= _LONG and sizes[0] == sizes[-1] and not projects
-    )
+    is_plain_lstm = library is ARRAYS and step is _lstm_on_arrays and not projects
+    is_long_lstm = is_plain_lstm and len(sizes) >= _LONG and sizes[0] == sizes[-1]
     finals: list[State] = []
     for layer in range(num_layers):
         if layer and dropout and train:
@@ -257,7 +257,24 @@ def _layers(
     ]
 
 
-def _declare(name: str, cell: _Cell) -> None:
+def one_step(
+    cell: Cell,
+    library: _Library,
+    step: Step,
+    input: Value,
+    hx: Value,
+    w_ih: Value,
+    w_hh: Value,
+    b_ih: Value,
+    b_hh: Value,
+) -> Any:
+    state = hx if cell.states > 1 else (hx,)
+    _check(cell, input, len(input), state, w_ih, w_hh)
+    new = step(library.linear(input, w_ih, b_ih), library.linear(state[0], w_hh, b_hh), state)
+    return new if cell.states > 1 else new[0]
+
+
+def _declare(name: str, cell: Cell) -> None:
     hx = "Tensor[] hx" if cell.states > 1 else "Tensor hx"
     options = (
         f"{hx}, Tensor[] params, bool has_biases, int num_layers, float dropout, bool train, "
@@ -269,7 +286,7 @@ def _declare(name: str, cell: _Cell) -> None:
         "tags": {Tag.nondeterministic_seeded},
         "active": lambda num_layers, dropout, train: train and dropout > 0 and num_layers > 1,
     }
-    run = partial(_layers, cell)
+    run = partial(layers, cell)
 
     @op(
         f"aten::{name}.input(Tensor input, {options}, bool batch_first) -> (Tensor, {results})",
@@ -324,33 +341,18 @@ def _declare(name: str, cell: _Cell) -> None:
             return in_float32(run, data, batch_sizes, *rest)
         return run(data, batch_sizes, *rest)
 
-    def one_step(
-        library: _Library,
-        step: Step,
-        input: Value,
-        hx: Value,
-        w_ih: Value,
-        w_hh: Value,
-        b_ih: Value,
-        b_hh: Value,
-    ) -> Any:
-        state = hx if cell.states > 1 else (hx,)
-        _check(cell, input, len(input), state, w_ih, w_hh)
-        new = step(library.linear(input, w_ih, b_ih), library.linear(state[0], w_hh, b_hh), state)
-        return new if cell.states > 1 else new[0]
-
     @op(
         f"aten::{name}_cell(Tensor input, {hx}, Tensor w_ih, Tensor w_hh, Tensor? b_ih=None, "
         f"Tensor? b_hh=None) -> ({results})",
-        parts=partial(one_step, _TENSORS, cell.on_tensors),
+        parts=partial(one_step, cell, _TENSORS, cell.on_tensors),
     )
     def single(
         input: Array, hx: Value, w_ih: Array, w_hh: Array, b_ih: Array | None, b_hh: Array | None
     ) -> Any:
         if input.dtype in NARROW:
             return in_float32(single, input, hx, w_ih, w_hh, b_ih, b_hh)
-        return one_step(_ARRAYS, cell.on_arrays, input, hx, w_ih, w_hh, b_ih, b_hh)
+        return one_step(cell, ARRAYS, cell.on_arrays, input, hx, w_ih, w_hh, b_ih, b_hh)
 
 
-for _name, _cell in _CELLS.items():
+for _name, _cell in CELLS.items():
     _declare(_name, _cell)

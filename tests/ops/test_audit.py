@@ -37,7 +37,7 @@ def attempt(operator, args):
 
 
 def emptied(tensor):
-    return embervm.from_numpy(tensor.numpy(force=True)[:0].copy()) if tensor.ndim else tensor
+    return tensor.detach()[:0].clone() if tensor.ndim else tensor
 
 
 @pytest.mark.parametrize("operator", OPERATORS, ids=lambda operator: operator.full_name)

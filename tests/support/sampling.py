@@ -15,6 +15,7 @@ import embervm
 from embervm.ops import types
 from embervm.ops.binding import Mismatch, bind
 from embervm.ops.eager import _fetcher, form_of, form_type
+from embervm.ops.opaque import OpaqueType
 from embervm.ops.schema import REQUIRED
 
 
@@ -81,6 +82,9 @@ def _made_up(type_, tensor, number, length=None):
 
 
 def _made_up_samples(operator):
+    wanted = (part for parameter in operator.schema.parameters for part in parameter.type.parts)
+    if any(isinstance(part, OpaqueType) for part in wanted):
+        return
     seeds = itertools.count()
     for make, shape, number in itertools.product((floats, integers, flags), [(3, 3), (3,)], (1, 0)):
 

@@ -1,0 +1,176 @@
+"""Linear layers with 8-bit or 16-bit weights, and what convolutions share with them."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from embervm.ops import dtypes
+from embervm.ops.dtypes import Array
+from embervm.ops.errors import require
+from embervm.ops.kernels.products import linear
+from embervm.ops.opaque import Opaque
+from embervm.ops.quantizer import (
+    LIMITS,
+    Quantizer,
+    covering,
+    is_quantized,
+    quantizer_of,
+    steps_of,
+    uniform_quantizer_of,
+)
+from embervm.ops.table import op
+
+_EXACT_IN_FLOAT32 = 2**24
+_LARGEST_HALF = float(np.finfo(np.float16).max)
+
+
+class Weights(Opaque):
+    """A layer's weight and bias. Products of integers go through BLAS, in a type that is exact."""
+
+    weight: Array
+    bias: Array | None
+    output_axis = 0
+
+    def check_weight(self) -> None:
+        found = quantizer_of(self.weight)
+        require(found.dtype is dtypes.qint8, f"expected a qint8 weight, but got {found.dtype}")
+        require(
+            not found.is_per_channel or found.axis == self.output_axis,
+            "a weight can only be quantized per output channel",
+        )
+
+    @cached_property
+    def steps(self) -> Array:
+        steps = steps_of(self.weight)
+        rows = np.moveaxis(steps, self.output_axis, 0)
+        others = tuple(range(1, rows.ndim))
+        # An input spans 255 steps around zero, so no partial sum exceeds 255 of these.
+        heaviest = (np.abs(rows).sum(others, np.float64) + np.abs(rows.sum(others, np.float64))) / 2
+        return steps if heaviest.max(initial=0) * 255 < _EXACT_IN_FLOAT32 else steps.astype(float)
+
+    @cached_property
+    def scales(self) -> Array:
+        return quantizer_of(self.weight).broadcast[0].ravel()
+
+    def sums(self, steps: Array) -> Array:
+        """The layer without its bias, on the input's and the weight's steps."""
+        raise NotImplementedError
+
+    def exact_sums(self, steps: Array) -> Array:
+        return self.sums(steps.astype(self.steps.dtype, copy=False)).astype(np.float32, copy=False)
+
+    def apply(
+        self, input: Array, scale: float, zero_point: int, relu: bool, rank: int = 0
+    ) -> Array:
+        """From a quantized input to a quantized result, whose channels precede `rank` axes."""
+        given = uniform_quantizer_of(input)
+        require(given.dtype is dtypes.quint8, f"expected a quint8 input, but got {given.dtype}")
+        by_channel = (-1, *[1] * rank)
+        sums, units = self.exact_sums(steps_of(input)), self.scales * np.float32(given.scale)
+        if self.bias is not None:
+            offsets = self.bias / units if len(units) > 1 else self.bias * (1 / units)
+            sums += offsets.reshape(by_channel)
+        sums *= (units / np.float32(scale)).reshape(by_channel)
+        return Quantizer(dtypes.quint8, scale, zero_point).rounded(sums, relu)
+
+
+class PackedLinear(Weights, name="quantized.LinearPackedParamsBase"):
+    """A weight that is not quantized is held to the precision of float16."""
+
+    def restore(self, weight: Array, bias: Array | None) -> None:
+        require(weight.ndim == 2, "a linear layer's weight must have 2 dimensions")
+        require(bias is None or bias.shape == weight.shape[:1], "bias should have N elements")
+        self.weight, self.bias = weight, bias
+        if is_quantized(weight):
+            self.check_weight()
+        else:
+            halves = weight.clip(-_LARGEST_HALF, _LARGEST_HALF).astype(np.float16)
+            self.weight = halves.astype(np.float32)
+
+    def state(self) -> tuple[Any, ...]:
+        return self.weight, self.bias
+
+    def sums(self, steps: Array) -> Array:
+        return linear(steps, self.steps, None)
+
+    def apply_to_floats(self, input: Array, reduce_range: bool) -> Array:
+        """Quantize the input over its own range, and give floats."""
+        if input.dtype != np.float32 or input.ndim < 2:
+            raise RuntimeError("a dynamically quantized layer needs float32 input of 2D or more")
+        if not is_quantized(self.weight):
+            return linear(input, self.weight, self.bias)
+        low, high = LIMITS[dtypes.quint8]
+        chosen, zero_point = covering(input, low, high, reduce_range)
+        scale = np.float32(chosen)
+        # The engine's fused multiply-add rounds once, so this goes by way of float64.
+        fused = np.multiply(input, 1 / scale, dtype=np.float64)
+        fused += zero_point
+        steps = np.rint(fused, dtype=np.float32)
+        np.minimum(steps, high, out=steps)
+        np.maximum(steps, low, out=steps)
+        steps -= zero_point
+        result = self.exact_sums(steps)
+        result *= self.scales * scale
+        if self.bias is not None:
+            result += self.bias
+        return result
+
+
+LINEAR = PackedLinear.qualified_name
+
+
+@op(f"quantized::linear_prepack(Tensor W, Tensor? B=None) -> {LINEAR}")
+def prepack(weight: Array, bias: Array | None) -> PackedLinear:
+    quantizer_of(weight)
+    return PackedLinear(weight, bias)
+
+
+@op(f"quantized::linear_prepack_fp16(Tensor W, Tensor? B=None) -> {LINEAR}")
+def prepack_fp16(weight: Array, bias: Array | None) -> PackedLinear:
+    return PackedLinear(weight.astype(np.float32, copy=False), bias)
+
+
+@op(f"embervm::packed_weight({LINEAR} packed) -> Tensor")
+def weight_of(packed: Weights) -> Array:
+    return packed.weight.copy()
+
+
+@op(f"embervm::packed_bias({LINEAR} packed) -> Tensor?")
+def bias_of(packed: Weights) -> Array | None:
+    return None if packed.bias is None else packed.bias.copy()
+
+
+@op(
+    f"quantized::linear_unpack({LINEAR} W_prepack) -> (Tensor, Tensor?)",
+    f"quantized::linear_unpack_fp16({LINEAR} W_prepack) -> (Tensor, Tensor?)",
+)
+def unpack(packed: Weights) -> tuple[Array, Array | None]:
+    return weight_of(packed), bias_of(packed)
+
+
+PackedLinear.script_type.methods.update(
+    unpack="quantized::linear_unpack", bias="embervm::packed_bias"
+)
+
+
+def _declare(name: str, relu: bool) -> None:
+    operands = f"Tensor X, {LINEAR} W_prepack"
+
+    @op(f"quantized::{name}({operands}, float Y_scale_i, int Y_zero_point_i) -> Tensor")
+    def static(input: Array, packed: PackedLinear, scale: float, zero_point: int) -> Array:
+        return packed.apply(input, scale, zero_point, relu)
+
+    @op(
+        f"quantized::{name}_dynamic({operands}, bool reduce_range=False) -> Tensor",
+        f"quantized::{name}_dynamic_fp16({operands}) -> Tensor",
+    )
+    def dynamic(input: Array, packed: PackedLinear, reduce_range: bool = False) -> Array:
+        result = packed.apply_to_floats(input, reduce_range)
+        return np.maximum(result, 0, out=result) if relu else result
+
+
+_declare("linear", relu=False)
+_declare("linear_relu", relu=True)

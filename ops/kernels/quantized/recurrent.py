@@ -1,0 +1,128 @@
+"""Recurrent layers and cells whose two projections are dynamically quantized."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from embervm.ops import dtypes
+from embervm.ops.dtypes import Array
+from embervm.ops.errors import require
+from embervm.ops.kernels.quantized.linear import LINEAR, PackedLinear
+from embervm.ops.kernels.recurrent import ARRAYS, CELLS, Cell, layers, one_step
+from embervm.ops.opaque import Opaque
+from embervm.ops.quantizer import Quantizer
+from embervm.ops.table import op
+
+
+class _Projection:
+    """Stands where the ordinary layers have a weight."""
+
+    dtype = dtypes.float32.numpy
+
+    def __init__(self, packed: PackedLinear, reduce_range: bool) -> None:
+        self.packed, self.reduce_range, self.shape = packed, reduce_range, packed.weight.shape
+
+
+_PROJECTING = ARRAYS._replace(
+    linear=lambda input, weight, bias: weight.packed.apply_to_floats(input, weight.reduce_range)
+)
+
+
+class CellWeights(Opaque, name="rnn.CellParamsBase"):
+    """The weights of one layer in one direction."""
+
+    def restore(
+        self,
+        kind: str,
+        tensors: list[Array],
+        floats: list[float],
+        ints: list[int],
+        packed: list[PackedLinear] | None = None,
+    ) -> None:
+        self.saved = kind, tensors, floats, ints, packed or []
+        if kind == "quantized":  # the oldest form: integers, biases, scales and zero points
+            packed = [
+                PackedLinear(Quantizer(dtypes.qint8, scale, zero_point).holding(weight), bias)
+                for weight, bias, scale, zero_point in zip(tensors, tensors[2:], floats, ints)
+            ]
+        require(packed and len(packed) == 2, f"recurrent weights of kind {kind!r} are not known")
+        reduce_range = kind == "quantized_dynamic" and any(ints)
+        self.projections = [_Projection(linear, reduce_range) for linear in packed or ()]
+
+    def state(self) -> tuple[Any, ...]:
+        return self.saved
+
+
+_WEIGHTS = CellWeights.qualified_name
+_PAIR = f"{LINEAR} w_ih, {LINEAR} w_hh"
+
+
+@op(
+    f"quantized::make_quantized_cell_params_dynamic({_PAIR}, Tensor bias_ih, Tensor bias_hh, "
+    f"bool reduce_range=False) -> {_WEIGHTS}"
+)
+def pack_int8(
+    w_ih: PackedLinear, w_hh: PackedLinear, bias_ih: Array, bias_hh: Array, reduce_range: bool
+) -> CellWeights:
+    return CellWeights(
+        "quantized_dynamic", [bias_ih, bias_hh], [], [int(reduce_range)], [w_ih, w_hh]
+    )
+
+
+@op(f"quantized::make_quantized_cell_params_fp16({_PAIR}) -> {_WEIGHTS}")
+def pack_fp16(w_ih: PackedLinear, w_hh: PackedLinear) -> CellWeights:
+    return CellWeights("quantized_fp16", [], [], [], [w_ih, w_hh])
+
+
+def _declare(name: str, cell: Cell) -> None:
+    hx = "Tensor[] hx" if cell.states > 1 else "Tensor hx"
+    states = ", ".join(["Tensor"] * cell.states)
+
+    @op(
+        f"quantized::quantized_{name}_cell_dynamic(Tensor input, {hx}, {_PAIR}, Tensor? b_ih, "
+        f"Tensor? b_hh) -> ({states})",
+    )
+    def single(
+        input: Array, hx: Any, w_ih: PackedLinear, w_hh: PackedLinear, b_ih: Array, b_hh: Array
+    ) -> Any:
+        weights = _Projection(w_ih, True), _Projection(w_hh, True)  # which hold the biases too
+        return one_step(cell, _PROJECTING, cell.on_arrays, input, hx, *weights, None, None)
+
+    if cell.gates == 1:
+        return
+    options = (
+        f"{hx}, {_WEIGHTS}[] params, bool has_biases, int num_layers, float dropout, bool train, "
+        "bool bidirectional"
+    )
+    hints = ", *, ScalarType? dtype=None, bool use_dynamic=False" * (name == "lstm")
+    end = f"{hints}) -> (Tensor, {states})"
+
+    @op(
+        f"aten::quantized_{name}.input(Tensor input, {options}, bool batch_first{end}",
+        f"aten::quantized_{name}.data(Tensor data, Tensor batch_sizes, {options}{end}",
+        grads={},
+    )
+    def sequence(
+        hx: Any,
+        params: list[CellWeights],
+        has_biases: bool,
+        num_layers: int,
+        dropout: float,
+        train: bool,
+        bidirectional: bool,
+        input: Array = None,
+        data: Array = None,
+        batch_sizes: Array = None,
+        batch_first: bool = False,
+        dtype: int | None = None,
+        use_dynamic: bool = False,
+    ) -> Any:
+        if train and dropout and num_layers > 1:
+            raise NotImplementedError("a quantized layer cannot be trained; call eval() first")
+        weights = [projection for each in params for projection in each.projections]
+        rest = False, num_layers, 0.0, False, bidirectional, batch_first, _PROJECTING
+        return layers(cell, data if input is None else input, batch_sizes, hx, weights, *rest)
+
+
+for _name, _cell in CELLS.items():
+    _declare(_name, _cell)

@@ -2,7 +2,7 @@
 
 import importlib
 from math import e, inf, nan, pi
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from embervm import ops
 from embervm.ops import dtypes as _dtypes
@@ -19,10 +19,22 @@ from embervm.ops.dtypes import (
 from embervm.ops.generator import Generator, default_generator
 from embervm.ops.mode_blocks import autocast, enable_grad, inference_mode, no_grad, set_grad_enabled
 from embervm.ops.printing import set_printoptions
-from embervm.ops.tensor import Size, Tensor, from_numpy
+from embervm.ops.tensor import Size, Tensor, from_dlpack, from_numpy
 from embervm.ops.threads import get_num_threads, set_num_threads
 from embervm.ops.type_info import finfo, iinfo
 from embervm.random import get_rng_state, initial_seed, manual_seed, seed, set_rng_state
+
+if TYPE_CHECKING:  # what `__getattr__` supplies, for editors
+    from embervm import autograd as autograd
+    from embervm import fft as fft
+    from embervm import jit as jit
+    from embervm import linalg as linalg
+    from embervm import nn as nn
+    from embervm import special as special
+    from embervm._operators import *
+    from embervm.jit import script as script
+    from embervm.serialization import load as load
+    from embervm.serialization import save as save
 
 __all__ = [
     "Generator",
@@ -35,6 +47,7 @@ __all__ = [
     "e",
     "enable_grad",
     "finfo",
+    "from_dlpack",
     "from_numpy",
     "get_default_dtype",
     "get_num_threads",
@@ -79,6 +92,7 @@ _SUBMODULES = (
     "special",
 )
 _FROM_JIT = ("Future", "ScriptFunction", "ScriptModule", "script")
+_FROM_SERIALIZATION = ("load", "save")
 
 
 def __getattr__(name: str) -> Any:
@@ -87,9 +101,15 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module(f"{__name__}.{name}")
     if name in _FROM_JIT:
         return getattr(__getattr__("jit"), name)
-    if name in ("load", "save"):
+    if name in _FROM_SERIALIZATION:
         return getattr(__getattr__("serialization"), name)
     found = _dtypes.CONSTANTS.get(name) or _functions.public_function(name)
     if found is None:
         raise AttributeError(f"module 'embervm' has no attribute '{name}'")
     return found
+
+
+def __dir__() -> list[str]:
+    supplied = [*_SUBMODULES, *_FROM_JIT, *_FROM_SERIALIZATION, *_dtypes.CONSTANTS]
+    supplied += _functions.public_names()
+    return sorted({*__all__, *supplied, *(name for name in globals() if name.startswith("is_"))})

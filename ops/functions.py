@@ -181,6 +181,18 @@ def public_function(name: str) -> Callable[..., Any] | None:
     return None
 
 
+def public_names(prefix: str = "") -> list[str]:
+    """The names in `embervm`, or with a prefix in a module such as `embervm.linalg`."""
+    declared = (name[6:] for name, _ in table.declarations() if name.startswith("aten::"))
+    names = {*declared, *FUNCTION_WRAPPERS}
+    found = (name for name in names if _family(name) == prefix and public_function(name))
+    return sorted(name.removeprefix(f"{prefix}_") if prefix else name for name in found)
+
+
+def _family(name: str) -> str:
+    return next((each for each in ("fft", "linalg", "special") if name.startswith(f"{each}_")), "")
+
+
 def _special_method(name: str, reflected: bool = False) -> Callable[[Any, Any], Any]:
     function = function_named(f"aten::{name}")
 

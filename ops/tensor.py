@@ -14,6 +14,11 @@ from embervm.ops.dtypes import Array
 from embervm.ops.modes import Mode, state, switched, watched_by
 from embervm.ops.quantizer import dequantize
 
+if TYPE_CHECKING:
+    from embervm.ops.tensor_methods import TensorMethods
+else:
+    TensorMethods = object
+
 T = TypeVar("T", bound="Tensor")
 
 # Live instances of subclasses that have a say through __torch_function__. While there are none,
@@ -44,7 +49,7 @@ class Size(tuple[int, ...]):
         return f"torch.Size({list(self)})"
 
 
-class Tensor:
+class Tensor(TensorMethods):
     """An n-dimensional array with PyTorch's interface."""
 
     # Most tensors never leave these defaults, so making one sets `_array` alone.
@@ -212,6 +217,8 @@ class Tensor:
         return np.array(self.numpy(), dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
+        if self.requires_grad:
+            raise BufferError("Can't export tensors that require gradient, use tensor.detach()")
         return self.numpy().__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -278,9 +285,6 @@ class Tensor:
     if TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Callable[..., AnyTensor]: ...
-        def size(self, dim: int | None = None) -> Any: ...
-        def dim(self) -> int: ...
-        def numel(self) -> int: ...
 
         T: Tensor
         H: Tensor
@@ -323,6 +327,8 @@ class Tensor:
 
 # What an operator returns, as far as a type checker can tell: mostly, but not always, a Tensor.
 AnyTensor: TypeAlias = Tensor | Any
+# What an operator takes for a tensor or a scalar.
+Operand: TypeAlias = "Tensor | Array | np.generic | complex"
 
 
 class Parameter(Tensor, overrides=False):
@@ -389,6 +395,27 @@ def adopt(array: Array) -> Tensor:
     if not array.dtype.isnative or min(array.strides, default=0) < 0 or not array.flags.aligned:
         array = np.array(array, array.dtype.newbyteorder("="), order="C")
     return from_numpy(array)
+
+
+class _Capsule:
+    """A bare DLPack capsule, as the producer that NumPy asks for."""
+
+    def __init__(self, capsule: object) -> None:
+        self.capsule = capsule
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.capsule
+
+
+def from_dlpack(ext_tensor: Any, *, device: object = None, copy: bool | None = None) -> Tensor:
+    """A Tensor over the memory of another library's array, or of a DLPack capsule."""
+    if isinstance(ext_tensor, Tensor):  # NumPy would refuse to carry bfloat16
+        return ext_tensor.detach().clone() if copy else ext_tensor.detach()
+    producer: Any = _Capsule(ext_tensor) if type(ext_tensor).__name__ == "PyCapsule" else ext_tensor
+    if not hasattr(producer, "__dlpack__"):
+        raise TypeError(f"{type(ext_tensor).__name__} has no __dlpack__, and is no DLPack capsule")
+    array = np.from_dlpack(producer)
+    return from_numpy(array.copy() if copy else array)
 
 
 def _rebuild(cls: type[Tensor], array: Array, requires_grad: bool) -> Tensor:

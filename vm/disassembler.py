@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 from embervm.vm.bytecode import DIVIDERS, OPENERS, Code, Instruction, Opcode
@@ -10,6 +11,7 @@ from embervm.vm.source import Position, printable
 from embervm.vm.verifier import verify
 
 _STACK_COLUMN = 64
+_PACKAGES = re.compile(r"\w+\.")  # left out of the names of classes on the stack
 
 
 def register_names(code: Code) -> list[str]:
@@ -50,7 +52,9 @@ def disassemble(code: Code) -> str:
             lines += ["", heading]
         depth -= continues_region
         action = f"{at:>5}  {'  ' * depth}{show_instruction(instruction, registers)}"
-        lines.append(f"{action:<{_STACK_COLUMN}} {len(stack)} {list(stack)}")
+        lines.append(
+            f"{action:<{_STACK_COLUMN}} {len(stack)} {_PACKAGES.sub('', str(list(stack)))}"
+        )
         depth += opcode in OPENERS or opcode in DIVIDERS
     return "\n".join(map(printable, lines))
 

@@ -147,7 +147,7 @@ def take_along_dim(self: Tensor, indices: Tensor, dim: int | None) -> Tensor:
     dim = axis(dim, self.ndim)
     if not self.ndim:
         return self.gather(0, indices)
-    shape = list(
+    shape: list[Any] = list(
         aten._infer_size(*([*t.shape[:dim], 1, *t.shape[dim + 1 :]] for t in (self, indices)))
     )
     shape[dim] = -1
@@ -160,7 +160,8 @@ def _check_mask(mask: Array) -> None:
 
 
 def _masked_select_gradient(grad: Tensor, self_shape: tuple[int, ...], mask: Tensor) -> Tensor:
-    return grad.new_zeros(aten._infer_size(self_shape, mask.shape)).masked_scatter(mask, grad)
+    shape = np.broadcast_shapes(self_shape, mask.shape)
+    return grad.new_zeros(shape).masked_scatter(mask, grad)
 
 
 @op(

@@ -105,6 +105,7 @@ class Operator:
     signature: Schema | None = None  # in place of parsing `text`
     adapted: bool = False  # the kernel already takes the schema's arguments, in order
     origin: Operator | None = None  # of a variant that skips the dispatcher
+    family: str = ""  # the module that declares it
     derived: dict[str, Any] = field(default_factory=dict, init=False)  # caches of variants
 
     def __repr__(self) -> str:

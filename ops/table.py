@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from functools import cache
 from typing import Any, TypeVar
@@ -19,7 +20,16 @@ _unchecked: set[str] = set()
 _synonyms: dict[str, str] = {}
 
 
+def _importing_module() -> str:
+    """Declarations pass through helpers, and kernels may be shared, so neither tells the family."""
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    return str(frame.f_globals.get("__name__"))
+
+
 def add(operator: Operator) -> None:
+    operator.family = _importing_module()
     name = operator.name
     _overloads.setdefault(name, []).append(operator)
     _unchecked.add(name)

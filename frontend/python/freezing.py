@@ -10,8 +10,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from embervm.frontend.archive.copying import deep_copy
 from embervm.frontend.python.faces import ScriptModule, face_of
-from embervm.frontend.python.frozen_trees import Copier, Remains, is_module
+from embervm.frontend.python.frozen_trees import Remains, is_module
 from embervm.ops import types
 from embervm.ops.instances import is_instance
 from embervm.ops.tensor import map_tensors
@@ -92,16 +93,18 @@ class _Resolver(Rewriter):
 
 
 class _Folder(Rewriter):
-    def __init__(self, remains: Remains, copier: Copier) -> None:
+    def __init__(self, remains: Remains) -> None:
         super().__init__()
-        self.remains, self.copier = remains, copier
+        self.remains = remains
         self.has_folded = False
 
     def visit(self, node: Node) -> None:
         owner = _accessed(node, "prim::GetAttr")
         if not owner or self.remains.is_live(owner, node.detail.detail):
             return super().visit(node)
-        value = map_tensors(owner.slots[node.detail.detail], self.copier.constant_of)
+        value = map_tensors(
+            owner.slots[node.detail.detail], lambda t: t.detach() if t.requires_grad else t
+        )
         exact = (option for option in node.outputs[0].type.options if is_instance(value, option))
         self.has_folded = True
         return self.replace(node, [self.constant(value, next(exact), node)])
@@ -110,9 +113,9 @@ class _Folder(Rewriter):
 class _Rooter(Rewriter):
     """Reads the modules that are still used from the new tree."""
 
-    def __init__(self, remains: Remains, copier: Copier, root: Value) -> None:
+    def __init__(self, remains: Remains, root: Value) -> None:
         super().__init__()
-        self.remains, self.copier, self.root = remains, copier, root
+        self.remains, self.root = remains, root
 
     def apply(self, name: str, inputs: list[Value], detail: Any, origin: Node) -> list[Value]:
         operator = primitive(name, [value.type for value in inputs], detail)
@@ -123,7 +126,7 @@ class _Rooter(Rewriter):
             value = self.root
             for owner, name in self.remains.paths[id(node.detail)]:
                 (value,) = self.apply("GetAttr", [value], name, node)
-                exact = self.copier.copy(owner.slots[name])._script_type
+                exact = owner.slots[name]._script_type
                 if value.type is not exact:
                     (value,) = self.apply("unchecked_cast", [value], exact, node)
             self.replace(node, [value])
@@ -139,8 +142,10 @@ def _holds_objects(type_: Type) -> bool:
 
 
 class _Freezer:
+    """Freezes a tree in place."""
+
     def __init__(self, root: ScriptObject, preserved: Sequence[str]) -> None:
-        self.root, self.copier = root, Copier()
+        self.root = root
         self.methods: dict[tuple[int, Function], _Method] = {}
         self.preserved: list[tuple[ScriptObject, str]] = []
         type_ = root._script_type
@@ -205,21 +210,22 @@ class _Freezer:
             for method in self.methods.values():
                 simplify(method.graph)
                 remove_dead_code(method.graph)
-            folder = _Folder(remains := self.unfoldable(), self.copier)
+            folder = _Folder(remains := self.unfoldable())
             for method in self.methods.values():
                 folder.rewrite(method.graph.body)
             has_folded = folder.has_folded
         for owner, node in self.accesses():
             remains.keep(owner, node.detail.detail)
-        frozen = remains.build(self.copier)
-        type_, old = frozen._script_type, self.root._script_type
+        old = self.root._script_type
+        remains.reduce()
+        type_ = self.root._script_type
         type_.pre_hooks, type_.hooks = list(old.pre_hooks), list(old.hooks)
         for method in self.methods.values():
             method.root.type = type_
             method.graph.name = method.function.name = f"{type_.name}.{method.name}"
-            _Rooter(remains, self.copier, method.root).rewrite(method.graph.body)
+            _Rooter(remains, method.root).rewrite(method.graph.body)
             type_.methods[method.name] = method.function
-        return frozen
+        return self.root
 
 
 def freeze(
@@ -234,7 +240,7 @@ def freeze(
         raise RuntimeError("Freezing expects a ScriptModule as input; script or trace the module")
     if mod.training:
         raise RuntimeError("Freezing needs a module in eval mode; call .eval() on it first")
-    frozen: ScriptModule = face_of(_Freezer(mod._c, preserved_attrs or ()).freeze())
+    frozen: ScriptModule = face_of(_Freezer(deep_copy(mod._c, {}), preserved_attrs or ()).freeze())
     return frozen
 
 

@@ -1,4 +1,4 @@
-"""What remains of a module tree once it is frozen, as a copy with types of its own."""
+"""What remains of a module tree once it is frozen."""
 
 from __future__ import annotations
 
@@ -6,11 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
-from embervm.ops import dtypes
-from embervm.ops.kernels.memory import storage_bytes
-from embervm.ops.tensor import Parameter, Storage, Tensor, box, storage_of
+from embervm.ops.tensor import Tensor, storage_of
 from embervm.vm.function import Function
 from embervm.vm.objects import ClassType, ScriptObject
 
@@ -32,55 +28,6 @@ def identities(value: Any, found: set[int]) -> set[int]:
     return found
 
 
-class Copier:
-    """Deep copies in which whatever was shared, memory included, is still shared."""
-
-    def __init__(self) -> None:
-        self.copies: dict[int, Any] = {}
-        self._constants: dict[int, Tensor] = {}
-        self._blocks: dict[tuple[int, int], tuple[dtypes.Array, Storage]] = {}
-
-    def copy(self, value: Any) -> Any:
-        if id(value) in self.copies:
-            return self.copies[id(value)]
-        if isinstance(value, tuple):
-            return getattr(value, "_make", tuple)(map(self.copy, value))
-        made: Any = value
-        if isinstance(value, Tensor):
-            made = self.copies[id(value)] = self._data_of(value)
-            made._requires_grad = value.requires_grad
-        elif isinstance(value, ScriptObject):
-            made = self.copies[id(value)] = ScriptObject(value._script_type)
-            made.slots.update({name: self.copy(item) for name, item in value.slots.items()})
-        elif isinstance(value, dict):
-            made = self.copies[id(value)] = {k: self.copy(item) for k, item in value.items()}
-        elif isinstance(value, list | set):
-            made = self.copies[id(value)] = type(value)(map(self.copy, value))
-        return made
-
-    def constant_of(self, tensor: Tensor) -> Tensor:
-        """A copy that needs no gradient."""
-        if id(tensor) not in self._constants:
-            self._constants[id(tensor)] = self._data_of(tensor)
-        return self._constants[id(tensor)]
-
-    def _data_of(self, tensor: Tensor) -> Tensor:
-        array = tensor._array
-        if not array.size:
-            return box(array.copy())
-        block, start = storage_bytes(array)
-        key = block.ctypes.data, len(block)
-        if key not in self._blocks:
-            self._blocks[key] = block.copy(), Storage()
-        made = object.__new__(
-            Tensor if tensor._overrides or type(tensor) is Parameter else type(tensor)
-        )
-        vars(made).update({k: v for k, v in vars(tensor).items() if k not in vars(Tensor)})
-        block, made._storage = self._blocks[key]
-        made._array = np.ndarray(array.shape, array.dtype, block, start, array.strides)
-        return made
-
-
 class FrozenType(ClassType):
     """With a `base`, the module can still be given to code that expects the original."""
 
@@ -91,7 +38,7 @@ class FrozenType(ClassType):
 
 
 class Remains:
-    """Collects the attributes of a tree that must stay, and then builds the new tree."""
+    """Collects the attributes of a tree that must stay, and then drops the rest."""
 
     def __init__(self, root: ScriptObject) -> None:
         self.root = root
@@ -126,24 +73,18 @@ class Remains:
             return True
         return not self.live.isdisjoint(identities(module.slots[name], set()))
 
-    def build(self, copier: Copier) -> ScriptObject:
-        """Afterwards `copier` maps each module that remains to its counterpart."""
+    def reduce(self) -> None:
+        """Drop all else, in place. A module that is live keeps its type, unless it is the root."""
         for module in self.modules:
             is_whole = id(module) in self.live
-            if module is self.root or (self.kept[id(module)] and not is_whole):
-                copier.copies[id(module)] = self._reduced(module, is_whole, copier)
-        frozen: ScriptObject = copier.copy(self.root)
-        return frozen
-
-    def _reduced(self, module: ScriptObject, is_whole: bool, copier: Copier) -> ScriptObject:
-        old = module._script_type
-        type_ = FrozenType(old.name, is_module=True, base=old if is_whole else None)
-        names = [name for name in old.attributes if is_whole or name in self.kept[id(module)]]
-        slots = {name: copier.copy(module.slots[name]) for name in names}
-        for name, value in slots.items():
-            is_reduced = is_module(value) and isinstance(value._script_type, FrozenType)
-            type_.attributes[name] = value._script_type if is_reduced else old.attributes[name]
-        type_.constants = dict(old.constants)
-        type_.buffers = [name for name in old.buffers if name in slots]
-        type_.transient_buffers = frozenset(getattr(old, "transient_buffers", ()))
-        return ScriptObject(type_, slots)
+            if is_whole and module is not self.root:
+                continue
+            old, kept = module._script_type, self.kept[id(module)]
+            module.slots = {k: v for k, v in module.slots.items() if is_whole or k in kept}
+            module._script_type = new = FrozenType(old.name, True, old if is_whole else None)
+            for name, value in module.slots.items():
+                is_reduced = is_module(value) and id(value) not in self.live
+                new.attributes[name] = value._script_type if is_reduced else old.attributes[name]
+            new.constants = dict(old.constants)
+            new.buffers = [name for name in old.buffers if name in module.slots]
+            new.transient_buffers = frozenset(getattr(old, "transient_buffers", ()))

@@ -1,3 +1,4 @@
+import io
 from typing import Dict, List, Optional
 
 import pytest
@@ -167,6 +168,21 @@ def test_a_module_that_python_sees_keeps_its_attributes(engine):
     for module in (Leaky(), nn.Sequential(Leaky())):
         frozen, scripted = frozen_pair(module)
         assert [m(torch.ones(1)).item() for m in (frozen, frozen, scripted)] == [2, 3, 2]
+
+
+@pytest.mark.parametrize(
+    ("make", "preserved"),
+    [(Stateful, ["rescale"]), (Outer, []), (Outer, ["other"]), (Outer, ["step"])],
+)
+def test_freezing_before_saving_and_after_loading(make, preserved, engine):
+    def reloaded(module):
+        torch.jit.save(module, buffer := io.BytesIO())
+        return torch.jit.load(io.BytesIO(buffer.getvalue()))
+
+    frozen, scripted = frozen_pair(make(), *preserved)
+    modules = [reloaded(frozen), torch.jit.freeze(reloaded(scripted), preserved), scripted]
+    for _ in range(2):
+        assert len({module(torch.ones(1)).item() for module in modules}) == 1
 
 
 def test_hooks_are_kept(engine):

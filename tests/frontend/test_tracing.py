@@ -1,3 +1,4 @@
+import io
 import warnings
 from typing import Dict, List, Optional, Tuple
 
@@ -6,6 +7,7 @@ import pytest
 import embervm as torch
 from embervm import Tensor, nn
 from embervm.nn import functional as F
+from embervm.ops.tensor import tensors_in
 from embervm.vm.ir import walk
 
 pytestmark = pytest.mark.filterwarnings("error::embervm.jit.TracerWarning")
@@ -94,6 +96,40 @@ def test_a_trace_holds_for_other_sizes(name, engine):
     traced = torch.jit.trace(function, noise(3, 4))
     for seed in (1, 2):
         assert_same(traced(x := noise(5, 6, seed=seed)), function(x))
+
+
+def blocks(x):
+    with torch.no_grad():
+        scale = x.abs().sum()
+    with torch.autocast("cpu"):
+        return x * scale, x @ x.T
+
+
+def saved_trace(name):
+    function = {**GENERAL, "blocks": blocks}[name]
+    torch.jit.save(torch.jit.trace(function, noise(3, 4)), buffer := io.BytesIO())
+    return function, io.BytesIO(buffer.getvalue())
+
+
+@pytest.mark.parametrize("name", [*GENERAL, "blocks"])
+def test_a_trace_survives_saving(name):
+    function, archive = saved_trace(name)
+    assert_same(torch.jit.load(archive)(x := noise(5, 6)), function(x))
+
+
+@pytest.mark.torch
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "error::UserWarning")
+@pytest.mark.parametrize("name", [*GENERAL, "blocks"])
+def test_pytorch_runs_the_saved_trace(name):
+    import torch as pytorch
+
+    function, archive = saved_trace(name)
+    x = noise(5, 6)
+    theirs = pytorch.jit.load(archive)(pytorch.from_numpy(x.numpy()))
+    pairs = zip(tensors_in(function(x)), theirs if isinstance(theirs, tuple) else [theirs])
+    for ours, other in pairs:
+        assert str(ours.dtype) == str(other.dtype)
+        assert_same(torch.from_numpy(other.float().numpy()), ours.float())
 
 
 def test_sizes_are_ints_in_the_graph_and_unused_work_is_dropped():

@@ -1,5 +1,6 @@
 """Every layer traces, and its trace and frozen trace follow other inputs."""
 
+import io
 import re
 from contextlib import nullcontext
 
@@ -56,4 +57,24 @@ def test_layer(layer, arguments, training):
     expected = outputs(torch, module, tensors)
     for compiled in [traced] if training else [traced, torch.jit.freeze(traced)]:
         for pair in zip(outputs(torch, compiled, tensors), expected, strict=True):
+            np.testing.assert_allclose(*pair, rtol=1e-4, atol=1e-5, strict=True)
+
+
+def archive_of(compiled):
+    torch.jit.save(compiled, buffer := io.BytesIO())
+    return io.BytesIO(buffer.getvalue())
+
+
+@pytest.mark.torch
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "error::UserWarning")
+@pytest.mark.parametrize(("layer", "arguments"), CASES)
+def test_pytorch_runs_the_saved_trace(layer, arguments):
+    import torch as pytorch
+
+    module, traced, tensors = traced_case(layer, arguments, training=False)
+    expected = outputs(torch, module, tensors)
+    theirs = [pytorch.from_numpy(tensor.numpy()) for tensor in tensors]
+    for compiled in (traced, torch.jit.freeze(traced)):
+        loaded = pytorch.jit.load(archive_of(compiled))
+        for pair in zip(outputs(pytorch, loaded, theirs), expected, strict=True):
             np.testing.assert_allclose(*pair, rtol=1e-4, atol=1e-5, strict=True)

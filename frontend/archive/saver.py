@@ -44,7 +44,8 @@ def _as_module(function: Function) -> ScriptObject:
 
 def _root(scripted: object) -> ScriptObject:
     if isinstance(scripted, ScriptModule):
-        return scripted._c
+        root: ScriptObject = scripted._c
+        return root
     if not isinstance(scripted, ScriptFunction):
         kind = type(scripted).__name__
         raise TypeError(

@@ -84,9 +84,9 @@ def operator_text(code: Variables, node: Node) -> str:
         _need_special_methods(code, node)
     if text := portability.rewritten(code, node):
         return text
-    if construct := portability.why_beyond(node):
-        code.unit.beyond(construct)
     arguments = _arguments(node)
+    if construct := portability.why_beyond(node, [value.type for _, value in arguments]):
+        code.unit.beyond(construct)
     texts = code.operands([value for _, value in arguments])
     if operator.name == "aten::__getitem__":
         return f"({texts[0]})[{texts[1]}]"

@@ -127,8 +127,9 @@ class Pickler:
             else:
                 self.call("collections.OrderedDict")
             self.remember(id(value), value)
-            with self.marked(pickle.SETITEMS):
-                self.each(part for entry in value.items() for part in entry)
+            if value:  # TorchScript's reader takes an OrderedDict for None
+                with self.marked(pickle.SETITEMS):
+                    self.each(part for entry in value.items() for part in entry)
             return
         if type(value) is set:
             self.call("builtins.set", sorted(value, key=repr))

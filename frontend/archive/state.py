@@ -11,6 +11,7 @@ from embervm.frontend.archive.pickler import Pickler
 from embervm.frontend.printing import Unit
 from embervm.frontend.printing.unit import actual_type
 from embervm.ops import dtypes, types
+from embervm.ops.opaque import Opaque
 from embervm.ops.tensor import Tensor
 from embervm.ops.types import Type
 from embervm.vm.objects import ClassType, ScriptObject
@@ -54,10 +55,10 @@ class StatePickler(Pickler):
                     self.atom(tag)
         elif isinstance(value, ScriptObject):
             self._object(value)
-        elif hasattr(value, "qualified_name"):  # an object of a C++ class
+        elif isinstance(value, Opaque):
             self.name(value.qualified_name)
             self.parts.append(pickle.EMPTY_TUPLE + pickle.NEWOBJ)
-            self.typed(value.__getstate__(), getattr(value, "state_type", types.ANY))
+            self.typed(value.__getstate__(), types.ANY)
             self.parts.append(pickle.BUILD)
         else:
             self.unit.refuse(f"a value of the type {type_}")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from embervm.frontend.printing.variables import Variables
 from embervm.vm.function import Function
-from embervm.vm.ir import Node
+from embervm.vm.ir import Form, Node
 from embervm.vm.objects import ClassType
 
 
@@ -43,3 +43,15 @@ def call_text(code: Variables, call: Node) -> str:
         )
     arguments = arguments_text(function, texts) if is_loaded(function) else ", ".join(texts)
     return f"{code.unit.name(function)}({arguments})"
+
+
+def _calls(node: Node, name: str) -> bool:
+    return node.form is Form.CALL and method_name(node) == name
+
+
+def is_with(entry: Node, region: Node) -> bool:
+    """Whether a call and the region after it are what `with` lowers to."""
+    if not (region.form is Form.FINALLY and _calls(entry, "__enter__")):
+        return False
+    leave, *rest = [node for node in region.blocks[1].nodes if node.form is not Form.CONSTANT]
+    return _calls(leave, "__exit__") and leave.inputs[0] is entry.inputs[0] and len(rest) == 1

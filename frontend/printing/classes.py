@@ -33,11 +33,8 @@ def class_fields(unit: Unit, thing: Type | type[BaseException]) -> list[str]:
             f"{unit.identifier(n)} = {unit.literal(m.value, thing.value_type)}" for n, m in members
         ]
     if isinstance(thing, NamedTupleType):
-        return [
-            f"{unit.identifier(name)} : {unit.type(type_)}"
-            + (f" = {_value(unit, thing.defaults[name], type_)}" if name in thing.defaults else "")
-            for name, type_ in zip(thing.fields, thing.args)
-        ]
+        fields = zip(thing.fields, thing.args)  # PyTorch cannot read their defaults
+        return [f"{unit.identifier(name)} : {unit.type(type_)}" for name, type_ in fields]
     if isinstance(thing, InterfaceType):
         return [line for name in thing.method_names() for line in _declaration(unit, thing, name)]
     return _attributes(unit, thing) if isinstance(thing, ClassType) else []

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from embervm.frontend.printing import words
+from embervm.frontend.printing.shaping import shaped
 from embervm.frontend.printing.statements import Statements
 from embervm.frontend.printing.unit import Unit
 from embervm.ops.schema import REQUIRED
 from embervm.vm.function import Function
-from embervm.vm.ir import copy_graph
-from embervm.vm.passes.dead_code import remove_dead_code
 
 
 def parameters_text(unit: Unit, function: Function, names: list[str], is_public: bool) -> list[str]:
@@ -32,7 +31,7 @@ def parameters_text(unit: Unit, function: Function, names: list[str], is_public:
 
 def function_text(unit: Unit, function: Function, name: str, is_public: bool = True) -> list[str]:
     """The lines of its definition."""
-    remove_dead_code(graph := copy_graph(function.graph))
+    graph = shaped(function.graph)
     body = Statements(unit, graph, function.result)
     names = [
         body.name_parameter(value, parameter.name, is_public)

@@ -8,6 +8,7 @@ from embervm.frontend.printing.variables import Variables
 from embervm.ops import types
 from embervm.ops.binding import Mismatch, resolve
 from embervm.ops.kernels.torchscript_text import has_two_meanings
+from embervm.ops.opaque import OpaqueType
 from embervm.ops.operator import Operator
 from embervm.ops.schema import REQUIRED, Argument
 from embervm.ops.table import overloads
@@ -78,6 +79,12 @@ def _need_special_methods(code: Variables, node: Node) -> None:
             )
 
 
+def _opaque_method(node: Node) -> str | None:
+    owner = node.inputs[0].type if node.inputs else None
+    methods = owner.methods.items() if isinstance(owner, OpaqueType) else ()
+    return next((name for name, operator in methods if operator == node.detail.name), None)
+
+
 def operator_text(code: Variables, node: Node) -> str:
     operator: Operator = node.detail
     if runs_unknown_code(node):
@@ -90,5 +97,7 @@ def operator_text(code: Variables, node: Node) -> str:
     texts = code.operands([value for _, value in arguments])
     if operator.name == "aten::__getitem__":
         return f"({texts[0]})[{texts[1]}]"
+    if method := _opaque_method(node):
+        return f"({texts[0]}).{method}({', '.join(texts[1:])})"
     listed = (f"{name}={text}" if name else text for (name, _), text in zip(arguments, texts))
     return f"{_callee(operator, len(texts))}({', '.join(listed)})"

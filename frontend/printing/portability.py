@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from embervm.frontend.printing import words
 from embervm.frontend.printing.unit import as_written, is_exact
 from embervm.frontend.printing.variables import Variables
 from embervm.ops import types
@@ -17,7 +18,9 @@ _ITEMS = "[{item} for {item} in {%d}]"
 
 # {0}, {1}... are the operands.
 _REWRITES = {
-    **{f"{name}.Scalar_Tensor": f"torch.{other}({{1}}, {{0}})" for name, other in _MIRRORED.items()},
+    **{
+        f"{name}.Scalar_Tensor": f"torch.{other}({{1}}, {{0}})" for name, other in _MIRRORED.items()
+    },
     "add.Scalar_Tensor": "torch.add({1}, {0})",
     "sub.Scalar_Tensor": "torch.rsub({1}, {0})",
     "div.Scalar_Tensor": "torch.mul(torch.reciprocal({1}), {0})",
@@ -82,6 +85,12 @@ def _key(node: Node) -> str:
 
 def rewritten(code: Variables, node: Node) -> str | None:
     key, last = _key(node), node.inputs[-1:]
+    if key == "percentFormat":
+        pattern, *fields = code.operands(node.inputs)
+        if [value.type.name for value in node.inputs[1:]] != ["Dict"]:
+            return f"torch.percentFormat({pattern}, {words.tuple_text(fields)})"
+        code.unit.beyond("% with a dict")
+        return f"torch.percentFormat({pattern}, {fields[0]})"
     if key not in _REWRITES:
         return None
     is_scaled = key in _SCALED and not (last[0].is_constant and repr(last[0].constant) == "1")
@@ -98,7 +107,9 @@ def _fits_pytorch(key: str, given: list[Type]) -> bool:
     if key == "__contains__.Dict":
         return given[1] is given[0].args[0]
     if key in ("eq.any", "ne.any"):
-        items = {item for type_ in given for item in (type_.args if type_.name == "Tuple" else [type_])}
+        items = {
+            item for type_ in given for item in (type_.args if type_.name == "Tuple" else [type_])
+        }
         return len(items) == 1 and all(is_exact(t) or isinstance(t, EnumType) for t in items)
     if key in ("tensor.any", "tensor.leaf", "as_tensor.any"):
         return given[0].parts.isdisjoint([types.TENSOR, types.ANY, types.NUMBER])
@@ -110,7 +121,11 @@ def why_beyond(node: Node, given: list[Type]) -> str | None:
     key, name = _key(node), node.detail.name
     given = list(map(as_written, given))
     if key == "format" and node.inputs[0].is_constant:
-        return "a format field other than {}" if re.search("{[^}]|[^{]}", node.inputs[0].constant) else None
+        return (
+            "a format field other than {}"
+            if re.search("{[^}]|[^{]}", node.inputs[0].constant)
+            else None
+        )
     keys = (key, key.partition(".")[0])
     is_own = name.startswith("embervm::") or not _OWN.isdisjoint(keys)
     is_longer = any(len(given) > _SHORTER.get(k, len(given)) for k in keys)

@@ -5,27 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from embervm.frontend.printing import helpers, words
-from embervm.frontend.printing.calls import call_text, method_name
+from embervm.frontend.printing.calls import call_text, is_with
 from embervm.frontend.printing.expressions import expression_text, iterable_text, raise_text
 from embervm.frontend.printing.unit import Unit
 from embervm.frontend.printing.variables import Variables
 from embervm.ops import types
 from embervm.ops.modes import Mode
 from embervm.ops.types import Type
-from embervm.vm.ir import LOOPS, Block, Form, Graph, Node, Value, constant_node, falls_through, walk
+from embervm.vm.ir import LOOPS, Block, Form, Graph, Node, falls_through, walk
 from embervm.vm.primitives import UNINITIALIZED
-
-
-def _calls(node: Node, name: str) -> bool:
-    return node.form is Form.CALL and method_name(node) == name
-
-
-def _is_with(entry: Node, region: Node) -> bool:
-    """Whether a call and the region after it are what `with` lowers to."""
-    if not (region.form is Form.FINALLY and _calls(entry, "__enter__")):
-        return False
-    leave, *rest = [node for node in region.blocks[1].nodes if node.form is not Form.CONSTANT]
-    return _calls(leave, "__exit__") and leave.inputs[0] is entry.inputs[0] and len(rest) == 1
 
 
 class Statements(Variables):
@@ -43,7 +31,7 @@ class Statements(Variables):
         nodes = [node for node in reversed(block.nodes) if node.form is not Form.CONSTANT]
         while nodes:
             node = nodes.pop()
-            if nodes and _is_with(node, nodes[-1]):
+            if nodes and is_with(node, nodes[-1]):
                 self.with_(node, nodes.pop())
             elif nodes and nodes[-1].form is Form.RAISE and self.raises(node, nodes[-1]):
                 break
@@ -87,10 +75,7 @@ class Statements(Variables):
             self.declare(output)
         body, last = self.block(node.blocks[0], node), node.blocks[-1]
         if node.form is Form.IF:
-            otherwise = self.block(last, node)
-            self.emit(f"if {condition[0]}:", *body)
-            if otherwise != words.indented([]):
-                self.emit("else:", *otherwise)
+            self.if_(condition[0], body, self.block(last, node))
         elif node.form is Form.SCOPE:
             self.emit(f"with {self.scope(node.detail)}():", *body)
         else:
@@ -103,6 +88,12 @@ class Statements(Variables):
             )
             self.emit("try:", *body, clause, *self.block(last, node))
 
+    def if_(self, condition: str, then: list[str], otherwise: list[str]) -> None:
+        empty = words.indented([])
+        if then == empty and otherwise != empty:
+            condition, then, otherwise = f"not {condition}", otherwise, then
+        self.emit(f"if {condition}:", *then, *(["else:", *otherwise] if otherwise != empty else []))
+
     def scope(self, mode: Mode) -> str:
         if mode is Mode.GRAD:
             return self.unit.name(helpers.grad_scope())
@@ -114,8 +105,6 @@ class Statements(Variables):
         for name in ("__enter__", "__exit__"):
             self.unit.method(entry.detail.parameters[0].type, name)
         target = f" as {self.declare(entered)}" if entered in self.users else ""
-        for output in region.outputs:
-            self.declare(output)
         self.emit(f"with {manager}{target}:", *self.block(region.blocks[0], region))
 
     def loop(self, node: Node) -> None:
@@ -164,11 +153,6 @@ class Statements(Variables):
     def dead_end(self) -> None:
         """PyTorch types the code after an error as if it ran."""
         region = self.regions[-1] if self.regions else None
-        if region and region.form is Form.IF and falls_through(region):
-            self.assign(region.outputs, [_nothing(output.type) for output in region.outputs])
-        else:
-            self.emit(f"return {self.text(_nothing(self.result))}")
-
-
-def _nothing(type_: Type) -> Value:
-    return constant_node(None if type_ is types.NONE else UNINITIALIZED, type_).outputs[0]
+        if not (region and region.form is Form.IF and falls_through(region)):
+            nothing = None if self.result is types.NONE else UNINITIALIZED
+            self.emit(f"return {self.unit.literal(nothing, self.result)}")

@@ -12,7 +12,6 @@ from embervm.frontend.printing import words
 from embervm.frontend.python.boundary import infer_type
 from embervm.ops import dtypes, types
 from embervm.ops.instances import is_instance
-from embervm.ops.schema import OPAQUE_TYPES
 from embervm.ops.types import NamedTupleType, Type
 from embervm.vm.function import Function
 from embervm.vm.objects import ClassType, EnumType
@@ -108,7 +107,7 @@ class Unit:
 
     def type(self, type_: Type) -> str:
         if isinstance(type_, ClassType | EnumType | NamedTupleType):
-            return type_.name if type_.name in OPAQUE_TYPES else self.name(type_)
+            return self.name(type_)
         if type_.name in _OWN_TYPES:
             self.beyond(_OWN_TYPES[type_.name])
         type_ = as_written(type_)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from embervm.frontend.printing import words
 from embervm.frontend.printing.unit import Unit, as_written
 from embervm.ops import types
-from embervm.vm.ir import Graph, Node, Value, walk
+from embervm.vm.ir import EXITS, Graph, Node, Value, walk
 
 # The names that printed code itself relies on.
 _RESERVED = {
@@ -81,12 +81,13 @@ class Variables:
 
     def define(self, value: Value, text: str) -> None:
         """Evaluate `text` at this point of the program, as the value."""
-        uses = len(self.users.get(value, ()))
-        if uses == 0:
+        users = self.users.get(value, [])
+        if not users:
             self.emit(text)
             return
         self._waiting.append((value, text))
-        if uses > 1 or value.name or len(text) > _LONGEST_NESTED:
+        is_passed_on = users[0].form in EXITS
+        if len(users) > 1 or (value.name and not is_passed_on) or len(text) > _LONGEST_NESTED:
             self.settle()
 
     def assign(self, targets: Sequence[Value], sources: Sequence[Value]) -> None:
@@ -107,5 +108,6 @@ class Variables:
             is_widened = as_written(source.type) is not as_written(target.type)
             # A test may have narrowed the source, which must not narrow the target.
             is_open = target.type.name == "Union" or target.type is types.ANY
-            annotation = f" : {self.unit.type(target.type)}" if is_widened or is_open else ""
-            self.emit(f"{self.texts[target]}{annotation} = {text}")
+            if is_widened or is_open:
+                text = f"unchecked_cast({self.unit.type(target.type)}, {text})"
+            self.emit(f"{self.texts[target]} = {text}")

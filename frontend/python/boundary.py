@@ -16,7 +16,7 @@ from embervm.ops.instances import is_instance
 from embervm.ops.tensor import Size, Tensor, adopt
 from embervm.ops.types import ANY, TENSOR, NamedTupleType, Type
 from embervm.vm.module import Module
-from embervm.vm.objects import ClassType, Closure, ScriptObject
+from embervm.vm.objects import ClassType, Closure, EnumType, ScriptObject
 from embervm.vm.source import CompileError
 
 # The Python class whose instances are already run-time values of a type.
@@ -43,6 +43,14 @@ def is_int64(number: int) -> bool:
 def _object_of(value: Any) -> Any:
     """The script object behind a face, or the value itself."""
     return getattr(value, "__dict__", {}).get("_c") or value
+
+
+def _was_saved_from(wanted: Type, value: Any) -> bool:
+    """Whether a class of an archive has the name that saving gives to the value's class."""
+    cls = type(value)
+    parts = [part for part in wanted.name.split(".") if not part.startswith("___torch_mangle_")]
+    folders = [part for part in cls.__module__.split(".") if part != "__main__"]
+    return parts == ["__torch__", *folders, cls.__name__] and not isinstance(value, Module)
 
 
 def infer_type(value: Any) -> Type | None:
@@ -119,12 +127,14 @@ class Importer:
         if actual is types.STR and wanted in (types.STR, types.DEVICE):
             return str(value) if wanted is types.STR else dtypes.device(value)
         value = _object_of(value)
+        if isinstance(wanted, EnumType) and _was_saved_from(wanted, value):
+            return wanted.python_class.__members__.get(value.name, NotImplemented)
         if isinstance(wanted, ClassType) and not isinstance(value, ScriptObject):
             return self.instance(value, wanted)
         return value if is_instance(value, wanted) else NotImplemented
 
     def instance(self, value: Any, wanted: Type) -> Any:
-        cls = infer_type(value)
+        cls = wanted if _was_saved_from(wanted, value) else infer_type(value)
         if not (isinstance(cls, ClassType) and types.is_subtype(cls, wanted)):
             return NotImplemented
         if id(value) not in self.objects:

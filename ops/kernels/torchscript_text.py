@@ -57,6 +57,12 @@ def fill_braces(self: str, *values: object) -> str:
     return first + "".join(spell(value) + piece for value, piece in zip(values, pieces))
 
 
+@primitive("aten::_percentFormat_as_torchscript(str self, ...) -> str")
+def fill_percents(self: str, *values: object) -> str:
+    """Several fields arrive as one tuple."""
+    return self % (values[0] if len(values) == 1 else values)
+
+
 @primitive("prim::_Print_as_torchscript(...) -> ()", writes={Heap.OUTSIDE})
 def print_spelled(*values: object) -> None:
     print(*map(spell, values))

@@ -1,0 +1,67 @@
+"""Reshaping a graph for source text, where a block's variables outlive it."""
+
+from __future__ import annotations
+
+from embervm.frontend.printing.calls import is_with
+from embervm.ops import table, types
+from embervm.ops.variants import instantiated
+from embervm.vm.ir import Form, Graph, Node, Value, copy_graph, operator_node, walk
+from embervm.vm.passes.dead_code import remove_dead_code
+from embervm.vm.passes.rewriting import Rewriter
+from embervm.vm.primitives import primitive
+
+_JUMPS = (Form.RETURN, Form.BREAK, Form.CONTINUE)
+
+
+def _call(name: str, *inputs: Value) -> Node:
+    operator = instantiated(table.overloads(name)[0], [value.type for value in inputs])
+    return operator_node(operator, inputs, None)
+
+
+class _Shaper(Rewriter):
+    """Only an `if` whose arms both go on, a `try` and a loop keep their outputs."""
+
+    def visit(self, node: Node) -> None:
+        for block in node.blocks:
+            self.rewrite(block)
+        open_blocks = [block for block in node.blocks if block.exit.form is Form.YIELD]
+        if node.form is Form.IF and len(open_blocks) == 1:
+            *hoisted, exit_ = open_blocks[0].nodes
+            open_blocks[0].nodes = [exit_]
+            self.nodes += [node, *hoisted]
+            self.pass_on(node, exit_)
+        elif node.form in (Form.SCOPE, Form.FINALLY) and node.blocks[0] in open_blocks:
+            if any(inner.form in _JUMPS for inner in walk(node.blocks[0].nodes)):
+                self.pass_in_lists(node)
+            else:
+                self.nodes.append(node)
+                self.pass_on(node, node.blocks[0].exit)
+        else:
+            self.emit(node)
+
+    def pass_on(self, region: Node, exit_: Node) -> None:
+        for output, value in zip(region.outputs, exit_.inputs):
+            if value.type is not output.type:
+                cast = primitive("unchecked_cast", [value.type], output.type)
+                (value,) = self.emit(operator_node(cast, [value], None))
+            self.replaced[output] = value
+        region.outputs, exit_.inputs = [], []
+
+    def pass_in_lists(self, region: Node) -> None:
+        """PyTorch loses the variables of a `with` block that may be left early."""
+        body, reads = region.blocks[0], []
+        entry = [self.nodes.pop()] if self.nodes and is_with(self.nodes[-1], region) else []
+        for output, value in zip(region.outputs, body.exit.inputs):
+            empty = primitive("ListConstruct", [], types.list_of(output.type))
+            (holder,) = self.emit(operator_node(empty, [], None))
+            body.nodes.insert(-1, _call("aten::append", holder, value))
+            reads.append(_call("aten::__getitem__.t", holder, self.constant(0, types.INT, region)))
+            self.replaced[output] = reads[-1].outputs[0]
+        region.outputs, body.exit.inputs = [], []
+        self.nodes += [*entry, region, *reads]
+
+
+def shaped(graph: Graph) -> Graph:
+    remove_dead_code(graph := copy_graph(graph))
+    _Shaper().rewrite(graph.body)
+    return graph

@@ -18,6 +18,7 @@ from embervm.ops.dtypes import (
 )
 from embervm.ops.generator import Generator, default_generator
 from embervm.ops.mode_blocks import autocast, enable_grad, inference_mode, no_grad, set_grad_enabled
+from embervm.ops.operator import Tag
 from embervm.ops.printing import set_printoptions
 from embervm.ops.tensor import Size, Tensor, from_dlpack, from_numpy
 from embervm.ops.threads import get_num_threads, set_num_threads
@@ -39,6 +40,7 @@ if TYPE_CHECKING:  # what `__getattr__` supplies, for editors
 __all__ = [
     "Generator",
     "Size",
+    "Tag",
     "Tensor",
     "autocast",
     "default_generator",
@@ -84,6 +86,7 @@ _SUBMODULES = (
     "fft",
     "functional",
     "jit",
+    "library",
     "linalg",
     "nn",
     "overrides",

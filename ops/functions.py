@@ -78,6 +78,10 @@ class OpFunction:
     def overloads(self) -> list[Operator]:
         return table.overloads(self.name)
 
+    def forget_plans(self) -> None:
+        """For when its overloads have changed."""
+        self._plans.clear()
+
     def _eager_overloads(self) -> list[Operator]:
         """Scripts may call `pow(2, 3)`, but from Python an operator on tensors needs one."""
         found = self.overloads()

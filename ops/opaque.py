@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from embervm.ops.schema import OPAQUE_TYPES
+from embervm.ops.schema import OPAQUE_TYPES, parse_schema
 from embervm.ops.tensor import box, map_tensors, unbox
 from embervm.ops.types import Type
 
@@ -23,6 +23,7 @@ class Opaque:
 
     qualified_name: ClassVar[str]
     script_type: ClassVar[OpaqueType]
+    state_text: ClassVar[str]  # the type of the state, as a schema spells it
 
     def __init_subclass__(cls, name: str | None = None) -> None:
         if name:
@@ -32,6 +33,10 @@ class Opaque:
     def __init__(self, *state: Any) -> None:
         """The state is copied, so later writes to its tensors change nothing here."""
         self.restore(*map_tensors(state, np.ndarray.copy, np.ndarray))
+
+    @property
+    def state_type(self) -> Type:
+        return parse_schema(f"class::state({self.state_text} state) -> ()").parameters[0].type
 
     def restore(self, *state: Any, **named: Any) -> None:
         raise NotImplementedError

@@ -35,6 +35,12 @@ def add(operator: Operator) -> None:
     _unchecked.add(name)
 
 
+def remove(operator: Operator) -> None:
+    _overloads[operator.name].remove(operator)
+    if not _overloads[operator.name]:
+        del _overloads[operator.name]
+
+
 def op(
     *schemas: str,
     tags: Iterable[Tag] = (),

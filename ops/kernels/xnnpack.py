@@ -30,17 +30,23 @@ class Context(Opaque):
 
 
 class LinearContext(Context, name="xnnpack.LinearOpContext"):
+    state_text = "(Tensor, Tensor?, Scalar?, Scalar?)"
+
     def layer(self, input: Array) -> Array:
         return linear(input, *self.arguments)
 
 
 class Conv2dContext(Context, name="xnnpack.Conv2dOpContext"):
+    state_text = "(Tensor, Tensor?, int[], int[], int[], int, Scalar?, Scalar?)"
+
     def layer(self, input: Array) -> Array:
         weight, bias, stride, padding, dilation, groups = self.arguments
         return convolution(input, weight, bias, stride, padding, dilation, False, [0], groups)
 
 
 class TransposeConv2dContext(Context, name="xnnpack.TransposeConv2dOpContext"):
+    state_text = "(Tensor, Tensor?, int[], int[], int[], int[], int, Scalar?, Scalar?)"
+
     def layer(self, input: Array) -> Array:
         weight, bias, stride, padding, extra, dilation, groups = self.arguments
         return convolution(input, weight, bias, stride, padding, dilation, True, extra, groups)

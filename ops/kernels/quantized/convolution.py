@@ -22,6 +22,7 @@ _LISTS = ("stride", "padding", "dilation", "output_padding")
 
 class PackedConvolution(Weights):
     rank: ClassVar[int]
+    state_text = "(str, Tensor[], Tensor?[])"
 
     def restore(self, version: Any, *fields: Any) -> None:
         """Each version comes to the same numbers: the rank, `_LISTS`, groups and `transpose`."""

@@ -63,6 +63,8 @@ def _quantized_rows(weight: Array, bits: int) -> Array:
 
 
 class PackedEmbedding(Opaque, name="quantized.EmbeddingPackedParamsBase"):
+    state_text = "(int, Tensor[], float[], int[])"
+
     def restore(self, version: int, tensors: list[Array], floats: Any, ints: Any) -> None:
         require(version == _VERSION, f"packed embeddings of version {version} are not known")
         (weight,), found = tensors, quantizer_of(tensors[0])

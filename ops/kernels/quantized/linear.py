@@ -80,6 +80,8 @@ class Weights(Opaque):
 class PackedLinear(Weights, name="quantized.LinearPackedParamsBase"):
     """A weight that is not quantized is held to the precision of float16."""
 
+    state_text = "(Tensor, Tensor?)"
+
     def restore(self, weight: Array, bias: Array | None) -> None:
         require(weight.ndim == 2, "a linear layer's weight must have 2 dimensions")
         require(bias is None or bias.shape == weight.shape[:1], "bias should have N elements")

@@ -31,6 +31,8 @@ _PROJECTING = ARRAYS._replace(
 class CellWeights(Opaque, name="rnn.CellParamsBase"):
     """The weights of one layer in one direction."""
 
+    state_text = f"(str, Tensor[], float[], int[], {LINEAR}[])"
+
     def restore(
         self,
         kind: str,

@@ -10,6 +10,9 @@ from embervm.ops import dtypes, types
 from embervm.ops.eager import class_type
 from embervm.ops.types import Type
 
+# What a variable holds on a path that never reads it. It passes for a value of any type.
+UNINITIALIZED: Any = type("Uninitialized", (), {"__repr__": lambda self: "uninitialized"})()
+
 _CONTAINERS = {"List": list, "Set": set}
 _UNINSPECTABLE = ("Future", "Iterable", "Callable", "Cell")
 
@@ -17,6 +20,8 @@ _UNINSPECTABLE = ("Future", "Iterable", "Callable", "Cell")
 def is_instance(value: Any, wanted: Type) -> bool:
     name, args = wanted.name, wanted.args
     if wanted is types.ANY or isinstance(wanted, types.Variable) or name in _UNINSPECTABLE:
+        return True
+    if value is UNINITIALIZED:
         return True
     if name == "Union":
         return any(is_instance(value, option) for option in args)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from embervm.ops import types
+from embervm.ops import instances, types
 from embervm.ops.instances import is_instance
 from embervm.ops.operator import Heap, Kernel, Kind, Operator, Tag
 from embervm.ops.schema import Argument, Schema
@@ -21,7 +21,7 @@ from embervm.ops.tensor import box, map_tensors, unbox
 from embervm.ops.types import ANY, BOOL, CELL, Type
 from embervm.vm.objects import ClassType, Closure, Future, ScriptObject
 
-UNINITIALIZED: Any = type("Uninitialized", (), {"__repr__": lambda self: "uninitialized"})()
+UNINITIALIZED = instances.UNINITIALIZED
 
 _TOTAL = frozenset({Tag.never_raises})
 _MOVES = frozenset({Tag.never_raises, Tag.moves_values})

@@ -22,7 +22,6 @@ from embervm.ops.modes import Mode
 from embervm.ops.operator import Operator
 from embervm.ops.types import Type
 from embervm.vm.bytecode import DIVIDERS, OPENERS, Code, Instruction, Opcode
-from embervm.vm.primitives import UNINITIALIZED
 
 # Sets of registers are bit masks. Unreachable code has them all, which is right at any join.
 _UNREACHABLE = -1
@@ -94,7 +93,7 @@ class _Verifier:
             case "register", int(register):
                 return 0 <= register < len(self.code.registers)
             case "constant", (value, Type() as type_):
-                return value is UNINITIALIZED or is_instance(value, type_)
+                return is_instance(value, type_)
             case "operator", (Operator(), int(count)):
                 return count >= 0
             case "mode", (Mode(), register):

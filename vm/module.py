@@ -12,6 +12,7 @@ from typing import Any, Self, TypeVar
 
 from embervm.ops import dtypes
 from embervm.ops.mode_blocks import no_grad
+from embervm.ops.modes import state
 from embervm.ops.tape import RemovableHandle
 from embervm.ops.tensor import Parameter, Tensor
 from embervm.vm import state_dicts
@@ -50,8 +51,13 @@ class Module:
         )
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if state.tracer:
+            return state.tracer.call_module(self, args, kwargs)
         if not (self._forward_hooks or self._forward_pre_hooks):
             return self.forward(*args, **kwargs)
+        return self._call_with_hooks(args, kwargs)
+
+    def _call_with_hooks(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         for hook in list(self._forward_pre_hooks.values()):
             if isinstance(hook, KeywordHook):
                 args, kwargs = hook.function(self, args, kwargs) or (args, kwargs)

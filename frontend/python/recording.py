@@ -1,24 +1,22 @@
-"""A graph that grows while Python code runs, and the value that each live tensor has in it."""
+"""The steps that Python code takes in a trace, and the value that each live tensor has."""
 
 from __future__ import annotations
 
-import itertools
 import weakref
 from collections.abc import Iterator, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from embervm.frontend.python.boundary import infer_type
 from embervm.ops import dtypes, table, types
 from embervm.ops.instances import is_instance
 from embervm.ops.modes import Mode
-from embervm.ops.operator import Operator, Tag
+from embervm.ops.operator import Operator
 from embervm.ops.tensor import Tensor
 from embervm.ops.types import FLOAT, INT, TENSOR, Type
 from embervm.ops.variants import instantiated
-from embervm.vm.ir import Block, Form, Graph, Node, Value, constant_node, operator_node
-from embervm.vm.objects import ScriptObject
-from embervm.vm.passes.dead_code import remove_dead_code
-from embervm.vm.passes.effects import is_active
+from embervm.vm.ir import Node, Value, constant_node, operator_node
+from embervm.vm.objects import ClassType, ScriptObject
 from embervm.vm.primitives import primitive
 from embervm.vm.source import Position
 
@@ -60,13 +58,31 @@ def is_number(type_: Type) -> bool:
     return types.is_subtype(types.without(type_, types.NONE), types.NUMBER)
 
 
+@dataclass(eq=False)
+class Call:
+    """One call of a submodule."""
+
+    module: Value
+    type: ClassType
+    arguments: list[Value]
+    result: Value | None = None
+
+
+class Step(NamedTuple):
+    node: Node
+    settings: Settings
+    calls: tuple[Call, ...]  # those that it is inside, outermost first
+
+
 class Recording:
     def __init__(self) -> None:
         self.parameters: list[Value] = []
-        self.position: Position | None = None  # these two go with each node that is added
+        self.position: Position | None = None  # these three go with each node that is added
         self.settings: Settings = ()
-        self._constants: list[Node] = []
-        self._steps: list[tuple[Node, Settings]] = []
+        self.calls: tuple[Call, ...] = ()
+        self.steps: list[Step] = []
+        # Attributes and constants are no steps: each function that needs one gets it itself.
+        self.reads: dict[Value, tuple[Value, str]] = {}
         # By identity. Tensors are held weakly, so tracing needs no more memory than running.
         self._values: dict[int, tuple[weakref.ref[Any], Value]] = {}
         self._attributes: dict[int, tuple[Any, ScriptObject, str]] = {}
@@ -75,7 +91,7 @@ class Recording:
 
     def add(self, node: Node) -> list[Value]:
         node.position = self.position
-        self._steps.append((node, self.settings))
+        self.steps.append(Step(node, self.settings, self.calls))
         return node.outputs
 
     def apply(self, operator: Operator | str, *inputs: Value) -> list[Value]:
@@ -87,8 +103,7 @@ class Recording:
         return self.add(operator_node(operator, inputs, None))
 
     def constant(self, value: Any, type_: Type) -> Value:
-        self._constants.append(node := constant_node(value, type_, self.position))
-        return node.outputs[0]
+        return constant_node(value, type_).outputs[0]
 
     def cast(self, value: Value, type_: Type) -> Value:
         fits = types.is_subtype(value.type, type_)
@@ -104,9 +119,9 @@ class Recording:
         if id(thing) not in self._attributes:
             return None
         _, owner, name = self._attributes[id(thing)]
-        (found,) = self.primitive("GetAttr", [self.operand(owner, owner._script_type)], name)
-        self.bind(thing, found)
-        return self.known(thing)
+        self.bind(thing, value := Value(_exact_type(thing)))
+        self.reads[value] = self.operand(owner, owner._script_type), name
+        return value
 
     def offer_attributes(self, owner: ScriptObject) -> None:
         """Let the tensors and submodules of a tree be read as attributes when they are used."""
@@ -159,8 +174,7 @@ class Recording:
     def bind(self, thing: Any, value: Value) -> None:
         """Note that the tensors in a result are the matching parts of `value`."""
         if isinstance(thing, Tensor | ScriptObject):
-            exact = TENSOR if isinstance(thing, Tensor) else thing._script_type
-            self._values[id(thing)] = weakref.ref(thing), self.cast(value, exact)
+            self._values[id(thing)] = weakref.ref(thing), self.cast(value, _exact_type(thing))
         elif isinstance(thing, tuple | list | dict) and thing:
             for item, part in self._parts(thing, value):
                 self.bind(item, part)
@@ -177,45 +191,9 @@ class Recording:
             count = len(thing) if kind == "List" else None
             yield from zip(thing, self.primitive(f"{kind}Unpack", [value], count))
 
-    # Finishing
 
-    def finish(self, name: str, result: Value) -> Graph:
-        used, steps = {result}, []
-        for node, settings in reversed(self._steps):
-            if _has_effect(node) or not used.isdisjoint(node.outputs):
-                used.update(node.inputs)
-                steps.append((node, settings))
-        renamed: dict[Value, Value] = {}
-        nodes: list[Node] = []
-        for settings, group in itertools.groupby(reversed(steps), lambda step: step[1]):
-            run = [node for node, _ in group]
-            for node in run:
-                node.inputs = [renamed.get(value, value) for value in node.inputs]
-            made = [value for node in run for value in node.outputs]
-            outside = made
-            for mode, setting in reversed(settings):
-                run = [self._scope(mode, setting, run, outside)]
-                outside = run[0].outputs
-            renamed.update(zip(made, outside))
-            nodes += run
-        nodes.append(Node(Form.RETURN, [renamed.get(result, result)]))
-        graph = Graph(name, Block(self.parameters, self._constants + nodes), result.type)
-        remove_dead_code(graph)
-        return graph
-
-    def _scope(self, mode: Mode, setting: int, nodes: list[Node], results: list[Value]) -> Node:
-        setter, position = table.lookup(SETTERS[mode]), nodes[0].position
-        argument = self.constant(setting, setter.schema.parameters[0].type)
-        body = [operator_node(setter, [argument], position), *nodes, Node(Form.YIELD, results)]
-        return Node(Form.SCOPE, (), [v.type for v in results], mode, [Block((), body)], position)
-
-
-def _has_effect(node: Node) -> bool:
-    """Raising is none: a trace keeps only what its results need."""
-    if (operator := node.operator) is None:
-        return True
-    draws = Tag.nondeterministic_seeded in operator.tags
-    return bool(operator.writes or ((operator.written or draws) and is_active(node)))
+def _exact_type(thing: Tensor | ScriptObject) -> Type:
+    return TENSOR if isinstance(thing, Tensor) else thing._script_type
 
 
 def _refuse_outsider(thing: ScriptObject) -> Value:

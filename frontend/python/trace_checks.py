@@ -113,9 +113,10 @@ def check(
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", TracerWarning)  # they were given the first time
         repeated = retrace(example.copy())
-    if random := sorted({n.detail.name for n in walk(traced.graph.body.nodes) if _draws(n)}):
+    graph = traced.inlined_graph
+    if random := sorted({n.detail.name for n in walk(graph.body.nodes) if _draws(n)}):
         warn(f"Trace had nondeterministic nodes ({', '.join(random)}). Is .eval() missing?")
     results = _results(traced, "trace", example)
     if _agrees(results, _results(python, "Python function", example), "Python function", tolerance):
         _agrees(results, _results(repeated, "repeated trace", example), "repeated trace", tolerance)
-    _compare_graphs(traced.graph, repeated.graph)
+    _compare_graphs(graph, repeated.inlined_graph)

@@ -8,8 +8,8 @@ from __future__ import annotations
 import linecache
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from types import FrameType
 from typing import Any
 
@@ -18,7 +18,7 @@ import numpy as np
 from embervm.frontend.python.boundary import Importer, infer_type
 from embervm.frontend.python.callables import ScriptFunction
 from embervm.frontend.python.functions import PythonCallee
-from embervm.frontend.python.recording import SETTERS, Recording, is_number
+from embervm.frontend.python.recording import SETTERS, Call, Recording, is_number, structure_type
 from embervm.ops import types
 from embervm.ops.dispatch import autocast_arguments, caller
 from embervm.ops.eager import number_for
@@ -27,6 +27,8 @@ from embervm.ops.operator import Kind, Operator, Tag
 from embervm.ops.tensor import Tensor, box, map_tensors, tensors_in
 from embervm.ops.types import INT, TENSOR, Type
 from embervm.vm.ir import Form, Node, Value
+from embervm.vm.module import Module
+from embervm.vm.objects import ScriptObject
 from embervm.vm.source import Position, Source
 
 _SIZES = ("aten::size", "aten::numel")
@@ -97,8 +99,9 @@ class _Following(Importer):
 
 
 class Tracer:
-    def __init__(self) -> None:
-        self.recording = Recording()
+    def __init__(self, submodules: Mapping[int, ScriptObject]) -> None:
+        """`submodules` maps the identity of a Module to the object that gets its methods."""
+        self.recording, self._submodules = Recording(), submodules
         # Grad mode is the caller's business. Autocast is part of what was traced, wherever set.
         self._baseline = {mode: get_mode(mode) for mode in (Mode.INFERENCE, Mode.GRAD)}
         self._sizes: set[Value] = set()  # tensors that depend on shapes alone
@@ -202,6 +205,25 @@ class Tracer:
                 recording.offer_attributes(owner)
         if _holds_numbers(result):
             self._warn_of_constant(f"Using a result of {callee.name}() that is no tensor")
+        return result
+
+    def call_module(self, module: Module, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        if (object_ := self._submodules.get(id(module))) is None:
+            return module._call_with_hooks(args, keywords)
+        recording, outer = self.recording, self.recording.calls
+        given = filter(None, map(recording.known, tensors_in((args, keywords))))
+        type_ = object_._script_type
+        call = Call(recording.operand(object_, type_), type_, list(given))
+        recording.calls = (*outer, call)
+        try:
+            result = module._call_with_hooks(args, keywords)
+            with self._recording(), suppress(RuntimeError):  # it need not be one that can be traced
+                call.result = recording.operand(result, structure_type(result))
+        finally:
+            recording.calls = outer
+        if call.result:
+            with self._recording():
+                recording.bind(result, call.result)
         return result
 
     def call_python(self, callee: Callable[..., Any], args: Sequence[Any]) -> Any:

@@ -6,7 +6,7 @@ import functools
 import inspect
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from embervm.frontend.python.callables import ScriptFunction
 from embervm.frontend.python.classes import qualified_name
 from embervm.frontend.python.faces import ScriptModule, face_of
 from embervm.frontend.python.modules import ModuleType, Scripter
+from embervm.frontend.python.outlining import graph_of
 from embervm.frontend.python.recording import structure_type
 from embervm.frontend.python.scripting import script
 from embervm.frontend.python.trace_checks import Example, check
@@ -26,6 +27,8 @@ from embervm.vm.function import Function
 from embervm.vm.ir import Graph, Value
 from embervm.vm.module import Module
 from embervm.vm.objects import ClassType, ScriptObject
+
+T = TypeVar("T")
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
@@ -45,6 +48,17 @@ class TracedType(ClassType):
 
 class _Mirror(Scripter):
     """Converts a tree without compiling it, but for the modules that export methods."""
+
+    def __init__(self, module: Module) -> None:
+        super().__init__()
+        self.root = self.convert(module)
+        self.root._script_type.pre_hooks, self.root._script_type.hooks = [], []  # they are traced
+
+    def traced_submodules(self) -> dict[int, ScriptObject]:
+        traced = (
+            pair for pair in self.objects.items() if isinstance(pair[1]._script_type, TracedType)
+        )
+        return {key: object_ for key, object_ in traced if object_ is not self.root}
 
     def describe(self, module: Module) -> ScriptObject:
         members = inspect.getmembers_static(type(module))
@@ -98,14 +112,15 @@ def _record(
     name: str,
     run: Callable[..., Any],
     declared: Callable[..., Any],
-    root: ScriptObject | None,
+    mirror: _Mirror | None,
     strict: bool,
     example: Example,
 ) -> Graph:
     """Trace one call of `run`, whose parameters are those of `declared`."""
-    tracer = Tracer()
+    tracer = Tracer(mirror.traced_submodules() if mirror else {})
     recording = tracer.recording
-    if root:
+    if mirror:
+        root = mirror.root
         recording.parameters.append(Value(root._script_type, name="self"))
         recording.bind(root, recording.parameters[0])
         recording.offer_attributes(root)
@@ -129,7 +144,12 @@ def _record(
     if strict:
         _check_containers(type_)
     recording.settings = ()
-    return recording.finish(name, recording.operand(result, type_))
+    return graph_of(recording, name, recording.operand(result, type_))
+
+
+def _already_compiled(compiled: T) -> T:
+    warnings.warn("The input to trace is already compiled, so tracing is a no-op", stacklevel=3)
+    return compiled
 
 
 def trace(
@@ -153,8 +173,7 @@ def trace(
     `optimize` and the parameters with an underscore are PyTorch's, and have no effect.
     """
     if isinstance(func, ScriptFunction | ScriptModule):
-        warnings.warn("The input to trace is already compiled, so tracing is a no-op", stacklevel=2)
-        return func
+        return _already_compiled(func)
     is_keywords = example_inputs is None
     given = example_kwarg_inputs if is_keywords else example_inputs
     if given is None:
@@ -183,11 +202,12 @@ def _trace_function(func: Callable[..., Any], strict: bool, example: Example) ->
 
 
 def _trace_method(
-    mod: Module, root: ScriptObject, name: str, strict: bool, example: Example
+    mod: Module, name: str, strict: bool, example: Example, mirror: _Mirror | None = None
 ) -> ScriptFunction:
-    method = getattr(mod, name)
+    mirror = mirror or _Mirror(mod)
+    root, method = mirror.root, getattr(mod, name)
     run = mod if name == "forward" else method  # with its hooks
-    graph = _record(f"{root._script_type.name}.{name}", run, method, root, strict, example)
+    graph = _record(f"{root._script_type.name}.{name}", run, method, mirror, strict, example)
     return ScriptFunction(Function.of_graph(graph), root)
 
 
@@ -213,20 +233,19 @@ def trace_module(
         raise AttributeError("expected an nn.Module as the first argument")
     if not isinstance(inputs, Mapping):
         raise AttributeError("expected a dictionary of (method_name, input) pairs")
-    root = _Mirror().convert(mod)
-    type_ = root._script_type
-    if not isinstance(mod, ScriptModule):
-        type_.pre_hooks, type_.hooks = [], []  # they are in the trace
+    if isinstance(mod, ScriptModule):
+        return _already_compiled(mod)
+    mirror = _Mirror(mod)
     for name, given in inputs.items():
-        retrace = functools.partial(_trace_method, mod, root, name, strict)
-        traced = retrace(_example(given, example_inputs_is_kwarg))
-        type_.methods[name] = traced._function
+        retrace = functools.partial(_trace_method, mod, name, strict)
+        traced = retrace(_example(given, example_inputs_is_kwarg), mirror)
+        mirror.root._script_type.methods[name] = traced._function
         python = mod if name == "forward" else getattr(mod, name)
         for checks in (check_inputs or [inputs]) if check_trace else ():
             if name in checks:
                 example = _example(checks[name], example_inputs_is_kwarg)
                 check(traced, python, retrace, example, check_tolerance)
-    module: ScriptModule = face_of(root)
+    module: ScriptModule = face_of(mirror.root)
     return module
 
 

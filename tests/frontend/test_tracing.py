@@ -369,6 +369,42 @@ def test_methods_hooks_and_nesting(engine):
         torch.jit.trace(net.encode, x)
 
 
+def test_each_call_of_a_submodule_is_a_method_of_it(engine):
+    net, x = nn.Sequential(Net().eval(), nn.LSTM(3, 2)), noise(3, 2)
+    traced = torch.jit.trace(net, x)
+    inner = getattr(traced, "0")
+    assert_same(inner.body(x), net[0].body(x))
+    assert_same(getattr(traced, "1")(inner(x)), net(x))
+    assert not hasattr(inner.unused, "graph")
+
+
+class Stashing(nn.Linear):
+    def forward(self, x, rows):
+        with torch.no_grad():
+            self.stash = x.exp()
+        return super().forward(x[:rows] + self.outside), None
+
+
+class Tangled(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = Stashing(2, 2), nn.Linear(2, 2)
+        self.second.weight = self.first.weight
+
+    def forward(self, x):
+        self.first.outside = x.sum()
+        y = self.first(x, x.size(0) - 1)[0]
+        return self.second(self.second(y).relu_()) @ self.first.stash.T
+
+
+def test_values_may_cross_submodules_by_any_way(engine):
+    module, x = Tangled(), noise(5, 2, seed=1)
+    traced = torch.jit.trace(module, noise(3, 2))
+    torch.jit.save(traced, buffer := io.BytesIO())
+    for compiled in (traced, torch.jit.load(io.BytesIO(buffer.getvalue()))):
+        assert_same(compiled(x), module(x))
+
+
 def test_exported_methods_are_compiled():
     class Versioned(nn.Linear):
         @torch.jit.export

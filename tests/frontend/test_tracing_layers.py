@@ -2,6 +2,7 @@
 
 import io
 import re
+import warnings
 from contextlib import nullcontext
 
 import numpy as np
@@ -61,12 +62,13 @@ def test_layer(layer, arguments, training):
 
 
 def archive_of(compiled):
-    torch.jit.save(compiled, buffer := io.BytesIO())
+    with warnings.catch_warnings(action="error"):  # of what PyTorch lacks
+        torch.jit.save(compiled, buffer := io.BytesIO())
     return io.BytesIO(buffer.getvalue())
 
 
 @pytest.mark.torch
-@pytest.mark.filterwarnings("ignore::DeprecationWarning", "error::UserWarning")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning")
 @pytest.mark.parametrize(("layer", "arguments"), CASES)
 def test_pytorch_runs_the_saved_trace(layer, arguments):
     import torch as pytorch

@@ -31,6 +31,7 @@ from embervm.tools.values import in_full
 from embervm.vm.codegen import generate
 from embervm.vm.disassembler import disassemble
 from embervm.vm.ir import Graph, copy_graph
+from embervm.vm.passes.dead_code import remove_dead_code
 from embervm.vm.passes.inline import inline_calls
 
 
@@ -134,6 +135,7 @@ def graph(options: Namespace) -> None:
     drawn = copy_graph(_graph(options))
     if not options.calls:
         inline_calls(drawn)
+    remove_dead_code(drawn)
     dot = drawing.as_dot(drawn)
     if output is None:
         say(dot.rstrip())

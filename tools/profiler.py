@@ -77,7 +77,8 @@ class Profile:
         )
 
     def trace(self) -> dict[str, Any]:
-        return {"traceEvents": sorted(self.events, key=lambda event: (event["ts"], -event["dur"]))}
+        outer_first = reversed(self.events)  # for events that begin and end together
+        return {"traceEvents": sorted(outer_first, key=lambda event: (event["ts"], -event["dur"]))}
 
     def summary(self) -> dict[str, Any]:
         """Calls and seconds are per run; the costliest come first."""

@@ -86,7 +86,7 @@ def test_inputs(cli, policy, expected, word):
     [
         (["mixed", "[1, 2]"], {"none": [2, 4]}),
         (["mixed", "0.1", "-1", "7"], {"7": -0.1}),
-        (["mixed", "-1e-1", "1", "a=b.json:int"], {"a=b.json:int": -0.1}),
+        (["mixed", "-0.1", "1", "a=b.json:int"], {"a=b.json:int": -0.1}),
         (["mixed", "label=x", "mask=[0, 1]", "x=[3, 3]"], {"x": [0, 3]}),
         (["nested", '{"a": [1.0]}', "[[[2.0]], 3]"], [7.0]),
         (["nested", '{"batch": {"a": [1.0]}, "pair": [[[2.0]], 3]}'], [7.0]),
@@ -214,7 +214,8 @@ def test_inspect(cli, policy):
 
 def test_check_lists_every_missing_operator(cli, policy, edited_policy):
     assert cli("check", policy) == (0, "ok: 3 functions verified, and no operator is missing\n", "")
-    branch = "    if torch.dim(observation) > 5:\n      a = ops.mine.first(1)\n      b = torch.second(a)\n"
+    branch = "    if torch.dim(observation):\n      pass\n    else:\n"
+    branch += "      a = ops.mine.first(1)\n      b = torch.second(a)\n"
     path = edited_policy(BODY, BODY + branch)
     status, out, _ = cli("check", path, "--json")
     found = json.loads(out)
@@ -298,7 +299,7 @@ def test_profile(cli, policy):
 
 def test_ops(cli):
     assert "aten::conv2d" in cli("ops").out.split()
-    found = json.loads(cli("ops", "set_grad_enabled", "conv?d", "--json").out)
+    found = json.loads(cli("ops", "set_grad_enabled", "aten::conv?d", "--json").out)
     assert list(found) == ["aten::set_grad_enabled", "aten::conv1d", "aten::conv2d", "aten::conv3d"]
     [facts] = found["aten::set_grad_enabled"]
     assert (facts["pops"], facts["pushes"], facts["writes"]) == (["bool"], [], ["grad"])

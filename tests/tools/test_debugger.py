@@ -38,7 +38,7 @@ def places(replies):
 
 
 def test_next_passes_over_calls_and_step_enters_them(debug):
-    assert places(debug("n", *[""] * 6)) == ["7", "8", "9", "10", "9", "10", "11"]
+    assert places(debug("n", *[""] * 8)) == ["7", "8", "9", "10", "8", "9", "10", "8", "11"]
     assert places(debug("b 9", "c", "s", "s", "finish")) == ["9", "2", "3", "9"]
 
 
@@ -72,7 +72,7 @@ def test_it_stops_at_the_first_nan(debug):
 def test_it_stops_before_an_error_with_the_operands_on_the_stack(debug):
     stop, stack, _ = debug("c", "stack", "c", inputs=("[5.0]", 2))
     assert stop.startswith("IndexError") and "main at code.py:10" in stop
-    assert stack.split("\n")[:2] == ["2  1", "1  0"]
+    assert stack.split("\n")[:2] == ["3  1", "2  0"]
     assert debug.outcome.status == 1 and "line 10, in main" in debug.outcome.err
 
 
@@ -92,7 +92,16 @@ def test_handlers_and_closures(debug):
 
 
 def test_quitting_puts_the_modes_back(cli):
-    script = "def f(x):\n  with torch.no_grad():\n    return x + 1\n:debug f(torch.ones(1))\nb add\nc\nq\n:modes"
+    script = """
+        def f(x):
+            with torch.no_grad():
+                return x + 1
+        :debug f(torch.ones(1))
+        break add
+        continue
+        quit
+        :modes
+    """
     assert "grad               True" in cli(stdin=script).out
     assert state.modes.grad
 

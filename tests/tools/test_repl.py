@@ -14,7 +14,7 @@ SESSIONS = {
         (22.0, [2, 2])
         >>> x.dtype
         torch.float32
-        >>> 2**63 - 1 + len("a")
+        >>> (1 << 62) * len("ab")
         -9223372036854775808
     """,
     "types persist": """

@@ -38,7 +38,7 @@ def test_an_error_or_an_interrupt_loses_nothing(terminal):
     repl.enter("kept = torch.ones(2)")
     assert repl.enter("kept = kept[5]")[0].startswith("IndexError")
     repl.enter("kept = 'half typed", ending=CTRL_C)
-    repl.enter("for i in range(2**62):", "...")
+    repl.enter("for i in range(1 << 62):", "...")
     repl.enter("if i == 0: print('spinning')", "...")
     repl.enter("", "")
     repl.wait_until(lambda: "spinning" in repl.lines)

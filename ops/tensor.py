@@ -74,6 +74,8 @@ class Tensor(TensorMethods):
 
     def __new__(cls, *data: Any) -> Self:
         element = dtypes.numpy_dtype(None)
+        if state.tracer and state.tracer.are_sizes(data):
+            return box(np.zeros(0, element)).new_zeros(*data).as_subclass(cls)
         if len(data) == 1 and isinstance(data[0], Tensor):
             return data[0].as_subclass(cls)
         if len(data) == 1 and not isinstance(data[0], int | Size):
@@ -142,6 +144,9 @@ class Tensor(TensorMethods):
 
     @requires_grad.setter
     def requires_grad(self, required: bool) -> None:
+        if state.tracer:
+            self.requires_grad_(required)  # which it hears
+            return
         if not self.is_leaf:
             if required:
                 return
@@ -167,6 +172,8 @@ class Tensor(TensorMethods):
 
     @property
     def grad(self) -> Tensor | None:
+        if state.tracer:
+            state.tracer.note_gradient(self)
         return self._grad
 
     @grad.setter

@@ -24,7 +24,7 @@ from embervm.ops.dispatch import autocast_arguments, caller
 from embervm.ops.eager import number_for
 from embervm.ops.modes import Mode, get_mode, state, switched, watched_by
 from embervm.ops.operator import Kind, Operator, Tag
-from embervm.ops.tensor import Tensor, box, map_tensors, tensors_in
+from embervm.ops.tensor import Size, Tensor, box, map_tensors, tensors_in
 from embervm.ops.types import INT, TENSOR, Type
 from embervm.vm.ir import Form, Node, Value
 from embervm.vm.module import Module
@@ -242,6 +242,17 @@ class Tracer:
     def identify(self, twin: Tensor, source: Tensor) -> None:
         if value := self.recording.known(source):
             self.recording.bind(twin, value)
+
+    def note_gradient(self, tensor: Tensor) -> None:
+        if tensor._grad is not None and (value := self.recording.known(tensor)):
+            with self._recording() as recording:
+                recording.bind(tensor._grad, recording.apply("prim::grad", value)[0])
+
+    def are_sizes(self, args: Sequence[Any]) -> bool:
+        """For constructors that take either a shape or data."""
+        items = args[0] if len(args) == 1 and isinstance(args[0], Size) else args
+        tensors = (item for item in items if isinstance(item, Tensor) and not item.ndim)
+        return any(self.recording.known(tensor) in self._sizes for tensor in tensors)
 
     def lose(self, tensor: Tensor, action: str) -> None:
         """Python is taking a tensor's values. The library checks sizes all the time, harmlessly."""

@@ -7,11 +7,14 @@ from typing import Any
 from embervm.ops import dtypes
 from embervm.ops.functions import FUNCTION_WRAPPERS, aten, wrapper
 from embervm.ops.kernels.literals import leaf
+from embervm.ops.modes import state
 from embervm.ops.tensor import Size, Tensor
 
 
 def _construct(dtype: dtypes.dtype, args: tuple[Any, ...]) -> Tensor:
     """Integers are a shape, and anything else is data."""
+    if state.tracer and state.tracer.are_sizes(args):
+        return aten.empty(*args, dtype=dtype)
     if len(args) == 1 and isinstance(args[0], Tensor):
         if args[0].dtype is not dtype:
             raise TypeError(f"expected a tensor of {dtype}, but got {args[0].dtype}")

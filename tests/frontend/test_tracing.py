@@ -87,6 +87,7 @@ GENERAL = {
     "in-place views": reshaped_in_place,
     "literal": accumulated,
     "out": written_out,
+    "legacy constructors": lambda x: (x.new(x.size(0)).zero_(), Tensor(x.shape).zero_()),
 }
 
 
@@ -295,6 +296,16 @@ def test_a_custom_derivative_is_kept(engine):
     traced = torch.jit.trace(lambda x: Reverse.apply(x, 3.0).sum(), noise(2))
     traced(x := noise(3).requires_grad_()).backward()
     assert x.grad.tolist() == [-3, -3, -3]
+
+
+def test_differentiation_inside_a_trace(engine):
+    def function(x):
+        x = x.detach()
+        x.requires_grad = True
+        x.square().sum().backward()
+        return x.grad, torch.autograd.grad(x.pow(3).sum(), x)[0]
+
+    assert_same(torch.jit.trace(function, noise(2))(x := noise(3, seed=1)), (2 * x, 3 * x * x))
 
 
 def test_the_check_finds_a_branch_that_other_inputs_take():

@@ -18,6 +18,7 @@ from embervm.frontend.python.boundary import import_value, infer_type, is_int64
 from embervm.frontend.python.foreign import native
 from embervm.ops import dtypes, types
 from embervm.ops.generator import Generator
+from embervm.ops.opaque import Opaque
 from embervm.ops.tensor import Size, Tensor
 from embervm.vm.ir import Value
 
@@ -33,6 +34,7 @@ _DATA = (
     Tensor,
     dtypes.device,
     Generator,
+    Opaque,
 )
 _CONVERSIONS = {ord("s"): "aten::str", ord("r"): "aten::repr", ord("a"): "aten::ascii"}
 

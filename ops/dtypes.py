@@ -9,6 +9,8 @@ from typing import Any, ClassVar, Self, TypeAlias
 import ml_dtypes
 import numpy as np
 
+from embervm.ops.errors import QUANTIZED_OPERAND
+
 # `| Any` because NumPy's stubs give Any or a scalar for most expressions on arrays.
 Array: TypeAlias = np.ndarray[Any, Any] | Any
 NumpyDtype: TypeAlias = np.dtype[Any]
@@ -184,6 +186,8 @@ def numpy_dtype(code: int | None, otherwise: NumpyDtype | None = None) -> NumpyD
     if code not in dtype.by_code:
         raise RuntimeError(f"dtype number {code} is not supported")
     found: dtype = dtype.by_code[code]
+    if found.numpy.names:
+        raise RuntimeError(f"a tensor of {found} needs a scale; use quantize_per_tensor()")
     return found.numpy
 
 
@@ -233,6 +237,8 @@ def result_type(*operands: Array | Number | None) -> NumpyDtype:
         known = tiers[tier]
         tiers[tier] = element if known is None else promote_types(known, element)
     result, *weaker = (element for element in tiers if element is not None)
+    if result.names:
+        raise TypeError(QUANTIZED_OPERAND)
     for element in weaker:
         if category(element) > category(result):
             keeps_precision = category(result) == 2

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
+QUANTIZED_OPERAND = "it does not take quantized tensors; dequantize() them first"
+
 
 class DeclarationError(RuntimeError):
     """An operator breaks what its declaration promises."""
@@ -39,16 +41,22 @@ def explain(error: Exception, operator: str, arguments: Iterable[object]) -> Exc
         return error
     if not isinstance(error, ValueError | TypeError | ArithmeticError):
         return error
-    arrays = [
-        f"{array.dtype}{list(array.shape)}"
+    operands = [
+        array
         for argument in arguments
         for array in (argument if isinstance(argument, list) else [argument])
         if isinstance(array, np.ndarray)
     ]
+    # A quantized tensor is an array of records, which NumPy refuses in words of its own.
+    arrays = [f"{(a.dtype.names or [a.dtype])[0]}{list(a.shape)}" for a in operands]
+    is_refused = any(a.dtype.names for a in operands) and (
+        isinstance(error, TypeError) or "data type" in str(error)
+    )
+    reason = QUANTIZED_OPERAND if is_refused else str(error).strip()
     kind: type[Exception] = RuntimeError
     if isinstance(error, IndexError):
         kind = IndexError
     elif isinstance(error, np.linalg.LinAlgError):
         kind = LinAlgError
     given = f" (given {', '.join(arrays[:8])})" if arrays else ""
-    return kind(f"{operator}: {str(error).strip()}{given}")
+    return kind(f"{operator}: {reason}{given}")

@@ -17,7 +17,7 @@ import numpy as np
 
 from embervm.ops import dtypes
 from embervm.ops.dtypes import Array, NumpyDtype
-from embervm.ops.errors import require
+from embervm.ops.errors import QUANTIZED_OPERAND, require
 
 LIMITS = {
     dtypes.qint8: (-128, 127),
@@ -43,8 +43,6 @@ class Quantizer:
     shape: tuple[int, ...] = ()  # per channel, of the tensor that `axis` belongs to
 
     def __post_init__(self) -> None:
-        if self.dtype not in LIMITS:
-            raise RuntimeError(f"expected a quantized dtype, but got {self.dtype}")
         low, high = LIMITS[self.dtype]
         if not self.is_per_channel and not low <= self.zero_point <= high:
             raise RuntimeError(f"zero_point {self.zero_point} is out of range for {self.dtype}")
@@ -132,8 +130,7 @@ def is_quantized(value: Any) -> bool:
 def quantizer_of(array: Array) -> Quantizer:
     found = array.dtype.fields[array.dtype.names[0]][-1] if array.dtype.names else None
     if not isinstance(found, Quantizer):
-        given = "one without a scale" if array.dtype.names else dtypes.dtype_of(array)
-        raise NotImplementedError(f"expected a quantized tensor, but got {given}")
+        raise NotImplementedError(f"expected a quantized tensor, but got {dtypes.dtype_of(array)}")
     if found.is_per_channel and not (array.shape == found.shape and array.flags.c_contiguous):
         raise NotImplementedError("a tensor that is quantized per channel cannot be rearranged")
     return found
@@ -212,4 +209,4 @@ def following_rule(name: str, kernel: Callable[..., Any]) -> Callable[..., Any]:
 
 def refuse(kernel: Callable[..., Any], *args: Any) -> Any:
     """The rule where there is no other. Like NumPy's errors, it gets the operator's name later."""
-    raise TypeError("it does not take quantized tensors; dequantize() them first")
+    raise TypeError(QUANTIZED_OPERAND)

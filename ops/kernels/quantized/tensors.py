@@ -28,8 +28,9 @@ _BY_INTEGER = {dtype.numpy[0]: dtype for dtype in (dtypes.qint8, dtypes.quint8, 
 
 
 def _quantized_dtype(code: int) -> dtypes.dtype:
-    found = dtypes.from_numpy_dtype(dtypes.numpy_dtype(code))
-    require(found in LIMITS, f"expected a quantized dtype, but got {found}")
+    found: dtypes.dtype = dtypes.dtype.by_code.get(code, code)
+    if found not in LIMITS:
+        raise RuntimeError(f"expected a quantized dtype, but got {found}")
     return found
 
 

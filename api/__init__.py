@@ -29,6 +29,7 @@ if TYPE_CHECKING:  # what `__getattr__` supplies, for editors
     from embervm import autograd as autograd
     from embervm import fft as fft
     from embervm import jit as jit
+    from embervm import library as library
     from embervm import linalg as linalg
     from embervm import nn as nn
     from embervm import special as special

@@ -48,6 +48,13 @@ def test_training_gives_an_archive_that_classifies(tmp_path):
     assert embervm.jit.load(tmp_path / "m.pt").predict(points).tolist() == [0, 1]
 
 
+def test_the_custom_operator_runs_from_an_archive_and_has_a_gradient():
+    assert run("custom_operator.py").splitlines() == [
+        "filtered: [1.0, 1.0, 2.0, 2.0, 3.0]",
+        "gradient: [2.0, 0.0, 0.0, 2.0, 1.0]",
+    ]
+
+
 @needs("silero_vad")
 @pytest.mark.parametrize(("rate", "channels"), [(16000, 1), (44100, 2)])
 def test_voice_detection_tells_speech_from_noise(tmp_path, rate, channels):

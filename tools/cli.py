@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -141,6 +142,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     from embervm.tools import actions  # the compiler, which --help has no need to wait for
     from embervm.tools.terminal import UsageError, report, script_output
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with script_output(sys.stdout):
             status: int | None = getattr(actions, options.command)(options)

@@ -14,6 +14,7 @@ from embervm.frontend.archive.loader import SAVED_STATE, read_inert
 from embervm.frontend.archive.program import Program
 from embervm.frontend.python.callables import ScriptFunction
 from embervm.ops.functions import OpFunction
+from embervm.ops.kernels.torchscript_text import archive_overloads
 from embervm.ops.tensor import Tensor, tensors_in
 from embervm.tools.terminal import counted, say, with_progress
 from embervm.tools.values import tensor_type
@@ -28,7 +29,9 @@ def _operator_calls(program: Program) -> Iterator[tuple[str, bool]]:
     definitions = (d for module in program.sources for d in program.definitions(module).values())
     for node in (inner for definition in definitions for inner in ast.walk(definition)):
         match node:
-            case ast.Call(ast.Attribute(ast.Name("torch"), name) as callee):
+            case ast.Call(
+                ast.Attribute(ast.Name("torch") | ast.Attribute(ast.Name("torch")), name) as callee
+            ):
                 name = f"aten::{name}"
             case ast.Call(ast.Attribute(ast.Attribute(ast.Name("ops"), space), name) as callee):
                 name = f"{space}::{name}"
@@ -36,7 +39,7 @@ def _operator_calls(program: Program) -> Iterator[tuple[str, bool]]:
                 continue
         with contextlib.suppress(CompileError):
             found = static_value(callee, program.scope)
-            yield name, not isinstance(found, OpFunction) or bool(found.overloads())
+            yield name, not isinstance(found, OpFunction) or bool(archive_overloads(found.name))
 
 
 def missing_operators(program: Program) -> list[str]:

@@ -32,7 +32,7 @@ _ENTRY_POINTS = ("forward", "main")
 
 
 def is_source(path: str) -> bool:
-    return Path(path).suffix.lower() in (".py", ".txt")
+    return Path(path).suffix.lower() == ".py"
 
 
 def is_script(path: str) -> bool:
@@ -115,7 +115,7 @@ def source_session(path: str, name: str) -> Session:
     return session
 
 
-def source_functions(session: Session) -> dict[str, Function]:
+def source_functions(session: Session, with_methods: bool = True) -> dict[str, Function]:
     """The functions that a source file defines, and its classes' methods."""
     found = {}
     for name, thing in session.names.items():
@@ -123,7 +123,7 @@ def source_functions(session: Session) -> dict[str, Function]:
             continue
         if inspect.isfunction(thing) and (function := declared_function(thing)):
             found[name] = function
-        elif isinstance(thing, type):
+        elif with_methods and isinstance(thing, type):
             methods = getattr(vars(jit.script(thing)).get("_type_in_scripts"), "methods", {})
             found |= {f"{name}.{key}": method for key, method in methods.items()}
     return found
@@ -137,6 +137,5 @@ def open_target(path: str, method: str | None, runs: bool = True) -> Target:
     head = (method or "").partition(".")[0]
     if (variable := session.variables.get(head)) and isinstance(variable.value, ScriptObject):
         return method_of(variable.value, (method or "").partition(".")[2], f"'{head}'")
-    functions = source_functions(session)
-    plain = [name for name in functions if method or "." not in name]
-    return Target(functions[_choose(plain, method, path)])
+    functions = source_functions(session, with_methods="." in (method or ""))
+    return Target(functions[_choose(list(functions), method, path)])

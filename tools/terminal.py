@@ -27,6 +27,8 @@ class UsageError(Exception):
 
 def printable(text: str, keep: str = "\n\t") -> str:
     """`text` with its control characters escaped, but for those in `keep`."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() or c in keep else repr(c)[1:-1] for c in text)
 
 

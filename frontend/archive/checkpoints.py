@@ -7,6 +7,7 @@ import pickle
 import struct
 from collections import Counter, OrderedDict
 from collections.abc import Callable
+from dataclasses import replace
 from typing import IO, Any
 
 import numpy as np
@@ -44,7 +45,7 @@ def _retyped_tensor(
     metadata: Any = None,
 ) -> Tensor:
     """Newer dtypes have no storage class, so their storage is bytes."""
-    typed = stored._replace(elements=stored.elements.view(dtype.numpy))
+    typed = replace(stored, elements=stored.elements.view(dtype.numpy))
     return rebuild_tensor(typed, offset, sizes, strides, requires_grad, hooks, metadata)
 
 
@@ -82,6 +83,8 @@ class _Foreign(dict[Any, Any]):
 
 
 class _Reader(Unpickler):
+    restorable = (_Foreign,)
+
     def __init__(self, stream: IO[bytes], storages: Callable[[str], Array]) -> None:
         super().__init__(stream, storages, self._other)
         self.foreign: dict[str, None] = {}
@@ -139,7 +142,7 @@ class _LegacyReader(_Reader):
                 raise ArchiveError("it is cut short: its tensors need more bytes than it has")
             self.waiting[key] = np.zeros(count, kind.dtype.numpy)
         stored = super().persistent_load(identifier)
-        return stored._replace(elements=stored.elements[view[1] :][: view[2]]) if view else stored
+        return replace(stored, elements=stored.elements[view[1] :][: view[2]]) if view else stored
 
 
 def load_legacy(stream: IO[bytes]) -> Any:

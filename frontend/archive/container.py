@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import io
 import os
+import re
 import struct
 import zipfile
 import zlib
@@ -19,7 +21,17 @@ File = str | os.PathLike[str] | IO[bytes]
 
 _CHUNK = 1 << 20
 ALIGNMENT = 64
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, struct.error)
+_EXTRAS = re.compile(r"/$|(^|/)\._[^/]*$")  # folders, and the files that macOS adds
+_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    NotImplementedError,
+    struct.error,
+    OverflowError,
+    MemoryError,
+)
 
 
 class ArchiveError(RuntimeError, ValueError):
@@ -40,14 +52,20 @@ class Container:
         except (*_DAMAGE, ValueError, OSError):
             stream.seek(position)
             raise ArchiveError(why_not_a_zip(stream.read(256))) from None
-        entries = [entry for entry in self.zip.infolist() if not entry.is_dir()]
+        entries = [entry for entry in self.zip.infolist() if not _EXTRAS.search(entry.filename)]
+        for entry in entries:
+            if not entry.CRC:  # PyTorch can be told to leave checksums out
+                del entry.CRC
         roots = [e.filename for e in entries if e.filename.rpartition("/")[2] == "data.pkl"]
         if not roots:
             raise ArchiveError(why_not_an_archive([entry.filename for entry in entries]))
         top = min(roots, key=len).rpartition("/")[0]
         top += "/" * bool(top)
         self.members = {e.filename[len(top) :]: e for e in entries if e.filename.startswith(top)}
-        self.mapping: Any = np.memmap(stream, mode="c").view(np.ndarray) if maps else None
+        try:
+            self.mapping: Any = np.memmap(stream, mode="c").view(np.ndarray) if maps else None
+        except io.UnsupportedOperation:
+            raise ArchiveError("mmap=True needs a path or an open file on disk") from None
 
     @property
     def is_checkpoint(self) -> bool:
@@ -57,6 +75,8 @@ class Container:
     def open(self, name: str) -> Iterator[IO[bytes]]:
         if name not in self.members:
             raise ArchiveError(f"its member {name!r} is missing")
+        if self.members[name].compress_type not in _METHODS:
+            raise ArchiveError(f"its member {name!r} is neither stored nor deflated")
         try:
             with self.zip.open(self.members[name]) as member:
                 yield member

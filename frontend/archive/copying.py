@@ -33,7 +33,7 @@ def _copy_tensors(tensors: list[Tensor], memo: dict[int, Any]) -> None:
             copies[span] = span.elements.view(np.uint8).copy(), Storage()
         (data, storage), width = copies[span], tensor.itemsize
         steps = [stride * width for stride in strides]
-        twin = box(np.ndarray(tensor.shape, span.first.dtype, data, offset * width, steps))
+        twin = box(np.ndarray(tensor.shape, span.elements.dtype, data, offset * width, steps))
         twin = memo[id(tensor)] = twin.as_subclass(type(tensor))
         twin._storage, twin._requires_grad = storage, tensor.requires_grad
 
@@ -42,9 +42,7 @@ def deep_copy(root: ScriptObject, memo: dict[int, Any]) -> ScriptObject:
     """`memo` is that of `copy.deepcopy`."""
     _survey(root, found := dict[int, Any]())
     new = [value for key, value in found.items() if key not in memo]
-    _copy_tensors(
-        [value for value in new if isinstance(value, Tensor) and not value.is_quantized], memo
-    )
+    _copy_tensors([value for value in new if isinstance(value, Tensor)], memo)
     objects = [value for value in new if isinstance(value, ScriptObject)]
     memo.update({id(value): ScriptObject(value._script_type) for value in objects})
     memo.update({id(value.function): value.function for value in new if isinstance(value, Closure)})

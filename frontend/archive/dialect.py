@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 EXCEPTIONS = {
     name: cls
     for name, cls in vars(builtins).items()
-    if isinstance(cls, type) and issubclass(cls, BaseException)
+    if isinstance(cls, type) and issubclass(cls, Exception)
 }
 
 

@@ -36,7 +36,7 @@ def _static(lowering: Lowering, node: ast.expr, kind: type) -> Any:
 
 
 def _exception(lowering: Lowering, node: ast.expr) -> Any:
-    if not issubclass(cls := _static(lowering, node, type), BaseException):
+    if not issubclass(cls := _static(lowering, node, type), Exception):
         raise lowering.error(f"{ast.unparse(node)} is not an exception class")
     return cls
 

@@ -99,9 +99,12 @@ def _read(container: Container, kind: type[_Restored]) -> tuple[Program, ScriptO
     if container.is_checkpoint:
         raise ArchiveError(CHECKPOINT)
     program = Program(container, _version(container))
+    program.check_complete()
     find = partial(_find_class, program, kind)
     with switched(Mode.INFERENCE, False):
-        program.constants = tuple(read_pickle(container, "constants", find))
+        program.constants = read_pickle(container, "constants", find)
+        if not isinstance(program.constants, tuple):
+            raise ArchiveError("its constants.pkl does not hold a tuple")
         root = read_pickle(container, "data", find)
     if not (isinstance(root, ScriptObject) and root._script_type.is_module):
         raise ArchiveError("its data.pkl does not hold a module")

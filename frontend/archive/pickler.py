@@ -12,7 +12,7 @@ import struct
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from embervm.frontend.archive.container import ArchiveError
 from embervm.frontend.archive.storages import Placement, Span, placements
@@ -45,6 +45,9 @@ def _stored(span: Span) -> Array:
 
 class Pickler:
     """Writes one value, as `torch.save` does. Storages are settled once all tensors are known."""
+
+    # PyTorch has no Python classes for their storages, so a checkpoint stores bytes.
+    untyped: ClassVar[tuple[dtypes.dtype, ...]] = (dtypes.uint16, dtypes.uint32, dtypes.uint64)
 
     def __init__(self) -> None:
         self.parts: list[bytes | _Memo | Tensor] = [pickle.PROTO + b"\2"]
@@ -145,12 +148,15 @@ class Pickler:
         self.remember(id(value), value)
 
     def tensor(self, tensor: Tensor) -> None:
-        rebuild = "_rebuild_qtensor" if tensor.is_quantized else "_rebuild_tensor_v2"
+        is_untyped = tensor.dtype in self.untyped
+        rebuild = (
+            "_rebuild_qtensor" if tensor.is_quantized else f"_rebuild_tensor_v{2 + is_untyped}"
+        )
         with self.calling(f"torch._utils.{rebuild}"):
             self.parts.append(tensor)
             if tensor.is_quantized:
                 self.write(_quantization(tensor))
-            self.each([tensor.requires_grad, OrderedDict()])
+            self.each([tensor.requires_grad, OrderedDict(), *[tensor.dtype] * is_untyped])
 
     def _place(self, tensor: Tensor, placement: Placement) -> None:
         """The storage, offset, sizes and strides."""
@@ -159,8 +165,12 @@ class Pickler:
             key = self.storages[span] = str(len(self.storages))
             with self.marked(pickle.TUPLE + pickle.BINPERSID):
                 self.atom("storage")
-                self.name(f"torch.{tensor.dtype.title}Storage")
-                self.each([key, "cpu", len(_stored(span))])
+                if tensor.dtype in self.untyped:
+                    self.name("torch.storage.UntypedStorage")
+                    self.each([key, "cpu", span.elements.nbytes])
+                else:
+                    self.name(f"torch.{tensor.dtype.title}Storage")
+                    self.each([key, "cpu", len(_stored(span))])
             self.remember(span)
         self.each([placement.offset, tuple(tensor.shape), placement.strides])
 

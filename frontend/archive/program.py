@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import ast
 import enum
+import re
 from collections import namedtuple
 from collections.abc import Iterator
+from itertools import accumulate
 from typing import Any
 
 from embervm.frontend.annotations import static_value
@@ -25,6 +27,10 @@ from embervm.vm.objects import NAME_LISTS, ClassType, EnumType, InterfaceType
 from embervm.vm.source import CompileError, Source
 
 _CPP_CLASSES = "__torch__.torch.classes."
+_DEFINITION = re.compile(r"^(?:class|def)\s+(\w+)", re.MULTILINE)
+_REFERENCE = re.compile(
+    r""""(?:\\.|[^"\\\n])*"|#.*|^import .*|\b(__torch__(?:\.\w+)+)""", re.MULTILINE
+)
 _CONTAINERS = {"Sequential": "List", "ModuleList": "List", "ModuleDict": "Dict"}
 
 
@@ -66,6 +72,19 @@ class Program:
                     raise ArchiveError(f"its member {name!r} is not UTF-8: {error}") from None
                 self.sources[name[5:-3].replace("/", ".")] = Source(text, name)
 
+    def check_complete(self) -> None:
+        """Files are parsed late, but that one is missing should be known at once."""
+        texts = [(module, source.text) for module, source in self.sources.items()]
+        defined = {f"{module}.{n}" for module, text in texts for n in _DEFINITION.findall(text)}
+        for name in sorted(
+            {name for _, text in texts for name in _REFERENCE.findall(text) if name}
+        ):
+            owners = accumulate(name.split("."), "{}.{}".format)
+            if defined.isdisjoint(owners) and not name.startswith(_CPP_CLASSES):
+                raise ArchiveError(
+                    f"it is incomplete: its code names {name}, but does not define it"
+                )
+
     def definitions(self, module: str) -> dict[str, ast.ClassDef | ast.FunctionDef]:
         if module not in self._syntax:
             body = parse_module(self.sources[module]).body if module in self.sources else []
@@ -86,7 +105,10 @@ class Program:
                     definition = Definition(node, self.sources[module], self.scope)
                     self._found[qualified] = function_of(definition, qualified)
                 else:
-                    self._define_class(qualified, node, self.sources[module])
+                    try:
+                        self._define_class(qualified, node, self.sources[module])
+                    except (TypeError, ValueError, RecursionError) as error:
+                        raise CompileError(f"the class {qualified} is malformed: {error}") from None
         return self._found.get(qualified)
 
     def functions(self) -> Iterator[Function]:

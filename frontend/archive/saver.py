@@ -73,13 +73,14 @@ def archive_members(scripted: Any, unit: Unit) -> Members:
         for value, type_ in unit.constants:  # which grows, if one of them brings code with it
             constants.typed(value, type_)
             code.define_all()
+    files = code.files()
     if unit.refusals:
         raise ArchiveError(
             f"cannot save {_listed(unit.refusals)}: an archive holds only compiled code and data"
         )
     return {
         **data.members("data"),
-        **{name: text.encode() for name, text in code.files().items()},
+        **{name: text.encode() for name, text in files.items()},
         **constants.members("constants"),
         "version": b"%d\n" % code.version,
         "byteorder": b"little",
@@ -105,19 +106,19 @@ def save(m: Any, f: File, _extra_files: Mapping[str, str | bytes] | None = None)
 
 def pickled(scripted: Any) -> tuple[Any, ...]:
     """For Python's `pickle`. Only embervm reads the result, so there is nothing to warn of."""
-    method = None
-    if isinstance(scripted, ScriptFunction):
-        if scripted._bound:
-            return getattr, (face_of(scripted._bound[0]), scripted.name)
-        method = scripted.name
+    is_function = isinstance(scripted, ScriptFunction)
+    if is_function and scripted._bound:
+        return getattr, (face_of(scripted._bound[0]), scripted.name)
     write_zip(stream := io.BytesIO(), archive_members(scripted, Unit()))
-    return unpickled, (stream.getvalue(), method)
+    return unpickled, (stream.getvalue(), scripted._function.name if is_function else None)
 
 
 def unpickled(archive: bytes, function_name: str | None) -> Any:
     module = load(io.BytesIO(archive))
     if function_name is None:
         return module
-    function: ScriptFunction = module.forward
-    function.name = function.__name__ = function_name
-    return function
+    forward = module.forward._function
+    graph = copy_graph(forward.graph)
+    graph.name, graph.body.parameters = function_name, graph.body.parameters[1:]
+    signature = replace(forward.signature, parameters=forward.parameters[1:])
+    return ScriptFunction(Function.of_graph(graph, signature))

@@ -18,6 +18,8 @@ from embervm.vm.objects import ClassType, ScriptObject
 
 
 class StatePickler(Pickler):
+    untyped = ()
+
     def __init__(self, unit: Unit) -> None:
         super().__init__()
         self.unit = unit

@@ -15,6 +15,7 @@ from embervm.frontend.definition import Definition
 from embervm.frontend.printing import Unit, words
 from embervm.frontend.printing.unit import ROOT, actual_type
 from embervm.ops import types
+from embervm.vm.function import Function
 from embervm.vm.source import CompileError
 
 _OWN_SYNTAX = {ast.Try: "try/except", ast.Set: "a set"}
@@ -38,6 +39,8 @@ def _renamed(unit: Unit, program: Any, qualified: str) -> str | None:
         found = program.find(qualified)
     except CompileError:  # it stays as it is, and so fails as it did
         return qualified
+    if isinstance(found, Function):
+        unit.callees.append(found)
     return found and (unit.type(found) if isinstance(found, types.Type) else unit.name(found))
 
 

@@ -5,24 +5,29 @@ from __future__ import annotations
 import io
 import pickle
 from collections.abc import Callable, Sequence
-from typing import IO, Any, ClassVar, NamedTuple
+from dataclasses import dataclass
+from typing import IO, Any, ClassVar
 
 import numpy as np
 
 from embervm.frontend.archive.container import ArchiveError, Container
 from embervm.ops import dtypes, quantizer
 from embervm.ops.dtypes import Array
+from embervm.ops.opaque import Opaque
 from embervm.ops.tensor import Storage, Tensor, box, unbox
+from embervm.vm.objects import ScriptObject
 
 
-class Stored(NamedTuple):
+@dataclass(frozen=True)
+class Stored:
     """One storage of the archive, and what its tensors share."""
 
     elements: Array
     shared: Storage
 
 
-class StorageClass(NamedTuple):
+@dataclass(frozen=True)
+class StorageClass:
     dtype: dtypes.dtype
 
 
@@ -35,6 +40,8 @@ def rebuild_tensor(
     hooks: object = None,
     metadata: dict[str, bool] | None = None,
 ) -> Tensor:
+    if not isinstance(stored, Stored):
+        raise ArchiveError("its pickle has a tensor without a storage")
     elements, width = stored.elements, stored.elements.itemsize
     last = offset + sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
     if min(offset, *sizes, *strides, 0) < 0 or (all(sizes) and last >= len(elements)):
@@ -75,6 +82,9 @@ def rebuild_quantized(
     return tensor
 
 
+_REGISTRY = pickle.EXT1 + pickle.EXT2 + pickle.EXT4  # they fetch from a cache of the process
+
+
 def _first(value: Any, *tags: object) -> Any:
     return value
 
@@ -93,7 +103,8 @@ ALLOWED: dict[str, Any] = {
 }
 
 
-class EnumClass(NamedTuple):
+@dataclass(frozen=True)
+class EnumClass:
     members: Callable[[Any], Any]
 
 
@@ -104,6 +115,7 @@ class Unpickler(pickle._Unpickler):
     """
 
     stack: list[Any]
+    restorable: ClassVar[tuple[Any, ...]] = (ScriptObject, Opaque)
 
     def __init__(
         self, stream: IO[bytes], storages: Callable[[str], Array], find: Callable[[str], Any]
@@ -129,13 +141,15 @@ class Unpickler(pickle._Unpickler):
     def _build(self) -> None:
         """Only an object that restores itself gets state; a pickle never sets attributes."""
         state, target = self.stack.pop(), self.stack[-1]
-        if hasattr(type(target), "__setstate__"):
+        if isinstance(target, self.restorable):
             target.__setstate__(state)
         elif not isinstance(target, dict):  # a state_dict carries `_metadata`, which is not needed
             raise ArchiveError(f"its pickle sets attributes on a {type(target).__name__}")
 
     dispatch: ClassVar[dict[int, Any]] = {
-        **pickle._Unpickler.dispatch,
+        **{
+            code: load for code, load in pickle._Unpickler.dispatch.items() if code not in _REGISTRY
+        },
         pickle.REDUCE[0]: _reduce,
         pickle.BUILD[0]: _build,
     }

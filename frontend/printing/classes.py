@@ -13,6 +13,8 @@ from embervm.vm.objects import NAME_LISTS, ClassType, EnumType, InterfaceType
 def class_bases(unit: Unit, thing: Type | type[BaseException]) -> str:
     """A script class names its base only if that is in the unit for other reasons."""
     if isinstance(thing, type):
+        if not vars(thing).keys().isdisjoint(["__init__", "__str__"]):
+            unit.refuse(f"the methods of the exception class {thing.__name__}")
         return ", ".join(unit.name(b) for b in thing.__bases__ if issubclass(b, BaseException))
     if not isinstance(thing, ClassType):
         return "Enum" if isinstance(thing, EnumType) else "NamedTuple"

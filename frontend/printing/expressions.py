@@ -113,7 +113,8 @@ def _set_attribute(code: Variables, node: Node, name: str) -> str:
 
 @_prints("Future")
 def _future(code: Variables, node: Node, detail: None) -> str:
-    function = code.unit.name(helpers.identity(node.inputs[0].type))
+    type_ = node.inputs[0].type
+    function = code.unit.name(code.unit.identities.setdefault(type_, helpers.identity(type_)))
     return f"fork({function}, {code.operands(node.inputs)[0]})"
 
 

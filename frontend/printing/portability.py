@@ -46,8 +46,8 @@ _OWN = {
     _is_torch_function_enabled _is_torch_function_mode_enabled _rrelu_slopes _set_inference_mode
     _set_slice _set_torch_function_mode _set_torch_function_subclass _sort_by _to_polar
     _trunc_divide ascii bit_count bit_length casefold cbrt comb conjugate format_value fromkeys fsum
-    get_autocast_cpu_dtype is_inference_mode_enabled is_integer isascii isqrt perm removeprefix
-    removesuffix repr set_autocast_cpu_dtype set_autocast_cpu_enabled translate ulp
+    get_autocast_cpu_dtype is_inference_mode_enabled is_integer isascii isqrt perm qscheme
+    removeprefix removesuffix repr set_autocast_cpu_dtype set_autocast_cpu_enabled translate ulp
     prim::_max_by prim::_min_by prim::set_grad prim::solve
 
     Bool.any Complex.str Int.base __ior__.Dict __or__.Dict backward.inputs dist.float

@@ -5,12 +5,24 @@ from __future__ import annotations
 from embervm.frontend.printing.calls import is_with
 from embervm.ops import table, types
 from embervm.ops.variants import instantiated
-from embervm.vm.ir import Form, Graph, Node, Value, copy_graph, operator_node, walk
+from embervm.vm.ir import (
+    Block,
+    Form,
+    Graph,
+    Node,
+    Value,
+    copy_graph,
+    loop_exits,
+    operator_node,
+    walk,
+)
 from embervm.vm.passes.dead_code import remove_dead_code
 from embervm.vm.passes.rewriting import Rewriter
 from embervm.vm.primitives import primitive
 
-_JUMPS = (Form.RETURN, Form.BREAK, Form.CONTINUE)
+
+def _may_jump(block: Block) -> bool:
+    return any(loop_exits(block)) or any(node.form is Form.RETURN for node in walk(block.nodes))
 
 
 def _call(name: str, *inputs: Value) -> Node:
@@ -31,7 +43,7 @@ class _Shaper(Rewriter):
             self.nodes += [node, *hoisted]
             self.pass_on(node, exit_)
         elif node.form in (Form.SCOPE, Form.FINALLY) and node.blocks[0] in open_blocks:
-            if any(inner.form in _JUMPS for inner in walk(node.blocks[0].nodes)):
+            if node.outputs and _may_jump(node.blocks[0]):
                 self.pass_in_lists(node)
             else:
                 self.nodes.append(node)
@@ -50,7 +62,9 @@ class _Shaper(Rewriter):
     def pass_in_lists(self, region: Node) -> None:
         """PyTorch loses the variables of a `with` block that may be left early."""
         body, reads = region.blocks[0], []
-        entry = [self.nodes.pop()] if self.nodes and is_with(self.nodes[-1], region) else []
+        before = next((n for n in reversed(self.nodes) if n.form is not Form.CONSTANT), None)
+        entry = [before] if before and is_with(before, region) else []
+        self.nodes = [node for node in self.nodes if node not in entry]
         for output, value in zip(region.outputs, body.exit.inputs):
             empty = primitive("ListConstruct", [], types.list_of(output.type))
             (holder,) = self.emit(operator_node(empty, [], None))

@@ -82,9 +82,7 @@ class Statements(Variables):
             is_try = node.form is Form.TRY
             self.unit.beyond("try/except" if is_try else "try/finally")
             clause = (
-                f"except BaseException as {self.declare(last.parameters[0])}:"
-                if is_try
-                else "finally:"
+                f"except Exception as {self.declare(last.parameters[0])}:" if is_try else "finally:"
             )
             self.emit("try:", *body, clause, *self.block(last, node))
 

@@ -52,6 +52,7 @@ class Unit:
         self.undefined: deque[Named] = deque()  # named, and waiting for a definition
         self.methods: dict[ClassType, dict[str, None]] = {}  # the names that code calls
         self.dispatched: dict[tuple[ClassType, str], None] = {}  # on any class that fits the type
+        self.identities: dict[Type, Function] = {}
         self.constants: list[tuple[Any, Type]] = []
         self.extensions: dict[str, str] = {}  # constructs beyond TorchScript, and their first place
         self.refusals: dict[str, str] = {}  # what no archive can hold, likewise
@@ -70,6 +71,10 @@ class Unit:
 
     def name(self, thing: Named) -> str:
         """Its qualified name. Different things of one name get different folders."""
+        if isinstance(thing, type) and not issubclass(thing, Exception):
+            if thing is not BaseException:  # an archive must not be able to end the process
+                self.refuse(f"the exception {thing.__name__}")
+            return "Exception"
         if isinstance(thing, type) and is_builtin_exception(thing):
             return thing.__name__
         if thing not in self.names:

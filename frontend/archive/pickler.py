@@ -20,7 +20,7 @@ from embervm.ops import dtypes, quantizer
 from embervm.ops.dtypes import Array
 from embervm.ops.tensor import Parameter, Size, Tensor, box
 
-_ATOMS = (type(None), bool, int, float, str, bytes)
+_ATOMS = (type(None), bool, int, float, str)
 
 
 class _Memo(NamedTuple):
@@ -103,6 +103,8 @@ class Pickler:
     def write(self, value: Any) -> None:
         if type(value) in _ATOMS:
             self.atom(value)
+        elif isinstance(value, bytes):
+            self.call("_codecs.encode", value.decode("latin-1"), "latin1")
         elif isinstance(value, complex):
             self.call("builtins.complex", float(value.real), float(value.imag))
         elif isinstance(value, dtypes.device):

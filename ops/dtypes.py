@@ -118,6 +118,7 @@ per_channel_affine = qscheme(1, "per_channel_affine")
 per_channel_affine_float_qparams = qscheme(4, "per_channel_affine_float_qparams")
 
 strided = layout(0, "strided")
+sparse_coo = layout(1, "sparse_coo")  # only to compare with: no tensor has it
 contiguous_format = memory_format(0, "contiguous_format")
 preserve_format = memory_format(1, "preserve_format")
 channels_last = memory_format(2, "channels_last")

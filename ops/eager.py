@@ -76,6 +76,12 @@ def _to_int(value: Any) -> int:
     return number
 
 
+def _to_layout(value: int) -> int:
+    if value != dtypes.strided:
+        raise NotImplementedError(f"every tensor is dense, so the layout cannot be {value}")
+    return value
+
+
 _CONVERTERS: dict[Type, Convert] = {
     types.TENSOR: lambda value: value if isinstance(value, Tensor) else adopt(value),
     types.INT: lambda value: int(_to_int(value)),
@@ -84,6 +90,7 @@ _CONVERTERS: dict[Type, Convert] = {
     types.BOOL: bool,
     types.NUMBER: to_number,
     types.DEVICE: dtypes.device,
+    types.LAYOUT: _to_layout,
 }
 _READY = {Tensor, type(None), bool, int, float, complex, str, dtypes.dtype, dtypes.device}
 

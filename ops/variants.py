@@ -148,6 +148,8 @@ def out_variant(functional: Operator) -> Operator | None:
                 raise RuntimeError(f"{name}: out= arguments don't support autograd")
             if target.shape != result.shape:
                 target.resize_(result.shape)
+                if Tag.separate_out in functional.tags:  # it may have grown into an input
+                    _check_separate(target, tensors_in(inputs))
             check_fits(result._array, target._array)
             target.copy_(result)
         return args[-1]

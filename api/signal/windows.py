@@ -39,6 +39,8 @@ def _window(
         raise ValueError(f"a window requires non-negative window length, got M={M}")
     if dtype not in (None, dtypes.float32, dtypes.float64):
         raise ValueError(f"a window expects float32 or float64 dtypes, got: {dtype}")
+    if layout is not dtypes.strided:
+        raise ValueError(f"a window is implemented for strided tensors only, got: {layout}")
     return box(tapers.sampled(shape, M, not sym, dtype)).requires_grad_(requires_grad)
 
 

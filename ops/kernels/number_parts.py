@@ -150,6 +150,7 @@ def _from_parts(real: Array, imag: Array) -> Array:
 
 @op(
     "aten::complex(Tensor real, Tensor imag) -> Tensor",
+    tags={Tag.exact_out},
     grads={"real": lambda grad: grad.real, "imag": lambda grad: grad.imag},
 )
 def complex_(real: Array, imag: Array) -> Array:

@@ -12,7 +12,7 @@ from embervm.ops.dtypes import Array, bool_, is_inexact, widened
 from embervm.ops.errors import require
 from embervm.ops.functions import aten
 from embervm.ops.kernels.reducing import FLOAT32, require_one_dtype, working
-from embervm.ops.operator import Cast, Kernel
+from embervm.ops.operator import Cast, Kernel, Tag
 from embervm.ops.pointwise import check_broadcast
 from embervm.ops.table import composite, op, synonym
 from embervm.ops.tensor import Tensor
@@ -135,7 +135,7 @@ def _declare_sum(
 
     @op(
         f"aten::{name}(Tensor self, {operands}, *, Scalar beta=1, Scalar alpha=1) -> Tensor",
-        inplace=True,
+        inplace=multiply is _multiply,
         autocast=cast,
         grads={
             "self": lambda grad, beta: _scaled(grad, beta),
@@ -168,6 +168,17 @@ _declare_sum("addmm", "Tensor mat1, Tensor mat2", (2, 2), Cast.LOWER, _multiply)
 _declare_sum("addmv", "Tensor mat, Tensor vec", (2, 1), None, _multiply)
 _declare_sum("baddbmm", "Tensor batch1, Tensor batch2", (3, 3), Cast.LOWER, _multiply)
 _declare_sum("addbmm", "Tensor batch1, Tensor batch2", (3, 3), Cast.LOWER, _sum_of_products)
+
+
+@composite(
+    "aten::addbmm_(Tensor(a!) self, Tensor batch1, Tensor batch2, *, Scalar beta=1, Scalar alpha=1)"
+    " -> Tensor(a!)",
+    tags={Tag.inplace_view},
+)
+def addbmm_(self: Tensor, batch1: Tensor, batch2: Tensor, beta: complex, alpha: complex) -> Tensor:
+    """Alone among these, it lets `self` grow to the size that it broadcasts to."""
+    result = aten.addbmm(self.clone(), batch1, batch2, beta=beta, alpha=alpha)
+    return (self if self.shape == result.shape else self.resize_(result.shape)).copy_(result)
 
 
 def _weight_grad(grad: Tensor, input: Tensor, weight_shape: Sequence[int]) -> Tensor:

@@ -23,7 +23,7 @@ from embervm.ops.kernels.drawing import (
     require_floats,
 )
 from embervm.ops.kernels.numbers import wrap
-from embervm.ops.operator import Heap
+from embervm.ops.operator import Heap, Tag
 from embervm.ops.table import F, primitive
 
 _SOURCE = "Generator? generator=None"
@@ -265,6 +265,7 @@ def _first_reaching(totals: Array, targets: Array) -> Array:
 @random_op(
     f"aten::multinomial(Tensor self, int num_samples, bool replacement=False, *, {_SOURCE})"
     " -> Tensor",
+    tags=(Tag.exact_out,),
     grads={},
 )
 def multinomial(self: Array, num_samples: int, replacement: bool, generator: Generator) -> Array:

@@ -12,7 +12,7 @@ from embervm.ops.errors import require
 from embervm.ops.kernels.axes import axis
 from embervm.ops.kernels.extremes import Pair, ordered_axes, shared_among_ties
 from embervm.ops.kernels.reducing import SELECTION_GRADS, reduced_axes, require_real, working
-from embervm.ops.operator import Cast
+from embervm.ops.operator import Cast, Tag
 from embervm.ops.table import composite, op, reduction
 from embervm.ops.tensor import AnyTensor, Tensor
 
@@ -94,6 +94,7 @@ def _select(name: str, self: Array, dim: int, keepdim: bool, rank: Callable[...,
 
 @reduction(
     f"aten::kthvalue(Tensor self, SymInt k, int dim=-1, bool keepdim=False) {_SELECTED}",
+    tags={Tag.separate_out},
     grads=SELECTION_GRADS,
 )
 def kthvalue(self: Array, k: int, dim: int, keepdim: bool) -> Pair:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -55,19 +55,25 @@ def as_strided(
     return memory.restride(self, size, stride, storage_offset)
 
 
-def _scatter_by_parts(
-    self: Tensor, src: Tensor, size: list[int], stride: list[int], storage_offset: int | None
+def _disputed_gradient() -> NoReturn:
+    raise NotImplementedError(
+        "the derivative of as_strided_scatter for `self` is not implemented, since PyTorch's "
+        "is not the true one; write into an as_strided() view of a clone() instead"
+    )
+
+
+def _scattered_gradient(
+    grad: Tensor, self: Tensor, size: list[int], stride: list[int], storage_offset: int | None
 ) -> Tensor:
-    as_strided_scatter(self._array, src._array, size, stride, storage_offset)  # for its checks
     own, length = _own_positions(self)
     taken = _positions(self._array, size, stride, storage_offset)
-    storage = self.new_zeros(length).index_copy(0, own, self.flatten())
-    return storage.index_copy(0, taken, src.flatten()).index_select(0, own).reshape(self.shape)
+    storage = grad.new_zeros(length).index_add(0, own, grad.flatten())
+    return storage.index_select(0, taken).reshape(size)
 
 
 @op(
     f"aten::as_strided_scatter(Tensor self, Tensor src, {_GEOMETRY}) -> Tensor",
-    parts=_scatter_by_parts,
+    grads={"self": _disputed_gradient, "src": _scattered_gradient},
 )
 def as_strided_scatter(
     self: Array, src: Array, size: list[int], stride: list[int], storage_offset: int | None

@@ -38,6 +38,11 @@ def feature_alpha_dropout(
     return aten.feature_alpha_dropout(input, _probability(p), training)
 
 
+def _unbatched(input: Tensor, p: float, training: bool, inplace: bool) -> Tensor:
+    result = dropout2d(input.unsqueeze(0), p, training, inplace)
+    return input if inplace else result.squeeze(0)
+
+
 def dropout1d(
     input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
 ) -> Tensor:
@@ -45,7 +50,7 @@ def dropout1d(
         raise RuntimeError(f"dropout1d: Expected 2D or 3D input, but got {input.dim()}D")
     if input.dim() == 3:
         return dropout2d(input, p, training, inplace)
-    return dropout2d(input.unsqueeze(0), p, training, inplace).squeeze(0)
+    return _unbatched(input, p, training, inplace)
 
 
 def dropout2d(
@@ -61,4 +66,4 @@ def dropout3d(
 ) -> Tensor:
     if input.dim() == 5:
         return dropout2d(input, p, training, inplace)
-    return dropout2d(input.unsqueeze(0), p, training, inplace).squeeze(0)
+    return _unbatched(input, p, training, inplace)

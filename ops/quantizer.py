@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ LIMITS = {
     dtypes.qint32: (-(2**31), 2**31 - 1),
     dtypes.quint4x2: (0, 15),
 }
+_LARGEST_FLOAT = float(np.finfo(np.float32).max)
 _SMALLEST_SCALE = float(np.float32(6.1e-5))
 
 # What an ordinary operator does to a quantized first argument: `rule(kernel, *args)`, by name.
@@ -62,6 +63,12 @@ class Quantizer:
         scale, zero_point = np.array([self.scale, self.zero_point], np.float32)
         return scale.reshape(shape), zero_point.reshape(shape)
 
+    @cached_property
+    def _bounds(self) -> list[Array]:
+        """In a floating-point type that holds each of the integers."""
+        wide = np.float64 if self.dtype is dtypes.qint32 else np.float32
+        return [np.array(limit, wide) for limit in LIMITS[self.dtype]]
+
     def channel_arrays(self) -> tuple[Array, Array]:
         """The scales and zero points, in the types that PyTorch gives them."""
         is_float = self.scheme is dtypes.per_channel_affine_float_qparams
@@ -76,14 +83,14 @@ class Quantizer:
 
     def rounded(self, steps: Array, relu: bool = False) -> Array:
         """The quantized array for values that are measured in units of the scale."""
-        (low, high), zero_point = LIMITS[self.dtype], self.broadcast[1]
-        wide = np.float64 if self.dtype is dtypes.qint32 else np.float32
+        (low, high), zero_point = self._bounds, self.broadcast[1]
         if self.scheme is dtypes.per_channel_affine_float_qparams:
-            integers = np.rint(steps + zero_point, dtype=wide)
+            integers = np.rint(steps + zero_point, dtype=low.dtype)
         else:
-            integers = np.rint(steps, dtype=wide)
+            integers = np.asarray(np.rint(steps, dtype=low.dtype))
             integers += zero_point
-        return self.holding(integers.clip(zero_point if relu else low, high))
+        np.maximum(integers, zero_point if relu else low, out=integers)
+        return self.holding(np.minimum(integers, high, out=integers))
 
     def quantize(self, values: Array, relu: bool = False) -> Array:
         if values.dtype != np.float32:
@@ -91,6 +98,12 @@ class Quantizer:
                 f"Quantize only works on Float Tensor, got {dtypes.dtype_of(values)}"
             )
         return self.rounded(values * (1 / self.broadcast[0]), relu)
+
+
+@lru_cache(maxsize=4096)
+def per_tensor(dtype: dtypes.dtype, scale: float, zero_point: int) -> Quantizer:
+    """A model asks for the same few at every call."""
+    return Quantizer(dtype, scale, zero_point)
 
 
 def per_channel(
@@ -110,12 +123,13 @@ def per_channel(
 
 def covering(values: Array, low: int, high: int, reduce_range: bool) -> tuple[float, int]:
     """The scale and zero point that spread `values`, and zero, from `low` to `high`."""
-    least, most = float(values.min(initial=0)), float(values.max(initial=0))
+    least = min(values.item(values.argmin()), 0.0) if values.size else 0.0
+    most = max(values.item(values.argmax()), 0.0) if values.size else 0.0
     require(math.isfinite(most - least), "cannot choose a scale for values that are not finite")
     if reduce_range:
         low, high = low // 2, high // 2
     scale = (most - least) / (high - low)
-    if not scale or np.isinf(1 / np.float32(scale)):
+    if scale * _LARGEST_FLOAT < 1:  # its reciprocal would be infinite
         scale = 0.1
     # PyTorch works from the end that is further from zero, which settles ties.
     from_low = abs(low) + least / scale < abs(high) - most / scale
@@ -148,8 +162,9 @@ def integers_of(array: Array) -> Array:
 
 def steps_of(array: Array) -> Array:
     """Its values in units of the scale."""
-    zero_point = quantizer_of(array).broadcast[1]
-    return np.asarray(np.subtract(integers_of(array), zero_point, dtype=np.float32))
+    zero_point, steps = quantizer_of(array).broadcast[1], integers_of(array).astype(np.float32)
+    steps -= zero_point
+    return steps
 
 
 def dequantize(array: Array) -> Array:

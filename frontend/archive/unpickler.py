@@ -75,7 +75,7 @@ def rebuild_quantized(
     tensor = rebuild_tensor(Stored(integers, stored.shared), offset, sizes, strides)
     scheme, scale, zero_point, *axis = unbox(parameters)
     if scheme is dtypes.per_tensor_affine:
-        tensor._array = quantizer.Quantizer(dtype, scale, zero_point).holding(tensor._array)
+        tensor._array = quantizer.per_tensor(dtype, scale, zero_point).holding(tensor._array)
     else:  # old files have lists of numbers
         channels = np.asarray(scale), np.asarray(zero_point), axis[0], tuple(sizes)
         tensor._array = quantizer.per_channel(dtype, *channels).holding(tensor._array)

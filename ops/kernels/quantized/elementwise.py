@@ -17,6 +17,7 @@ from embervm.ops.quantizer import (
     Quantizer,
     dequantize,
     integers_of,
+    per_tensor,
     steps_of,
     uniform_quantizer_of,
 )
@@ -33,7 +34,7 @@ def _aten(name: str) -> Kernel:
 
 
 def _like(array: Array, scale: float, zero_point: int) -> Quantizer:
-    return Quantizer(uniform_quantizer_of(array).dtype, scale, zero_point)
+    return per_tensor(uniform_quantizer_of(array).dtype, scale, zero_point)
 
 
 def _fused_values(array: Array) -> Array:
@@ -100,7 +101,7 @@ def _declare_cat(relu: bool) -> None:
         first = uniform_quantizer_of(qx[0])
         scale = first.scale if scale is None else scale
         zero_point = first.zero_point if zero_point is None else zero_point
-        return Quantizer(first.dtype, scale, zero_point).quantize(values, relu)
+        return per_tensor(first.dtype, scale, zero_point).quantize(values, relu)
 
 
 for _relu in (False, True):

@@ -14,9 +14,9 @@ from embervm.ops.kernels.products import linear
 from embervm.ops.opaque import Opaque
 from embervm.ops.quantizer import (
     LIMITS,
-    Quantizer,
     covering,
     is_quantized,
+    per_tensor,
     quantizer_of,
     steps_of,
     uniform_quantizer_of,
@@ -33,6 +33,7 @@ class Weights(Opaque):
     weight: Array
     bias: Array | None
     output_axis = 0
+    _latest_rescaling: tuple[object, tuple[Array | None, Array]] = None, (None, None)
 
     def check_weight(self) -> None:
         found = quantizer_of(self.weight)
@@ -62,19 +63,30 @@ class Weights(Opaque):
     def exact_sums(self, steps: Array) -> Array:
         return self.sums(steps.astype(self.steps.dtype, copy=False)).astype(np.float32, copy=False)
 
+    def _rescaling(self, before: float, after: float, rank: int) -> tuple[Array | None, Array]:
+        """The bias in units of the sums, and those units in steps of the result."""
+        scales, found = self._latest_rescaling
+        if scales != (before, after):
+            units, bias, shape = self.scales * np.float32(before), self.bias, (-1, *[1] * rank)
+            if bias is not None:
+                bias = (bias / units if len(units) > 1 else bias * (1 / units)).reshape(shape)
+            found = bias, (units / np.float32(after)).reshape(shape)
+            self._latest_rescaling = (before, after), found
+        return found
+
     def apply(
         self, input: Array, scale: float, zero_point: int, relu: bool, rank: int = 0
     ) -> Array:
         """From a quantized input to a quantized result, whose channels precede `rank` axes."""
         given = uniform_quantizer_of(input)
-        require(given.dtype is dtypes.quint8, f"expected a quint8 input, but got {given.dtype}")
-        by_channel = (-1, *[1] * rank)
-        sums, units = self.exact_sums(steps_of(input)), self.scales * np.float32(given.scale)
-        if self.bias is not None:
-            offsets = self.bias / units if len(units) > 1 else self.bias * (1 / units)
-            sums += offsets.reshape(by_channel)
-        sums *= (units / np.float32(scale)).reshape(by_channel)
-        return Quantizer(dtypes.quint8, scale, zero_point).rounded(sums, relu)
+        if given.dtype is not dtypes.quint8:
+            raise RuntimeError(f"expected a quint8 input, but got {given.dtype}")
+        sums = self.exact_sums(steps_of(input))
+        offsets, factors = self._rescaling(given.scale, scale, rank)
+        if offsets is not None:
+            sums += offsets
+        sums *= factors
+        return per_tensor(dtypes.quint8, scale, zero_point).rounded(sums, relu)
 
 
 class PackedLinear(Weights, name="quantized.LinearPackedParamsBase"):

@@ -14,11 +14,11 @@ from embervm.ops.operator import Kernel
 from embervm.ops.quantizer import (
     LIMITS,
     RULES,
-    Quantizer,
     dequantize,
     integers_of,
     is_quantized,
     overwrite,
+    per_tensor,
     quantizer_of,
     refuse,
     steps_of,
@@ -88,7 +88,7 @@ def _onto(least: int, most: int) -> Kernel:
         dtype = quantizer_of(self).dtype
         low, high = LIMITS[dtype]
         scale = (most - least) / (high - low + 1)
-        return Quantizer(dtype, scale, low - round(least / scale)).quantize(
+        return per_tensor(dtype, scale, low - round(least / scale)).quantize(
             kernel(dequantize(self))
         )
 

@@ -10,7 +10,7 @@ from embervm.ops.errors import require
 from embervm.ops.kernels.quantized.linear import LINEAR, PackedLinear
 from embervm.ops.kernels.recurrent import ARRAYS, CELLS, Cell, layers, one_step
 from embervm.ops.opaque import Opaque
-from embervm.ops.quantizer import Quantizer
+from embervm.ops.quantizer import per_tensor
 from embervm.ops.table import op
 
 
@@ -44,7 +44,7 @@ class CellWeights(Opaque, name="rnn.CellParamsBase"):
         self.saved = kind, tensors, floats, ints, packed or []
         if kind == "quantized":  # the oldest form: integers, biases, scales and zero points
             packed = [
-                PackedLinear(Quantizer(dtypes.qint8, scale, zero_point).holding(weight), bias)
+                PackedLinear(per_tensor(dtypes.qint8, scale, zero_point).holding(weight), bias)
                 for weight, bias, scale, zero_point in zip(tensors, tensors[2:], floats, ints)
             ]
         require(packed and len(packed) == 2, f"recurrent weights of kind {kind!r} are not known")

@@ -18,6 +18,7 @@ from embervm.ops.quantizer import (
     integers_of,
     is_quantized,
     per_channel,
+    per_tensor,
     quantizer_of,
     uniform_quantizer_of,
 )
@@ -48,7 +49,7 @@ def _dtype_holding(integers: Array) -> dtypes.dtype:
 )
 def quantize_per_tensor(self: Array, scale: Any, zero_point: Any, dtype: int) -> Array:
     numbers = float(item(np.asarray(scale))), int(item(np.asarray(zero_point)))
-    return Quantizer(_quantized_dtype(dtype), *numbers).quantize(self)
+    return per_tensor(_quantized_dtype(dtype), *numbers).quantize(self)
 
 
 @op(
@@ -90,7 +91,7 @@ def quantize_per_channel(
 
 @op("aten::_make_per_tensor_quantized_tensor(Tensor self, float scale, int zero_point) -> Tensor")
 def from_integers(self: Array, scale: float, zero_point: int) -> Array:
-    return Quantizer(_dtype_holding(self), scale, zero_point).holding(self)
+    return per_tensor(_dtype_holding(self), scale, zero_point).holding(self)
 
 
 @op(
@@ -108,7 +109,7 @@ def from_integers_per_channel(self: Array, scale: Array, zero_point: Array, axis
     "MemoryFormat? memory_format=0) -> Tensor"
 )
 def empty_quantized(size: list[int], dtype: int, scale: float, zero_point: int) -> Array:
-    return Quantizer(_quantized_dtype(dtype), scale, zero_point).holding(np.zeros(size, np.uint8))
+    return per_tensor(_quantized_dtype(dtype), scale, zero_point).holding(np.zeros(size, np.uint8))
 
 
 @op("aten::dequantize.self(Tensor self) -> Tensor", grads={"self": lambda grad: grad})

@@ -34,6 +34,7 @@ def test_sums_with_products():
     products = a.numpy() @ b.numpy()
     assert_close(c.baddbmm(a, b, beta=2, alpha=3), 2 * c.numpy() + 3 * products)
     assert_close(c.addbmm(a, b), c.numpy() + products.sum(0))
+    assert_close(c.new_ones(1).addbmm_(a, b), 1 + products.sum(0))
     assert_close((c * np.nan).addmm(a[0], b[0], beta=0), products[0])
     check_gradients(lambda c, a, b: c.addbmm(a, b, beta=2, alpha=3), c, a, b)
 

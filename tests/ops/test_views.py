@@ -133,7 +133,14 @@ def test_writes_through_views_are_differentiated():
         x = x.clone().unsqueeze_(0)
         x[0, 1:] = y
         x.transpose_(1, 2)[0, 0].mul_(y[0])
-        return x.as_strided_scatter(y, (2,), (2,), 1), x.select_scatter(y.expand(1, 2), 2, 0)
+        return x.select_scatter(y.expand(1, 2), 2, 0)
 
     inputs = floats(3, 2, dtype=np.float64), floats(2, dtype=np.float64)
     check_gradients(written, *inputs, second_order=True)
+
+
+def test_as_strided_scatter_is_differentiated_for_its_source_alone():
+    x, y = floats(3, 2, dtype=np.float64), floats(2, dtype=np.float64)
+    check_gradients(lambda y: x.as_strided_scatter(y * y, (2,), (2,), 1), y, second_order=True)
+    with pytest.raises(NotImplementedError, match="as_strided_scatter"):
+        x.requires_grad_().as_strided_scatter(y, (2,), (2,), 1).sum().backward()

@@ -31,6 +31,7 @@ def _gradient():
 SAMPLES = {
     "bmm": lambda: [call(*_batches())],
     "baddbmm": lambda: [call(floats(2, 3, 3), *_batches())],
+    "addbmm_": lambda: [call(floats(3, 3), *_batches())],
     "addbmm": lambda: [call(floats(3, 3), *_batches())],
     "mv": lambda: [call(floats(2, 3), floats(3))],
     "addmv": lambda: [call(floats(2), floats(2, 3), floats(3))],

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import weakref
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, TypeVar, Union
 
 import numpy as np
 
@@ -333,7 +333,7 @@ class Tensor(TensorMethods):
 
 
 # What an operator returns, as far as a type checker can tell: mostly, but not always, a Tensor.
-AnyTensor: TypeAlias = Tensor | Any
+AnyTensor: TypeAlias = Union[Tensor, Any]  # noqa: UP007  # Jedi completes nothing through `|`
 # What an operator takes for a tensor or a scalar.
 Operand: TypeAlias = "Tensor | Array | np.generic | complex"
 

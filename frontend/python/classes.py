@@ -26,6 +26,7 @@ from embervm.vm.objects import ClassType, EnumType, InterfaceType
 from embervm.vm.source import CompileError, Source
 
 _ACCESSOR = re.compile(r"__(\w+)_(getter|setter)")
+_INTERPRETERS_OWN = ("__replace__", "__annotate_func__")  # put into classes by Python 3.13 and 3.14
 _COMPARISONS = {"__eq__": "==", "__lt__": "<", "__le__": "<=", "__gt__": ">", "__ge__": ">="}
 
 
@@ -106,7 +107,7 @@ class PythonClassType(ClassType):
     def own_method_names(self) -> list[str]:
         names = []
         for name, member in vars(self.python_class).items():
-            if inspect.isfunction(member):
+            if inspect.isfunction(member) and name not in _INTERPRETERS_OWN:
                 names.append(name)
             elif isinstance(member, property):
                 names += [f"__{name}_getter", f"__{name}_setter"]

@@ -155,6 +155,6 @@ class Function:
             if engine == "interpreter":
                 runner = partial(interpret, self.code, True)
             else:
-                code = generate(self.optimised(modes))
+                code = generate(native.with_native_loops(self.optimised(modes), engine))
                 runner = translate(code) if can_translate(code) else partial(interpret, code, False)
             return self._runners.setdefault(modes, runner)

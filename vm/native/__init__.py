@@ -3,8 +3,20 @@
 from functools import cache
 from importlib.util import find_spec
 
+from embervm.vm.ir import LOOPS, Graph, walk
+
 
 @cache
 def is_available() -> bool:
     """Whether llvmlite is installed. Asking does not import it."""
     return find_spec("llvmlite") is not None
+
+
+def with_native_loops(graph: Graph, engine: str | None) -> Graph:
+    """The last pass of a function's general code, if `engine` allows machine code."""
+    has_loop = any(node.form in LOOPS for node in walk(graph.body.nodes))
+    if has_loop and engine in (None, "native") and is_available():
+        from embervm.vm.native.scalar.rewriting import continue_loops_natively
+
+        continue_loops_natively(graph, at_once=engine == "native")
+    return graph

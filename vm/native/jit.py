@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import cache
 from typing import NamedTuple
 
@@ -66,6 +67,11 @@ class Library:
         if not address:
             raise KeyError(f"the native library defines no '{name}'")
         return address
+
+    def publish(self, names: Iterable[str]) -> None:
+        """Let modules that are loaded later call these functions. They must keep this alive."""
+        for name in names:
+            llvm.add_symbol(name, self.address(name))
 
 
 def load_module(text: str, optimise: bool = True) -> Library:

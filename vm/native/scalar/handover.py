@@ -1,0 +1,136 @@
+"""When a loop passes from Python to machine code, and the call that runs it there.
+
+A loop starts in Python, with an eye on the clock. Once it has used about as much time as compiling
+would, the machine code takes over, even in mid-run. It then goes first for as long as that pays:
+a few rounds over a long list are not worth copying the list.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from itertools import chain, islice
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
+
+from embervm.vm.bytecode import Instruction, Opcode
+from embervm.vm.errors import at_instruction
+from embervm.vm.ir import Node, Value
+from embervm.vm.native.scalar import runtime
+from embervm.vm.native.scalar.generator import ENTRY, NativeLoop
+from embervm.vm.primitives import UNINITIALIZED
+
+if TYPE_CHECKING:
+    from embervm.vm.native.jit import Library
+
+# In seconds.
+HOT = 0.05  # spent in Python before a loop is compiled
+_OPERATOR = 15e-9  # what Python takes for one
+_ITEM = 6e-9  # copying one
+_CALL = 8e-7  # entering machine code, or starting to watch the clock
+_MOST_CREDIT = 1e-3  # what machine code may lose before Python goes first again
+_QUIET = 3e-4  # how long a loop that has proved short goes unwatched
+
+_LONGEST_STRETCH = 1024  # rounds between two looks at the clock
+_METH_FASTCALL = 0x80
+_Entry = Callable[..., tuple[Any, ...]]
+
+
+class _MethodDefinition(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("address", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+@cache
+def _runtime() -> Library:
+    from embervm.vm.native.jit import load_module  # llvmlite is imported only for a hot loop
+
+    names, text = runtime.routines()
+    library = load_module(text)
+    library.publish(names)
+    return library
+
+
+def _built_in(text: str) -> _Entry:
+    """A built-in function, which Python calls ten times faster than ctypes can."""
+    from embervm.vm.native.jit import load_module
+
+    needs = _runtime(), (library := load_module(text))
+    definition = _MethodDefinition(b"native_loop", library.address(ENTRY), _METH_FASTCALL, None)
+    objects = [ctypes.py_object] * 2
+    prototype = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, *objects)
+    make = prototype(("PyCFunction_NewEx", ctypes.pythonapi))
+    # In the place of a module, the function holds on to what it needs.
+    holder = definition, needs
+    function: _Entry = make(ctypes.addressof(definition), UNINITIALIZED, holder)
+    return function
+
+
+class Handover:
+    def __init__(self, loop: NativeLoop, at_once: bool) -> None:
+        self.loop = loop
+        self.entry: _Entry | None = None
+        self.credit = _MOST_CREDIT if at_once else 0.0  # while there is any, machine code is first
+        self.patience = HOT  # how long Python may go on
+        self.quiet_until = 0.0
+
+    def rounds(self, items: Iterable[Any], progress: list[int]) -> Iterable[Any]:
+        """The items for Python. If it is to stop early, their number is put in `progress`."""
+        if self.credit > 0:
+            progress.append(0)
+            return ()
+        if self.entry:
+            self.quiet_until = perf_counter() + _QUIET
+        else:
+            self.patience -= _CALL
+        return chain.from_iterable(self._stretches(iter(items), progress))
+
+    def _stretches(self, items: Iterator[Any], progress: list[int]) -> Iterator[Iterable[Any]]:
+        done, size, deadline = 0, 1, perf_counter() + self.patience
+        for first in items:
+            if self._time_left(deadline) < 0:
+                progress.append(done)
+                self.credit = self.quiet_until = 0.0
+                return
+            yield (first,)
+            yield islice(items, size - 1)
+            done, size = done + size, min(2 * size, _LONGEST_STRETCH)
+        self._time_left(deadline)
+
+    def _time_left(self, deadline: float) -> float:
+        left = deadline - perf_counter()
+        if not self.entry:  # until the loop is compiled, its runs add up
+            self.patience = left
+        return left
+
+    def run(self, *args: Any) -> tuple[int, tuple[Any, ...]]:
+        """Run the remaining rounds. Return the number of the exit, and its values."""
+        if not self.entry:
+            self.entry = _built_in(self.loop.text)
+        result = self.entry(*args)
+        cost = _CALL + result[0] * _ITEM
+        credit = self.credit + result[1] * _OPERATOR - cost
+        self.credit = credit if credit < _MOST_CREDIT else _MOST_CREDIT
+        self.patience = 2 * cost + 8 * _CALL
+        if number := result[2]:
+            values, _, failed = self.loop.exits[number]
+            if failed:
+                raise _error_of(failed, dict(zip(values, result[3:])))
+        return number, result[3:]
+
+
+def _error_of(node: Node, values: dict[Value, Any]) -> BaseException:
+    """What the operator's kernel raises. If it has no objection, native memory ran out."""
+    error: Exception = MemoryError()
+    if all(value.type.name != "Iterable" for value in node.inputs):
+        try:
+            node.detail.run(*map(values.get, node.inputs))
+        except Exception as raised:
+            error = raised
+    operand = node.detail, len(node.inputs)
+    return at_instruction(error, Instruction(Opcode.OP, operand, node.position))

@@ -1,0 +1,152 @@
+"""The pass that gives each outermost scalar loop a native continuation.
+
+    progress = []
+    carried = for(rounds(items, progress), carried): ...     the loop, until it is handed over
+    if progress:
+        exit, values = run(progress[0], carried, ...)        the remaining rounds
+        if exit == 1: ...                                    a block that returns or raises
+        carried = values
+
+It runs last: what its operators do to lists is hidden from the other passes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from itertools import repeat
+from time import perf_counter
+from typing import Any
+
+from embervm.ops import types
+from embervm.ops.operator import Heap, Kind, Operator
+from embervm.ops.schema import Argument, Schema
+from embervm.ops.table import lookup
+from embervm.ops.types import ANY, INT, Type
+from embervm.ops.variants import instantiated
+from embervm.vm.ir import (
+    LOOPS,
+    Block,
+    Form,
+    Graph,
+    Node,
+    Value,
+    constant_node,
+    copy_nodes,
+    falls_through,
+    feeders,
+    operator_node,
+)
+from embervm.vm.native.scalar.generator import NativeLoop, generate_loop, private_iterables
+from embervm.vm.native.scalar.handover import Handover
+from embervm.vm.native.scalar.lowerings import NotNative
+from embervm.vm.passes.rewriting import Rewriter
+from embervm.vm.primitives import primitive
+
+_PROGRESS = types.list_of(INT)
+_ENDLESS = types.generic("Iterable", types.NONE)
+_NAMES = {"clock": perf_counter}
+
+
+def continue_loops_natively(graph: Graph, at_once: bool) -> None:
+    """With `at_once`, machine code runs from the first round; otherwise once a loop is hot."""
+    _Continuer(graph, at_once).rewrite(graph.body)
+
+
+def _repeats(node: Node) -> bool:
+    return node.form in LOOPS and any(exit_.form is Form.CONTINUE for exit_ in feeders(node))
+
+
+class _Continuer(Rewriter):
+    def __init__(self, graph: Graph, at_once: bool) -> None:
+        super().__init__()
+        self.private = private_iterables(graph.body)
+        self.at_once = at_once
+
+    def visit(self, node: Node) -> None:
+        try:
+            native = generate_loop(node, self.private) if _repeats(node) else None
+        except NotNative:
+            native = None
+        if native:
+            self.continue_natively(node, native)
+        else:
+            super().visit(node)
+
+    def continue_natively(self, loop: Node, native: NativeLoop) -> None:
+        handover, ends = Handover(native, self.at_once), falls_through(loop)
+        [progress] = self.primitive("ListConstruct", [], _PROGRESS)
+        self.watch(loop, handover, progress)
+        # What came after the loop now comes after the branch, which takes over its outputs.
+        branch = Node(Form.IF, self.primitive("has_items", [progress]), position=loop.position)
+        branch.outputs, loop.outputs = loop.outputs, [Value(v.type, loop) for v in loop.outputs]
+        for output in branch.outputs:
+            output.node = branch
+        outer, self.nodes = self.nodes, []
+        done = self.apply(lookup("aten::pop.t"), progress, self.constant(0, INT, loop))
+        inputs = [*done, *loop.outputs, *map(self.in_scope, native.inputs)]
+        number, values = self.generated("native::run", handover.run, inputs, [INT, ANY])
+        self.take_exits(native, number, values, loop)
+        branch.blocks = [Block((), self.nodes), Block((), [Node(Form.YIELD, loop.outputs)])]
+        self.nodes = outer
+        self.emit(branch)
+        if not ends:  # nor does its continuation, which the verifier cannot see
+            self.emit(Node(Form.RAISE, self.primitive("Exception", [], AssertionError)))
+
+    def watch(self, loop: Node, handover: Handover, progress: Value) -> None:
+        """Emit the loop as a `for` over the rounds that fall to Python."""
+        if loop.form is Form.LOOP:
+            loop.form = Form.FOR
+            loop.inputs.insert(0, self.constant(repeat(None), _ENDLESS, loop))
+            loop.blocks[0].parameters.insert(0, Value(types.NONE))
+        items, text = (
+            loop.inputs[0],
+            "a0 if clock() < detail.quiet_until else detail.rounds(a0, a1)",
+        )
+        facts = {"expression": (text, _NAMES), "detail": handover}
+        loop.inputs[:1] = self.generated(
+            "native::rounds", handover.rounds, [items, progress], [items.type], **facts
+        )
+        self.emit(loop)
+
+    def take_exits(self, native: NativeLoop, number: Value, values: Value, loop: Node) -> None:
+        for index, (wanted, tail, _) in enumerate(native.exits):
+            if tail:
+                taken = self.apply(lookup("aten::eq.int"), number, self.constant(index, INT, loop))
+                outer, self.nodes = self.nodes, []
+                known = {v: self.in_scope(v) for node in tail for v in node.inputs}
+                known |= zip(wanted, self.unpacked(values, wanted))
+                leaving, self.nodes = Block((), self.nodes + copy_nodes(tail, known)), outer
+                self.emit(Node(Form.IF, taken, blocks=[leaving, Block((), [Node(Form.YIELD)])]))
+        self.emit(Node(Form.YIELD, self.unpacked(values, loop.outputs)))
+
+    def in_scope(self, value: Value) -> Value:
+        """A constant may have been defined inside the loop."""
+        return (
+            self.emit(constant_node(value.constant, value.type))[0] if value.is_constant else value
+        )
+
+    def unpacked(self, values: Value, like: Sequence[Value]) -> list[Value]:
+        if not like:
+            return []
+        typed = self.primitive("unchecked_cast", [values], types.tuple_of(*(v.type for v in like)))
+        return self.primitive("TupleUnpack", typed)
+
+    def apply(self, operator: Operator, *inputs: Value) -> list[Value]:
+        operator = instantiated(operator, [value.type for value in inputs])
+        return self.emit(operator_node(operator, inputs, None))
+
+    def primitive(self, name: str, inputs: Sequence[Value], detail: Any = None) -> list[Value]:
+        return self.apply(primitive(name, [value.type for value in inputs], detail), *inputs)
+
+    def generated(
+        self,
+        name: str,
+        kernel: Callable[..., Any],
+        inputs: Sequence[Value],
+        results: Sequence[Type],
+        **facts: Any,
+    ) -> list[Value]:
+        takes = tuple(Argument(f"a{i}", value.type) for i, value in enumerate(inputs))
+        schema = Schema(name, takes, tuple(Argument("", type_) for type_ in results))
+        facts |= {"writes": frozenset({Heap.EVERYTHING}), "signature": schema, "adapted": True}
+        return self.apply(Operator(name, kernel, Kind.PRIMITIVE, **facts), *inputs)

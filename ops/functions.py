@@ -187,7 +187,7 @@ def public_function(name: str) -> Callable[..., Any] | None:
 
 def public_names(prefix: str = "") -> list[str]:
     """The names in `embervm`, or with a prefix in a module such as `embervm.linalg`."""
-    declared = (name[6:] for name, _ in table.declarations() if name.startswith("aten::"))
+    declared = (name[6:] for name, _ in table.declarations() if re.match("aten::[_a-z]", name))
     names = {*declared, *FUNCTION_WRAPPERS}
     found = (name for name in names if _family(name) == prefix and public_function(name))
     return sorted(name.removeprefix(f"{prefix}_") if prefix else name for name in found)

@@ -10,6 +10,7 @@ from typing import Any
 
 from embervm.frontend.definition import PREDEFINED
 from embervm.frontend.lowering.context import SPECIAL_FORMS
+from embervm.frontend.lowering.operands import Method
 from embervm.ops import types
 from embervm.ops.tensor import Tensor
 from embervm.ops.types import Type
@@ -48,6 +49,8 @@ def _attributes(session: Session, owner: str) -> Iterable[str]:
     except CompileError:
         return ()
     thing: Any = outputs.statics.get(RESULT)
+    if isinstance(thing, Method):
+        return ()
     return _members(outputs.returned[RESULT][0]) if RESULT in outputs.returned else dir(thing)
 
 

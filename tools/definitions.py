@@ -45,7 +45,7 @@ def imported(node: ast.Import | ast.ImportFrom) -> Iterator[tuple[str, Any]]:
             yield (alias.asname, module) if alias.asname else (package, _module(package))
             continue
         module = _module("." * node.level + (node.module or ""))
-        public = [name for name in dir(module) if not name.startswith("_")]
+        public = getattr(module, "__all__", [name for name in dir(module) if name[0] != "_"])
         for name in public if alias.name == "*" else [alias.name]:
             if not hasattr(module, name):
                 raise CompileError(f"'{node.module}' has no '{name}' to import")

@@ -94,6 +94,13 @@ def _top_level(lowering: Lowering, node: _TopLevel) -> None:
     lowering.lower(ast.Return(Given(values[0] if len(values) == 1 else lowering.tuple(values))))
 
 
+def _is_empty_container(node: ast.expr) -> bool:
+    match node:
+        case ast.List([]) | ast.Dict([]) | ast.Call(ast.Name("list" | "dict" | "set"), [], []):
+            return True
+    return False
+
+
 class Entry:
     """A compiled statement, ready to run on the present values of the variables."""
 
@@ -128,7 +135,9 @@ class Entry:
         return bool(assigned_names([self.statement]))
 
     def _assignment(self, name: str, literal: Any) -> ast.stmt:
-        value = ast.copy_location(copy.copy(literal), self.statement)
+        value = copy.deepcopy(literal)
+        for node in ast.walk(value):
+            ast.copy_location(node, self.statement)
         return ast.copy_location(ast.Assign([ast.Name(name, ast.Store())], value), value)
 
     def variables(self, result: Any) -> dict[str, Variable]:
@@ -141,7 +150,7 @@ class Entry:
             if options:
                 found[name] = Variable(value, options[-1], outputs.declared.get(name))
         match self.statement:
-            case ast.Assign([ast.Name(name)], ast.List([]) | ast.Dict([]) as literal):
+            case ast.Assign([ast.Name(name)], value) if _is_empty_container(value):
                 if name not in outputs.declared:
-                    found[name] = found[name]._replace(literal=literal)
+                    found[name] = found[name]._replace(literal=value)
         return found

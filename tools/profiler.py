@@ -5,6 +5,7 @@ Fused and inlined code has no lines left to charge, so this times each operator 
 
 from __future__ import annotations
 
+import shutil
 from collections import Counter
 from dataclasses import dataclass, field
 from time import perf_counter, perf_counter_ns
@@ -20,6 +21,7 @@ from embervm.vm.bytecode import Opcode
 from embervm.vm.primitives import is_structural
 
 _MOST_EVENTS = 200_000
+_COST_COLUMNS = 30
 _WARM_UP_CALLS = 4
 
 
@@ -122,15 +124,17 @@ def say_summary(summary: dict[str, Any], top: int) -> None:
     def cost(row: dict[str, Any]) -> list[str]:
         return [duration(row["seconds"]), f"{row['seconds'] / total:.1%}", f"{row['calls']:,g}"]
 
-    def clipped(text: str, width: int) -> str:
-        return text if len(text) <= width else text[: width - 1] + "…"
+    def clipped(text: str) -> str:
+        return text if len(text) <= room else text[: room - 1] + "…"
 
+    places = [row["place"].rpartition("/")[2] for row in summary["lines"][:top]]
+    columns = shutil.get_terminal_size((120, 24)).columns
+    room = max(columns - _COST_COLUMNS - max(map(len, places), default=0), 20)
     operators = [[*cost(row), row["name"]] for row in summary["operators"][:top]]
     say_table(operators, ">>><", ["time", "share", "calls", "operator"])
     say()
     lines = [
-        [*cost(row), row["place"].rpartition("/")[2], clipped(row["source"], 60)]
-        for row in summary["lines"][:top]
+        [*cost(row), place, clipped(row["source"])] for row, place in zip(summary["lines"], places)
     ]
     say_table(lines, ">>><<", ["time", "share", "calls", "line", ""])
     say()

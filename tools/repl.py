@@ -34,6 +34,7 @@ from embervm.vm.source import CompileError, Source
 
 COMMANDS = Commands()
 _UNCLOSED = re.compile(r"invalid syntax: '[(\[{]' is never closed")
+_HABITS = {"exit": ":quit", "quit": ":quit", "help": ":help"}  # from Python's own REPL
 _BLOCKS = ast.FunctionDef | ast.ClassDef | ast.If | ast.For | ast.While | ast.With | ast.Try
 
 
@@ -79,6 +80,8 @@ class Repl:
     def enter(self, text: str, source: Source | None = None) -> bool:
         """Run code or a command; False if that failed."""
         self.entries += 1
+        if (word := text.strip().removesuffix("()")) not in self.session.names:
+            text = _HABITS.get(word, text)
         try:
             if is_command(text):
                 COMMANDS.dispatch(self, text)
@@ -117,7 +120,7 @@ class Repl:
                 found = found.slots.get(name, found._script_type.method(name))
             elif isinstance(found, type) and found.__module__ == "__main__":
                 cls = vars(jit.script(found)).get("_type_in_scripts")
-                found = cls.method(name) if hasattr(cls, "method") else None
+                found = (hasattr(cls, "method") and cls.method(name)) or getattr(found, name, None)
             else:
                 return None
         return found

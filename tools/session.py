@@ -30,6 +30,7 @@ from embervm.tools.calls import Call
 from embervm.tools.entries import RESULT, Entry, Variable
 from embervm.tools.terminal import UsageError
 from embervm.vm.module import Module
+from embervm.vm.objects import ClassType
 from embervm.vm.source import CompileError, Position, Source
 
 # These make, change or store modules, or configure embervm. No script can call them, so at the top
@@ -37,7 +38,7 @@ from embervm.vm.source import CompileError, Position, Source
 _HOST_FUNCTIONS = {"script", "load", "save", "freeze", "trace", "manual_seed", "set_printoptions"}
 _HOST_FUNCTIONS |= {"set_default_dtype", "set_num_threads"}
 _HOST_METHODS = {"eval", "train", "save", "state_dict", "load_state_dict", "zero_grad"}
-_HOST_METHODS |= {"to", "float", "double", "cpu", "requires_grad_"}
+_HOST_METHODS |= {"to", "float", "double", "cpu", "requires_grad_", "tolist"}
 _DECLARERS = (dataclasses.dataclass, dataclasses.field, enum.auto)
 
 
@@ -160,9 +161,12 @@ class Session:
         try:
             left = entry.variables(run(entry.call)) | entry.outputs.statics
         finally:
-            for name, variable in self.variables.items():
-                if name in entry.mentioned and _holds_containers(variable.type):
-                    self._changed(name)
+            variables = self.variables
+            changeable = [name for name in variables if _may_hold_containers(variables[name].type)]
+            if not entry.mentioned.isdisjoint(changeable):  # any of them may be an alias
+                for name in changeable:
+                    if not isinstance(variables[name].type, ClassType):  # objects are shared
+                        self._changed(name)
         result = left.pop(RESULT, None)
         for name, thing in left.items():
             self.bind(name, thing)
@@ -198,6 +202,8 @@ class Session:
         if not isinstance(node, ast.Call):
             return False
         match node.func:
+            case ast.Attribute(_, "tolist"):  # its type depends on the tensor
+                return True
             case ast.Attribute(ast.Name(name), method) if name in self.variables:
                 cls: Any = self.variables[name].type
                 is_module = getattr(cls, "is_module", False)
@@ -216,8 +222,8 @@ class Session:
         return False
 
 
-def _holds_containers(type_: types.Type) -> bool:
-    return any(part.name in types.MUTABLE_CONTAINERS for part in type_.parts)
+def _may_hold_containers(type_: types.Type) -> bool:
+    return any(p.name in types.MUTABLE_CONTAINERS or isinstance(p, ClassType) for p in type_.parts)
 
 
 def held(thing: Any) -> Any:

@@ -12,6 +12,8 @@ SESSIONS = {
                 [ 6., 11.]])
         >>> _.sum().item(), x.shape
         (22.0, [2, 2])
+        >>> (x + 1).tolist()
+        [[1.0, 2.0], [3.0, 4.0]]
         >>> x.dtype
         torch.float32
         >>> (1 << 62) * len("ab")
@@ -39,6 +41,10 @@ SESSIONS = {
         [1, 2]
         >>> items.append("a")
         error: aten::append
+        >>> seen = set()
+        >>> seen.add("a")
+        >>> seen
+        {'a'}
     """,
     "variables of loops and branches": """
         >>> for i in range(3): last = i / 2
@@ -67,6 +73,12 @@ SESSIONS = {
         error: the result must be int, but is str
         >>> f()
         400
+        >>> sizes = [1]
+        >>> alias = sizes
+        >>> def count(): return len(sizes)
+        >>> alias.append(2)
+        >>> count()
+        2
         >>> twice = lambda v: v + v
         >>> twice("ab"), twice(2)
         ('abab', 4)

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import re
+
 from embervm.frontend.printing import words
 from embervm.frontend.printing.shaping import shaped
 from embervm.frontend.printing.statements import Statements
 from embervm.frontend.printing.unit import Unit
+from embervm.frontend.printing.variables import RESERVED
 from embervm.ops.schema import REQUIRED
 from embervm.vm.function import Function
+
+_GLOBAL = re.compile(r"(?<![\w.])(?:\w+(?=[(.])|inf\b|nan\b)")
 
 
 def parameters_text(unit: Unit, function: Function, names: list[str], is_public: bool) -> list[str]:
@@ -29,14 +34,24 @@ def parameters_text(unit: Unit, function: Function, names: list[str], is_public:
     return listed
 
 
-def function_text(unit: Unit, function: Function, name: str, is_public: bool = True) -> list[str]:
-    """The lines of its definition."""
+def _printed(
+    unit: Unit, function: Function, is_public: bool, harmless: set[str]
+) -> tuple[list[str], list[str]]:
+    """The names of its parameters, and its body."""
     graph = shaped(function.graph)
     body = Statements(unit, graph, function.result)
-    names = [
-        body.name_parameter(value, parameter.name, is_public)
-        for value, parameter in zip(graph.body.parameters, function.parameters)
-    ]
+    body.harmless = harmless
+    pairs = zip(graph.body.parameters, function.parameters)
+    names = [body.name_parameter(value, parameter.name, is_public) for value, parameter in pairs]
+    return names, body.block(graph.body)
+
+
+def function_text(unit: Unit, function: Function, name: str, is_public: bool = True) -> list[str]:
+    """The lines of its definition."""
+    names, body = _printed(unit, function, is_public, set())
+    if clashing := RESERVED.intersection(p.name for p in function.parameters if is_public):
+        needed = _GLOBAL.findall("\n".join(body))
+        names, body = _printed(unit, function, is_public, clashing.difference(needed))
     parameters = f",\n{words.INDENT * 2}".join(parameters_text(unit, function, names, is_public))
     heading = f"def {unit.identifier(name)}({parameters}) -> {unit.type(function.result)}:"
-    return [*heading.split("\n"), *body.block(graph.body)]
+    return [*heading.split("\n"), *body]

@@ -30,6 +30,8 @@ _REWRITES = {
     **{f"positive.{kind}": "{0}" for kind in ("int", "float", "complex", "number")},
     "list.iterable": f"annotate({{result}}, {_ITEMS % 0})",
     "extend.iterable": f"torch.extend({{0}}, {_ITEMS % 1})",
+    # PyTorch does not know that this one writes, and drops the call.
+    "_no_grad_embedding_renorm_": "torch.embedding_renorm_(torch.detach({0}), {1}, {2}, {3})",
     "list_with_default": "torch.list({0})",
     "prim::shape": "torch.size({0})",
 }
@@ -130,6 +132,7 @@ def why_beyond(node: Node, given: list[Type]) -> str | None:
     is_own = name.startswith("embervm::") or not _OWN.isdisjoint(keys)
     is_longer = any(len(given) > _SHORTER.get(k, len(given)) for k in keys)
     iterates = any(value.type.name == "Iterable" for value in [*node.inputs, *node.outputs])
-    if is_own or is_longer or iterates or not _fits_pytorch(key, given):
+    has_outs = key.endswith("out") and len(node.outputs) > 1 and node.detail.functional
+    if is_own or is_longer or iterates or has_outs or not _fits_pytorch(key, given):
         return f"the operator {name}({', '.join(map(repr, given))})"
     return None

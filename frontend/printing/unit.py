@@ -186,7 +186,7 @@ class Unit:
 
 def is_exact(type_: Type) -> bool:
     """Whether the type has no subtypes, so that any expression of it tells it."""
-    return as_written(type_).name in ("int", "float", "bool", "str", "Tensor")
+    return type_.name in ("int", "float", "bool", "str", "Tensor")
 
 
 def actual_type(value: Any, declared: Type) -> Type:

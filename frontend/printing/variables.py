@@ -11,10 +11,10 @@ from embervm.ops import types
 from embervm.vm.ir import EXITS, Graph, Node, Value, walk
 
 # The names that printed code itself relies on.
-_RESERVED = {
+RESERVED = {
     *("torch", "ops", "CONSTANTS", "__torch__", "annotate", "unchecked_cast", "uninitialized"),
     *("getattr", "setattr", "isinstance", "fork", "print", "inf", "nan", "range", "zip"),
-    *("enumerate", "bool", "int", "float", "str", "set", "list", "dict"),
+    *("enumerate", "bool", "int", "float", "str", "set"),
 }
 _LONGEST_NESTED = 72
 
@@ -25,8 +25,9 @@ class Variables:
         self.lines: list[str] = []
         self.texts: dict[Value, str] = {}  # expressions that may be repeated, mostly names
         self.users: dict[Value, list[Node]] = {}
+        self.harmless: set[str] = set()  # reserved names that this function has no use for
         self._waiting: list[tuple[Value, str]] = []  # not evaluated yet, in program order
-        self._taken = set(_RESERVED)
+        self._taken = set(RESERVED)
         self._counts = Counter[str]()
         for node in walk(graph.body.nodes):
             for value in node.inputs:
@@ -45,7 +46,9 @@ class Variables:
         return self.texts[value]
 
     def name_parameter(self, value: Value, name: str, is_public: bool) -> str:
+        """Callers may pass a public parameter by name, so that is kept if at all possible."""
         keeps_name = is_public and name.isidentifier() and not name.isascii()
+        self._taken -= {name} & self.harmless
         self.texts[value] = self.unit.identifier(name) if keeps_name else self.fresh(name)
         return self.texts[value]
 

@@ -73,6 +73,12 @@ def numbers_first(x: Tensor):
     return 1 + x, 2 - x, 3 * x, 4 / x, 7 // x, 0 < x, 1 == x, 2**x
 
 
+@portable((X, 2))
+def reserved_names(x: Tensor, range: int, *, str: str = "s"):
+    kinds = [x.dtype]
+    return [int(kind == torch.float32) for kind in kinds], x.ndim + range, str
+
+
 @portable(())
 def odd_constants():
     floats = [-0.0, float("inf"), -float("inf"), float("nan"), 1e-7, 3e30, 0.1]

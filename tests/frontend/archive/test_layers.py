@@ -5,10 +5,13 @@ import io
 import numpy as np
 import pytest
 from archives import portable
-from layer_cases import CASES, Library
+from layer_cases import CASES, PACKED, Library
 
 import embervm
 from embervm.ops.tensor import map_tensors
+
+# Called from Python, a scripted recurrent layer takes a tensor, and no packed sequence.
+WITH_TENSORS = [case for case in CASES if PACKED not in case[1]]
 
 
 def arrays(result):
@@ -18,7 +21,7 @@ def arrays(result):
 
 
 @pytest.mark.parametrize("library", ["embervm", pytest.param("torch", marks=pytest.mark.torch)])
-@pytest.mark.parametrize(("layer", "arguments"), CASES)
+@pytest.mark.parametrize(("layer", "arguments"), WITH_TENSORS)
 def test_layer(layer, arguments, library):
     library, evaluate = __import__(library), Library(embervm)
     module = evaluate(layer).eval()

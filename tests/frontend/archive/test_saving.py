@@ -302,3 +302,8 @@ def test_functions_and_methods_are_copied(clone):
     assert isinstance(function, embervm.jit.ScriptFunction)
     assert (function.name, function(4), clone(function)(3)) == ("factorial", 24, 6)
     assert clone(embervm.jit.script(programs.Shift(2)).forward)(embervm.ones(1)).item() == 3
+
+
+def test_parameters_keep_their_names():
+    module = reloaded(scripted(programs.reserved_names))
+    assert module(embervm.ones(1), range=2, str="t") == ([1], 3, "t")

@@ -36,6 +36,15 @@ def test_the_committed_policy_is_what_its_script_builds(tmp_path):
     np.testing.assert_allclose(built(observations), committed(observations), atol=0.05)
 
 
+@pytest.mark.torch
+def test_pytorch_runs_the_committed_policy_alike():
+    import torch
+
+    path, observation = ROOT / "examples" / "policy.pt", np.float32([0, 0, 0.1, 0])
+    theirs = torch.jit.load(path)(torch.from_numpy(observation))
+    assert embervm.jit.load(path)(observation).item() == pytest.approx(theirs.item(), rel=1e-5)
+
+
 def test_the_policy_balances_the_pole():
     first, *_, last = map(numbers, run("control_loop.py").splitlines())
     assert first == [0, 10]

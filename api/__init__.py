@@ -82,7 +82,9 @@ is_autocast_cpu_enabled = _functions.aten.is_autocast_cpu_enabled
 
 _SUBMODULES = (
     "_C",
+    "amp",
     "autograd",
+    "cpu",
     "cuda",
     "fft",
     "functional",
@@ -91,6 +93,7 @@ _SUBMODULES = (
     "linalg",
     "nn",
     "overrides",
+    "profiler",
     "serialization",
     "signal",
     "special",

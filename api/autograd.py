@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from embervm import profiler
 from embervm.ops.custom_function import Function
 from embervm.ops.functions import aten
 from embervm.ops.mode_blocks import enable_grad, inference_mode, no_grad, set_grad_enabled
@@ -14,6 +15,7 @@ __all__ = [
     "grad",
     "inference_mode",
     "no_grad",
+    "profiler",
     "set_grad_enabled",
 ]
 

@@ -1,5 +1,13 @@
 """`torch.cuda`, for programs that ask before they choose a device: there is none."""
 
+from types import SimpleNamespace
+
+from embervm.ops.mode_blocks import cuda_autocast
+
+__all__ = ["amp", "device_count", "is_available"]
+
+amp = SimpleNamespace(autocast=cuda_autocast)
+
 
 def is_available() -> bool:
     return False

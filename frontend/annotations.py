@@ -15,10 +15,16 @@ from embervm.frontend.python.foreign import native
 from embervm.frontend.syntax import parse_expression
 from embervm.ops import types
 from embervm.ops.eager import class_type
+from embervm.ops.kernels.legacy_types import TensorType
 from embervm.ops.tensor import Size
 from embervm.ops.types import Type
 from embervm.vm.objects import Future
 from embervm.vm.source import CompileError, Source
+
+
+class Vague(CompileError):
+    """An annotation such as a bare `list` or a TypeVar, which only a call's arguments complete."""
+
 
 _PLAIN: dict[Any, Type] = {
     None: types.NONE,
@@ -31,7 +37,10 @@ _PLAIN: dict[Any, Type] = {
 _GENERICS: dict[Any, tuple[str, int | None]] = {
     list: ("List", 1),
     collections.abc.Sequence: ("List", 1),
+    collections.abc.MutableSequence: ("List", 1),
+    collections.abc.Iterable: ("List", 1),
     set: ("Set", 1),
+    frozenset: ("Set", 1),
     dict: ("Dict", 2),
     collections.abc.Mapping: ("Dict", 2),
     collections.OrderedDict: ("Dict", 2),
@@ -71,6 +80,8 @@ def _apply(head: Any, args: Sequence[Any], scope: Scope) -> Type:
         return resolve(args[0], scope)
     if name == "Callable":
         parameters = getattr(args[0], "elts", args[0])
+        if not isinstance(parameters, list):
+            raise Vague("Callable needs the types of its parameters, as in Callable[[int], int]")
         return types.callable_of([resolve(p, scope) for p in parameters], resolve(args[1], scope))
     if name == "Tuple" and len(args) == 2 and getattr(args[1], "value", args[1]) is ...:
         return types.list_of(resolve(args[0], scope))  # its length is not static
@@ -110,12 +121,20 @@ def resolve(annotation: Any, scope: Scope) -> Type:
         case ast.Subscript(head, index):
             args = index.elts if isinstance(index, ast.Tuple) else [index]
             return _apply(static_value(head, scope), args, scope)
+        case ast.Call(ast.Name("type"), [ast.Constant(None)]):
+            return types.NONE
         case ast.expr():
             return resolve(static_value(annotation, scope), scope)
     if hasattr(annotation, "__args__"):
         return _apply(annotation, typing.get_args(annotation), scope)
     if name := generic_name(annotation):
-        raise CompileError(f"{name} needs its type arguments, as in {name}[int]")
+        raise Vague(f"{name} needs its type arguments, in square brackets")
+    if isinstance(annotation, typing.TypeVar):
+        raise Vague(f"the type variable {annotation} can be used in a helper only; name a type")
+    if isinstance(annotation, typing.NewType):
+        return resolve(annotation.__supertype__, scope)
+    if isinstance(annotation, TensorType):
+        return types.TENSOR
     if isinstance(annotation, type | None) or annotation is Any:
         if annotation in _PLAIN:
             return _PLAIN[annotation]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from typing import Any
 
+from embervm.vm.ir import Value
 from embervm.frontend.definition import Definition
 from embervm.frontend.signatures import declared_signature
 from embervm.vm.function import Function
@@ -17,7 +18,7 @@ def function_of(definition: Definition, name: str | None = None) -> Function:
     def lower(function: Function) -> Graph:
         from embervm.frontend.lowering import lower_function  # it compiles what a body calls
 
-        parameters = {parameter.name: parameter.type for parameter in function.parameters}
+        parameters = {parameter.name: Value(parameter.type) for parameter in function.parameters}
         return lower_function(definition, function.name, parameters, function.signature.result)
 
     function = Function(name or definition.node.name, lambda: declared_signature(definition), lower)

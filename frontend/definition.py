@@ -9,6 +9,7 @@ import sys
 import typing
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from embervm.ops import types
@@ -68,6 +69,24 @@ class Definition:
         """embervm's own functions are templates: each call compiles them for its arguments."""
         return str(getattr(self.python, "__module__", "")).startswith("embervm.")
 
+    @cached_property
+    def local_names(self) -> frozenset[str]:
+        parameters = (arg.arg for arg in parameter_nodes(self.node))
+        shared = (n.names for n in own_nodes(self.node.body) if isinstance(n, ast.Nonlocal))
+        return frozenset({*assignments(self.node.body), *parameters}).difference(*shared)
+
+    @cached_property
+    def free_names(self) -> list[str]:
+        """The names that it, or a function inside it, may take from a function around it."""
+        used = {node.id for node in ast.walk(self.node) if isinstance(node, ast.Name)}
+        return sorted(used - self.local_names)
+
+    def mangled(self, name: str) -> str:
+        """An attribute's name as Python stores it: `__x` is private to the class."""
+        if self.defined_in and name.startswith("__") and not name.endswith("__"):
+            return f"_{self.defined_in.__name__.lstrip('_')}{name}"
+        return name
+
     def position(self, node: Any) -> Position:
         return Position(self.source, node.col_offset, node.end_col_offset, self.node.name)
 
@@ -110,3 +129,13 @@ def parameter_nodes(node: ast.FunctionDef) -> list[ast.arg]:
     args = node.args
     listed = [*args.posonlyargs, *args.args, args.vararg, *args.kwonlyargs, args.kwarg]
     return [arg for arg in listed if arg]
+
+
+def nonlocals(node: ast.FunctionDef) -> set[str]:
+    declarations = (inner for inner in ast.walk(node) if isinstance(inner, ast.Nonlocal))
+    return {name for declaration in declarations for name in declaration.names}
+
+
+def as_function(node: ast.Lambda) -> ast.FunctionDef:
+    body: list[ast.stmt] = [ast.copy_location(ast.Return(node.body), node.body)]
+    return ast.copy_location(ast.FunctionDef("lambda", node.args, body, [], None, None), node)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import ast
 import inspect
+from contextlib import suppress
 from typing import Any
 
-from embervm.frontend.annotations import resolve
+from embervm.frontend.annotations import Vague, resolve
 from embervm.frontend.definition import Definition, parameter_nodes
 from embervm.frontend.python.boundary import import_value, infer_type
 from embervm.frontend.syntax import parse_signature_comment
@@ -43,7 +44,17 @@ def resolve_at(annotation: Any, definition: Definition, node: ast.AST) -> Type:
     except CompileError as error:
         if error.position and error.position.source.filename != "<annotation>":
             raise
-        raise definition.error(error.message, node) from None
+        raise type(error)(error.message, definition.position(node)) from None
+
+
+def declared_types(definition: Definition) -> dict[str, Type]:
+    """The annotations that bind a template: neither vague ones nor those of embervm's own code."""
+    node, found = definition.node, {}
+    places: dict[str, ast.AST] = {arg.arg: arg for arg in parameter_nodes(node)}
+    for name, annotation in ({} if definition.is_library else annotations_of(definition)).items():
+        with suppress(Vague):
+            found[name] = resolve_at(annotation, definition, places.get(name, node))
+    return found
 
 
 def defaults_of(definition: Definition) -> dict[str, Any]:
@@ -93,6 +104,7 @@ def declared_signature(
         parameters.append(Argument(name, type_, default, arg in node.args.kwonlyargs))
     result = None
     if "return" in annotations and not definition.is_library:
-        result = resolve_at(annotations["return"], definition, node.returns or node)
+        with suppress(Vague):
+            result = resolve_at(annotations["return"], definition, node.returns or node)
     star, stars = (arg.arg if arg else None for arg in (node.args.vararg, node.args.kwarg))
     return Signature(parameters, result, star, stars)

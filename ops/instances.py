@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from enum import Enum
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,8 @@ def is_instance(value: Any, wanted: Type) -> bool:
         return isinstance(value, BaseException)
     if wanted in types.CODES:
         return type(value) is int or isinstance(value, dtypes.Code)
+    if isinstance(value, Enum):
+        return type(value) is getattr(wanted, "python_class", None)
     actual = class_type(value.__class__) or getattr(value, "_script_type", None)
     if actual is None:
         return isinstance(value, getattr(wanted, "python_class", ()))

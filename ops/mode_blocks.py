@@ -149,6 +149,30 @@ class autocast(ModeBlock):
                 aten.set_autocast_cpu_dtype(dtype)
 
 
+class cpu_autocast(ModeBlock):
+    """`cpu.amp.autocast`"""
+
+    switches = autocast.switches
+
+    @staticmethod
+    def apply(
+        enabled: bool = True, dtype: dtypes.dtype = dtypes.bfloat16, cache_enabled: bool = True
+    ) -> None:
+        autocast.apply("cpu", dtype, enabled)
+
+
+class cuda_autocast(ModeBlock):
+    """`cuda.amp.autocast`, which leaves the CPU's operators alone."""
+
+    switches = ()
+
+    @staticmethod
+    def apply(
+        enabled: bool = True, dtype: dtypes.dtype = dtypes.float16, cache_enabled: bool = True
+    ) -> None:
+        pass
+
+
 class DisableTorchFunctionSubclass(ModeBlock):
     """Tensor subclasses are not asked; a TorchFunctionMode still is."""
 
@@ -168,3 +192,13 @@ class DisableTorchFunction(ModeBlock):
     def apply() -> None:
         aten._set_torch_function_subclass(False)
         aten._set_torch_function_mode(False)
+
+
+class record_function(ModeBlock):
+    """Names a block for PyTorch's profiler. Here it changes nothing."""
+
+    switches = ()
+
+    @staticmethod
+    def apply(name: str, args: str | None = None) -> None:
+        pass

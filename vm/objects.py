@@ -63,10 +63,6 @@ class ClassType(Type):
         """A member that exists at compile time only. TypeError says why it cannot be used."""
         raise AttributeError(name)
 
-    @property
-    def has_subclasses(self) -> bool:
-        return False
-
     def accepts(self, other: Type) -> bool:
         base = getattr(other, "base", None)
         return base is not None and types.is_subtype(base, self)

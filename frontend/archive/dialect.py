@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 import ast
 import builtins
 import math
@@ -35,7 +36,8 @@ EXCEPTIONS = {
 }
 
 
-class Path(NamedTuple):
+@dataclass(frozen=True, repr=False)
+class Path:
     """A dotted name that is not complete yet, such as `ops.prim` or `__torch__.models`."""
 
     dotted: str

@@ -4,31 +4,58 @@ from __future__ import annotations
 
 import ast
 import builtins
+import collections
 from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
-from embervm.frontend.lowering.arguments import Parameters, arguments_of, match, plain_values
-from embervm.frontend.lowering.attributes import attribute, find_attribute
+from embervm.frontend.inference import holes_in
+from embervm.frontend.lowering import stand_ins
+from embervm.frontend.lowering.arguments import (
+    OMITTED,
+    Parameters,
+    arguments_of,
+    match,
+    plain_values,
+)
+from embervm.frontend.lowering.attributes import attribute, find_attribute, possible_classes
 from embervm.frontend.lowering.calls import call_operator
+from embervm.frontend.lowering.comprehensions import comprehend, is_given, mapped, sort
 from embervm.frontend.lowering.conditions import condition_of, negated
 from embervm.frontend.lowering.context import Lowering, special
+from embervm.frontend.lowering.expressions import printable
 from embervm.frontend.lowering.iteration import (
     as_iterable,
     as_list,
     member_names,
+    members,
     static_items,
     static_tuple,
 )
-from embervm.frontend.lowering.loops import comprehend, mapped, sort_by_key
-from embervm.frontend.lowering.operands import Arguments, Given, Operand, Static, Super
-from embervm.frontend.lowering.operators import binary, special_method
+from embervm.frontend.lowering.operands import (
+    Arguments,
+    Choice,
+    ClassOf,
+    Given,
+    Method,
+    Nested,
+    Operand,
+    Partial,
+    Record,
+    Static,
+    Super,
+    thing_of,
+)
+from embervm.frontend.lowering.operators import special_method
+from embervm.frontend.lowering.subscripts import get_item
 from embervm.frontend.lowering.variables import Variable
+from embervm.frontend.python.boundary import PYTHON_CLASSES
 from embervm.ops import dtypes, types
 from embervm.ops.generator import Generator
 from embervm.ops.tensor import Size
 from embervm.ops.types import INT, STR, TENSOR
 from embervm.vm.ir import Value
+from embervm.vm.objects import ClassType
 
 # Each is an operator, unless its argument is an object with the special method of that name.
 _OPERATORS: dict[Any, str] = {
@@ -53,9 +80,8 @@ def builtin(function: Any, *names: str, required: int = 1) -> Callable[[Any], An
         plain = [name for name in names if not name.startswith("*")]
         star = next((name[1:] for name in names if name.startswith("*")), None)
         positional, keyword_only = ([], plain) if star else (plain, [])
-        parameters = Parameters(
-            function.__name__, positional, keyword_only, plain[0 if star else required :], star
-        )
+        optional = dict.fromkeys(plain[0 if star else required :], OMITTED)
+        parameters = Parameters(function.__name__, positional, keyword_only, optional, star)
 
         @special(function)
         def lower(lowering: Lowering, node: ast.Call) -> Operand:
@@ -73,6 +99,8 @@ def _as_operator(function: Any, name: str) -> None:
         values = plain_values(lowering, arguments)
         if not values and function in (int, float, str):
             return lowering.constant(function())
+        if function in (str, repr) and len(values) == 1 and values[0].type in types.CODES:
+            return lowering.op("aten::str", printable(lowering, values[0]))
         found = special_method(lowering, function.__name__, *values) if values else None
         return found or call_operator(lowering, name, arguments)
 
@@ -104,6 +132,7 @@ def _format(lowering: Lowering, value: Operand, spec: Operand | None = None) -> 
 def _len(lowering: Lowering, items: Operand) -> Operand:
     if isinstance(items, Static):
         return lowering.constant(len(static_items(lowering, items) or ()))
+    items = lowering.present(items)
     if items.type.name == "Tuple" or member_names(items.type) is not None:
         return lowering.constant(len(member_names(items.type) or items.type.args))
     if items.type.name == "Iterable":
@@ -111,13 +140,14 @@ def _len(lowering: Lowering, items: Operand) -> Operand:
     return special_method(lowering, "len", items) or lowering.op("aten::len", items)
 
 
-@builtin(print, "*values", "sep")
-def _print(lowering: Lowering, values: Operand, sep: Operand | None = None) -> Operand:
-    items = [lowering.fit(item) for item in _listed(lowering, values)]
-    if sep:
-        texts = lowering.container("List", [lowering.op("aten::str", item) for item in items])
-        items = [lowering.op("aten::join", lowering.fit(sep), texts)]
-    return lowering.op("prim::Print", *items)
+@builtin(print, "*values", "sep", "end", "flush")
+def _print(lowering: Lowering, values: Operand, **options: Operand) -> Operand:
+    items = static_items(lowering, values)
+    texts = [printable(lowering, lowering.fit(item)) for item in items or ()]
+    if items is not None and not options:
+        return lowering.op("prim::Print", *texts)
+    listed = as_list(lowering, values) if items is None else lowering.container("List", texts)
+    return call_operator(lowering, "prim::print_with", Arguments([listed], options))
 
 
 def _listed(lowering: Lowering, values: Operand) -> list[Operand]:
@@ -135,9 +165,8 @@ def _range(lowering: Lowering, bounds: Operand) -> Operand:
 
 def _is_mixed(items: Sequence[Operand] | None) -> bool:
     """Whether only unrolling can go through them."""
-    return (
-        items is not None and len({getattr(item, "type", None) or id(item) for item in items}) != 1
-    )
+    kinds = {getattr(item, "type", None) or id(item) for item in items or ()}
+    return items is not None and (len(kinds) != 1 or isinstance(items[0], Static))
 
 
 @builtin(enumerate, "iterable", "start")
@@ -153,7 +182,8 @@ def _enumerate(lowering: Lowering, iterable: Operand, start: Operand | None = No
 
 @builtin(zip, "*iterables", "strict")
 def _zip(lowering: Lowering, iterables: Operand, strict: Operand | None = None) -> Operand:
-    sources = _listed(lowering, iterables)
+    if (sources := static_items(lowering, iterables)) is None:
+        return _transposed(lowering, lowering.fit(iterables))
     columns = [static_items(lowering, source) for source in sources]
     if all(column is not None for column in columns) or any(map(_is_mixed, columns)):
         count = min((len(column) for column in columns if column is not None), default=0)
@@ -161,11 +191,21 @@ def _zip(lowering: Lowering, iterables: Operand, strict: Operand | None = None) 
             if columns[at] is None:  # it must then be at least as long
                 listed, numbers = as_list(lowering, source), map(lowering.constant, range(count))
                 columns[at] = [lowering.op("aten::__getitem__", listed, i) for i in numbers]
-        rows = zip(*(column or () for column in columns))
-        return static_tuple(lowering, [static_tuple(lowering, list(row)) for row in rows])
+        table = zip(*(column or () for column in columns))
+        return static_tuple(lowering, [static_tuple(lowering, list(row)) for row in table])
     is_strict = lowering.fit(strict or lowering.constant(False))
     streams = [as_iterable(lowering, source) for source in sources]
-    return lowering.primitive("zip", [*streams, is_strict])
+    lowering.fresh.add(rows := lowering.primitive("zip", [*streams, is_strict]))
+    return rows
+
+
+def _transposed(lowering: Lowering, rows: Value) -> Operand:
+    """`zip(*rows)`"""
+    row = rows.type.args[0]
+    if row.name != "Tuple":
+        return lowering.call(stand_ins.transposed, rows)
+    columns = (lowering.constant(at) for at in range(len(row.args)))
+    return static_tuple(lowering, [lowering.call(stand_ins.column, rows, at) for at in columns])
 
 
 @builtin(reversed, "sequence")
@@ -180,8 +220,11 @@ def _reversed(lowering: Lowering, sequence: Operand) -> Operand:
 def _list(lowering: Lowering, iterable: Operand | None = None) -> Operand:
     if iterable is None:
         return lowering.container("List", [])
+    items = static_items(lowering, iterable)
+    if items and any(isinstance(item, Static) for item in items):
+        return Static(items)
     listed = as_list(lowering, iterable)
-    return lowering.op("aten::list", listed) if listed is iterable else listed
+    return listed if listed in lowering.fresh else lowering.op("aten::list", listed)
 
 
 @builtin(tuple, "iterable", required=0)
@@ -199,46 +242,46 @@ def _set(lowering: Lowering, iterable: Operand | None = None) -> Operand:
     return lowering.op("aten::set", as_iterable(lowering, iterable))
 
 
-@special(dict)
+@special(dict, collections.OrderedDict)
 def _dict(lowering: Lowering, node: ast.Call) -> Operand:
+    if len(node.args) > 1:
+        raise lowering.error("dict() takes one positional argument at most")
     keys: list[ast.expr | None] = [ast.Constant(k.arg) if k.arg else None for k in node.keywords]
     values = [keyword.value for keyword in node.keywords]
-    for arg in node.args[:1]:
-        source = lowering.value(arg)
-        source = (
-            source
-            if source.type.name == "Dict"
-            else lowering.op("aten::dict", as_list(lowering, source))
-        )
+    for source in map(lowering.value, node.args):
+        if source.type.name != "Dict":
+            source = lowering.op("aten::dict", as_list(lowering, source))
         keys, values = [None, *keys], [Given(source), *values]
     return lowering.operand(ast.Dict(keys, values))
 
 
-@builtin(map, "function", "iterable", required=2)
-def _map(lowering: Lowering, function: Operand, iterable: Operand) -> Operand:
-    return mapped(lowering, function, as_list(lowering, iterable))
+@builtin(map, "*arguments")
+def _map(lowering: Lowering, arguments: Operand) -> Operand:
+    if len(given := _listed(lowering, arguments)) < 2:
+        raise lowering.error("map() needs a function and something to go through")
+    function, *sources = given
+    if len(sources) == 1:
+        return mapped(lowering, function, sources[0])
+    return lowering.call(stand_ins.starmap, function, lowering.call(zip, *sources))
 
 
 @builtin(filter, "function", "iterable", required=2)
 def _filter(lowering: Lowering, function: Operand, iterable: Operand) -> Operand:
-    test = Static(bool) if getattr(function, "type", None) is types.NONE else function
+    test = function if is_given(function) else Static(bool)
     return mapped(lowering, test, as_list(lowering, iterable), keeps=True)
 
 
 @builtin(sorted, "iterable", "key", "reverse")
 def _sorted(lowering: Lowering, iterable: Operand, **keywords: Operand) -> Operand:
     items = lowering.fit(_list(lowering, iterable))
-    if "key" in keywords:
-        sort_by_key(lowering, items, keywords)
-    else:
-        call_operator(lowering, "aten::sort", Arguments([items], keywords))
+    sort(lowering, items, **keywords)
     return items
 
 
 def _extreme(name: str) -> None:
     def of_two(lowering: Lowering, a: Value, b: Value) -> Value:
         on_tensors = a.type is TENSOR and b.type is TENSOR
-        if a.type.name in ("str", "Tuple") or hasattr(a.type, "attributes"):
+        if a.type.name in ("str", "Tuple", "List") or isinstance(a.type, ClassType):
             return lowering.op(f"prim::{name}", lowering.container("List", [a, b]))
         return lowering.op(f"aten::{name}" if on_tensors else f"prim::{name}", a, b)
 
@@ -249,7 +292,7 @@ def _extreme(name: str) -> None:
         key: Operand | None = None,
         default: Operand | None = None,
     ) -> Operand:
-        given = static_items(lowering, values)
+        given, key = static_items(lowering, values), key if is_given(key) else None
         if given and len(given) > 1 and not key:
             return reduce(lambda a, b: of_two(lowering, a, b), map(lowering.fit, given))
         items = as_list(lowering, given[0] if given and len(given) == 1 else values)
@@ -261,9 +304,8 @@ def _extreme(name: str) -> None:
 
         if default is None:
             return found()
-        return lowering.choose(
-            condition_of(lowering, Given(items)), found, lambda: lowering.fit(default)
-        )
+        has_items = condition_of(lowering, Given(items)).value
+        return lowering.select(has_items, found, lambda: lowering.fit(default))
 
 
 _extreme("min")
@@ -275,8 +317,10 @@ def _sum(lowering: Lowering, iterable: Operand, start: Operand | None = None) ->
     items = as_list(lowering, iterable)
     if types.NEVER in items.type.args:
         return start or lowering.constant(0)
-    total = lowering.op("aten::sum", items)
-    return binary(lowering, ast.Add(), lowering.fit(start), total) if start else total
+    item = items.type.args[0]
+    if start or not (item is TENSOR or types.is_subtype(item, types.NUMBER) or holes_in(item)):
+        return lowering.call(stand_ins.added, items, start or lowering.constant(0))
+    return lowering.op("aten::sum", items)
 
 
 def _quantifier(function: Any, stops_on: bool) -> None:
@@ -306,6 +350,66 @@ _quantifier(any, stops_on=True)
 _quantifier(all, stops_on=False)
 
 
+@builtin(iter, "iterable")
+def _iter(lowering: Lowering, iterable: Operand) -> Operand:
+    return lowering.op("prim::iterator", as_iterable(lowering, iterable))
+
+
+@special(next)
+def _next(lowering: Lowering, node: ast.Call) -> Operand:
+    if not 1 <= len(node.args) <= 2 or node.keywords:
+        raise lowering.error("next() takes an iterator, and perhaps a default")
+    source, *default = node.args
+    if isinstance(source, ast.GeneratorExp):  # later items must not even be evaluated
+        found, stopped = (f"{name}@{source.col_offset}" for name in ("found", "stopped"))
+        lowering.variables.assign(found, lowering.container("List", []))
+        lowering.variables.assign(stopped, lowering.constant(False))
+
+        def each() -> None:
+            first = lowering.value(ast.Name(found, ast.Load()))
+            lowering.call_method(first, "append", lowering.operand(source.elt))
+            lowering.variables.assign(stopped, lowering.constant(True))
+
+        comprehend(lowering, source, each, until=stopped)
+        taken = lowering.value(ast.Name(found, ast.Load()))
+    elif items := static_items(lowering, operand := lowering.operand(source)):
+        return items[0]  # as of `parameters()`
+    else:
+        taken = lowering.op("prim::take_one", as_iterable(lowering, operand))
+    fallback = [lowering.value(value) for value in default]
+    return lowering.select(
+        condition_of(lowering, Given(taken)).value,
+        lambda: lowering.op("aten::pop", taken),
+        lambda: fallback[0] if fallback else lowering.fail(StopIteration, "there is no next item"),
+    )
+
+
+@builtin(type, "value")
+def _type(lowering: Lowering, value: Operand) -> Operand:
+    if isinstance(value, Static):
+        if isinstance(value.thing, Record):
+            raise lowering.error("type() cannot be used on a function")
+        return Static(type(value.thing))
+    cls = getattr(value.type, "python_class", None) or PYTHON_CLASSES.get(value.type.name)
+    if isinstance(value.type, ClassType) and len(possible_classes(lowering, value)) > 1:
+        cls = None
+    return Static(cls or ClassOf(value))
+
+
+@builtin(callable, "value")
+def _callable(lowering: Lowering, value: Operand) -> Operand:
+    if isinstance(value, Static):
+        is_function = isinstance(value.thing, Nested | Method | Partial | Choice)
+        return lowering.constant(is_function or callable(value.thing))
+
+    def is_callable(case: Value) -> Value:
+        cls = case.type
+        has_call = isinstance(cls, ClassType) and (cls.is_module or cls.method("__call__"))
+        return lowering.constant(bool(has_call) or cls.name == "Callable")
+
+    return lowering.by_case(value, is_callable)
+
+
 @builtin(slice, "*bounds")
 def _slice(lowering: Lowering, bounds: Operand) -> Operand:
     return Static(slice(*_listed(lowering, bounds)))
@@ -321,6 +425,12 @@ def _attribute_name(lowering: Lowering, name: Operand) -> str:
 def _getattr(
     lowering: Lowering, owner: Operand, name: Operand, default: Operand | None = None
 ) -> Operand:
+    if isinstance(owner, Value) and isinstance(name, Value) and not name.is_constant:
+        attributes = getattr(owner.type, "attributes", {})
+        if children := [n for n, t in attributes.items() if getattr(t, "is_module", False)]:
+            return get_item(
+                lowering, Static(dict(zip(children, members(lowering, owner, children)))), name
+            )
     if default is None:
         return attribute(lowering, owner, _attribute_name(lowering, name))
     return find_attribute(lowering, owner, _attribute_name(lowering, name)) or default
@@ -336,9 +446,7 @@ def _setattr(lowering: Lowering, owner: Operand, name: Operand, value: Operand) 
 @builtin(hasattr, "owner", "name", required=2)
 def _hasattr(lowering: Lowering, owner: Operand, name: Operand) -> Operand:
     text, found = _attribute_name(lowering, name), list[Operand | None]()
-    lowering.arm(
-        lambda: found.append(find_attribute(lowering, owner, text))
-    )  # its block is dropped
+    lowering.arm(lambda: found.append(find_attribute(lowering, owner, text)))  # and is dropped
     return lowering.constant(any(found))
 
 
@@ -352,8 +460,4 @@ def _super(
     if not (definition.defined_in and isinstance(receiver, Variable)):
         raise lowering.error("super() must be used in a method")
     instance = instance or lowering.variables.read(parameters[0].arg, receiver)
-    return Static(
-        Super(
-            lowering.fit(instance), cls.thing if isinstance(cls, Static) else definition.defined_in
-        )
-    )
+    return Static(Super(lowering.fit(instance), thing_of(cls) or definition.defined_in))

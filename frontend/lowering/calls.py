@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import typing
+from itertools import pairwise
 import ast
-import enum
 import inspect
-from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from embervm.frontend.annotations import resolve
-from embervm.frontend.lowering import closures, templates
+from embervm.frontend.annotations import Vague, resolve
+from embervm.frontend.definition import Definition
+from embervm.frontend.lowering import closures, stand_ins, templates
 from embervm.frontend.lowering.arguments import (
     Parameters,
     arguments_of,
@@ -18,35 +19,39 @@ from embervm.frontend.lowering.arguments import (
     match,
     plain_values,
 )
-from embervm.frontend.lowering.context import SPECIAL_FORMS, Condition, Lowering, lowers
+from embervm.frontend.lowering.attributes import attribute
+from embervm.frontend.lowering.context import SPECIAL_FORMS, Lowering, lowers
 from embervm.frontend.lowering.expressions import from_python
+from embervm.frontend.lowering.functions import emit_call
 from embervm.frontend.lowering.operands import (
     Arguments,
+    Choice,
     Given,
     Method,
     Nested,
     Operand,
+    Partial,
     PendingBlock,
     Spread,
     Static,
+    described,
 )
-from embervm.frontend.python.boundary import constant_for_python
+from embervm.frontend.python.classes import PythonClassType, named_tuple_of
 from embervm.frontend.python.functions import (
     PythonCallee,
     compiled_function,
     declared_function,
     python_callee,
 )
-from embervm.frontend.signatures import annotations_of
+from embervm.frontend.signatures import annotations_of, defaults_of
 from embervm.ops import table, types
-from embervm.ops.binding import conversion_cost
-from embervm.ops.functions import OpFunction, takes
+from embervm.ops.functions import OpFunction, function_named, takes
 from embervm.ops.kernels.number_math import MATH_NAMES
 from embervm.ops.mode_blocks import ModeBlock, set_grad_enabled
-from embervm.ops.schema import REQUIRED
+from embervm.ops.schema import REQUIRED, Argument
 from embervm.ops.types import TENSOR, NamedTupleType, Type
 from embervm.vm.function import Function
-from embervm.vm.ir import Form, Node, Value
+from embervm.vm.ir import Value
 from embervm.vm.module import Module
 from embervm.vm.objects import ClassType, EnumType
 from embervm.vm.source import CompileError
@@ -67,9 +72,14 @@ def call_syntax(lowering: Lowering, callee: Operand, node: ast.Call) -> Operand:
 
 
 def to_list(lowering: Lowering, tensor: Value, node: ast.Call) -> Value:
-    if node not in lowering.expected:
-        raise lowering.error("tolist() needs a type: write `values: List[float] = x.tolist()`")
-    return lowering.primitive("tolist", [tensor], lowering.expected[node])
+    """Without an annotation, the result can be passed on whole or used as a list of numbers."""
+    wanted = lowering.expected.get(node, types.ANY)
+    if wanted is not types.ANY:
+        return lowering.primitive("tolist", [tensor], types.without(wanted, types.NONE))
+    lowering.presumed[value := lowering.op("prim::nested_list", tensor)] = types.list_of(
+        types.NUMBER
+    )
+    return value
 
 
 def call(lowering: Lowering, callee: Operand, arguments: Arguments) -> Operand:
@@ -77,40 +87,75 @@ def call(lowering: Lowering, callee: Operand, arguments: Arguments) -> Operand:
 
     if isinstance(callee, Value):
         return call_object(lowering, lowering.present(callee), arguments)
-    match thing := callee.thing:
+    if id(thing := callee.thing) in SPECIAL_FORMS:
+        return _call_special(lowering, thing, arguments)
+    match thing:
         case OpFunction():
             return call_operator(lowering, thing.name, arguments)
         case Method():
             return call_bound(lowering, thing, arguments)
         case Nested():
             return closures.call_nested(lowering, thing, arguments)
+        case Choice():
+            return lowering.among(thing, lambda option: call(lowering, option, arguments))
+        case Partial(inner, given):
+            arguments = Arguments(
+                arguments.positional, given.keywords | arguments.keywords, arguments.mappings
+            )
+            return call(lowering, inner, arguments.after(*given.positional))
         case Type() | type():
             return _construct(lowering, thing, arguments)
-    if id(thing) in SPECIAL_FORMS:
-        return _call_special(lowering, thing, arguments)
+    if simpler := _simpler_callee(lowering, thing, arguments):
+        return call(lowering, *simpler)
     if function := declared_function(thing):
         return call_function(lowering, function, arguments)
     if python := python_callee(thing):
         return _call_python(lowering, python, arguments)
     if inspect.isfunction(thing):
-        return templates.expand(lowering, compiled_function(thing).definition, arguments)
-    if inspect.ismethod(thing) and isinstance(thing.__self__, type):  # a class method
-        definition = compiled_function(thing.__func__).definition
-        return templates.expand(lowering, definition, arguments.after(Static(thing.__self__)))
+        return expand(lowering, compiled_function(thing).definition, arguments)
+    if isinstance(thing, Module):
+        raise lowering.error("a script cannot call a global module; make it a member of a module")
+    raise lowering.error(
+        f"{described(thing)} cannot be called from a script; wrap it in a jit.ignore function"
+    )
+
+
+def _simpler_callee(
+    lowering: Lowering, thing: Any, arguments: Arguments
+) -> tuple[Operand, Arguments] | None:
+    """See through one of Python's many kinds of callable."""
+    name, first = getattr(thing, "__name__", ""), next(iter(arguments.positional), None)
+    rest = Arguments(arguments.positional[1:], arguments.keywords, arguments.mappings)
     if isinstance(thing, partial):
         given = [from_python(lowering, arg) for arg in thing.args]
-        arguments.keywords = {
-            k: from_python(lowering, v) for k, v in thing.keywords.items()
-        } | arguments.keywords
-        return call(lowering, from_python(lowering, thing.func), arguments.after(*given))
-    module, name = getattr(thing, "__module__", None), getattr(thing, "__name__", repr(thing))
-    if module in ("math", "cmath"):
-        return call_operator(
-            lowering, MATH_NAMES.get(f"{module}.{name}", f"aten::{name}"), arguments
-        )
-    raise lowering.error(
-        f"'{name}' cannot be called from a script; wrap it in a jit.ignore function"
-    )
+        named = {key: from_python(lowering, arg) for key, arg in thing.keywords.items()}
+        return Static(
+            Partial(from_python(lowering, thing.func), Arguments([*given], named))
+        ), arguments
+    if (module := getattr(thing, "__module__", None)) in ("math", "cmath"):
+        return Static(
+            function_named(MATH_NAMES.get(f"{module}.{name}", f"aten::{name}"))
+        ), arguments
+    if isinstance(thing, typing.NewType):
+        return Static(typing.cast), arguments.after(Static(thing))
+    if hasattr(thing, "cache_info"):  # functools.cache
+        return Static(thing.__wrapped__), arguments
+    if getattr(thing, "__qualname__", None) == "dict.fromkeys":
+        return Static(stand_ins.fromkeys), arguments
+    if inspect.ismethod(thing) and not python_callee(thing):
+        return Static(thing.__func__), arguments.after(from_python(lowering, thing.__self__))
+    if isinstance(first, Value) and hasattr(thing, "__objclass__"):  # as `str.upper` is
+        return attribute(lowering, first, name), rest
+    if isinstance(first, Value) and isinstance(first.type, PythonClassType):
+        order = first.type.python_class.__mro__  # `Base.method(self)` is a kind of super()
+        for derived, base in pairwise(order):
+            if vars(base).get(name) is thing:
+                return Static(Method(first, name, derived)), rest
+    return None
+
+
+def expand(lowering: Lowering, definition: Definition, arguments: Arguments) -> Value:
+    return templates.expand(lowering, definition, closures.portable(lowering, arguments))
 
 
 def _call_python(lowering: Lowering, callee: PythonCallee, arguments: Arguments) -> Value:
@@ -126,6 +171,7 @@ def _call_special(lowering: Lowering, thing: Any, arguments: Arguments) -> Opera
         for arg in arguments.positional
     ]
     keywords = [ast.keyword(name, Given(operand)) for name, operand in arguments.keywords.items()]
+    keywords += [ast.keyword(None, Given(mapping)) for mapping in arguments.mappings]
     return SPECIAL_FORMS[id(thing)](lowering, ast.Call(Given(Static(thing)), args, keywords))
 
 
@@ -134,9 +180,7 @@ def call_operator(lowering: Lowering, name: str, arguments: Arguments) -> Value:
         raise lowering.error("** cannot be used in a call to an operator; pass each by name")
     positional = list(arguments.positional)
     if any(isinstance(arg, Spread) for arg in positional):  # sizes, as in view(2, *shape)
-        start = next(
-            i for i, arg in enumerate(positional) if getattr(arg, "type", None) is not TENSOR
-        )
+        start = [getattr(arg, "type", None) is TENSOR for arg in positional].index(False)
         positional[start:] = [gathered(lowering, positional[start:])]
     args = [lowering.fit(arg) for arg in positional if not isinstance(arg, Spread)]
     keywords = {key: lowering.fit(operand) for key, operand in arguments.keywords.items()}
@@ -150,64 +194,65 @@ def call_operator(lowering: Lowering, name: str, arguments: Arguments) -> Value:
     return lowering.op(name, *args, **keywords)
 
 
-def _needs_template(function: Function, given: dict[str, Operand]) -> bool:
-    """Whether an argument does not fit a parameter that never said what it takes."""
-    definition = function.definition
-    if definition is None or definition.scope.is_archive or not definition.python:
+def _needs_template(lowering: Lowering, function: Function, given: dict[str, Operand]) -> bool:
+    """Whether an argument is not what a parameter without an annotation is taken to be."""
+    definition, signature = function.definition, function.signature
+    if definition is None or not definition.python:
         return False
     promised = () if definition.is_library else annotations_of(definition)
-    return any(
-        p.name in given and p.name not in promised and not _fits(given[p.name], p.type)
-        for p in function.parameters
-    )
+
+    def fits(parameter: Argument, operand: Operand) -> bool:
+        if isinstance(operand, Static):
+            return parameter.name == signature.kwargs and not operand.thing
+        actual = lowering.presumption(operand) or operand.type
+        if parameter.name == signature.varargs and actual.name == "Tuple":
+            return not actual.args
+        return types.is_subtype(actual, parameter.type)
+
+    return not all(p.name in promised or fits(p, given[p.name]) for p in signature.parameters)
 
 
-def _fits(operand: Operand, wanted: Type) -> bool:
-    if isinstance(operand, Static):
-        return isinstance(operand.thing, dict) and not operand.thing
-    return conversion_cost(types.without(operand.type, types.NONE), wanted) is not None
-
-
-def function_inputs(
-    lowering: Lowering, function: Function, arguments: Arguments, may_expand: bool = False
-) -> list[Value] | None:
-    """One value for each parameter; or None if the function is to be a template for this call."""
+def _matched(lowering: Lowering, function: Function, arguments: Arguments) -> dict[str, Operand]:
     signature, name = function.signature, function.name.rpartition(".")[2]
     plain = [p for p in signature.parameters if p.name not in (signature.varargs, signature.kwargs)]
     parameters = Parameters(
         name,
         [p.name for p in plain if not p.keyword_only],
         [p.name for p in plain if p.keyword_only],
-        {p.name for p in plain if p.default is not REQUIRED},
+        {p.name: p.default for p in plain if p.default is not REQUIRED},
         signature.varargs,
         signature.kwargs,
+        len(function.definition.node.args.posonlyargs) if function.definition else 0,
     )
-    given = match(lowering, parameters, arguments)
-    if may_expand and _needs_template(function, given):
-        return None
-    inputs = []
-    for parameter in signature.parameters:
-        operand = given.get(parameter.name) or from_python(lowering, parameter.default)
-        if parameter.name == signature.kwargs and isinstance(operand, Static):
-            entries = [
-                v for k, o in operand.thing.items() for v in (lowering.constant(k), lowering.fit(o))
-            ]
-            operand = lowering.container("Dict", entries, parameter.type)
-            for mapping in arguments.mappings:
-                lowering.op("aten::update", operand, mapping)
-        inputs.append(lowering.fit(operand, parameter.type, f"'{parameter.name}' of {name}()"))
-        lowering.fresh.discard(inputs[-1])
+    return match(lowering, parameters, arguments)
+
+
+def _fitted(lowering: Lowering, function: Function, given: dict[str, Operand]) -> list[Value]:
+    inputs, name = [], function.name.rpartition(".")[2]
+    for parameter in function.parameters:
+        role = f"'{parameter.name}' of {name}()"
+        operand = given[parameter.name]
+        if parameter.name == function.signature.kwargs and isinstance(operand, Value):
+            operand = lowering.coerce(operand, parameter.type, role, copies=True)
+        inputs.append(lowering.release(lowering.fit(operand, parameter.type, role)))
     return inputs
+
+
+def function_inputs(lowering: Lowering, function: Function, arguments: Arguments) -> list[Value]:
+    return _fitted(lowering, function, _matched(lowering, function, arguments))
 
 
 def call_function(lowering: Lowering, function: Function, arguments: Arguments) -> Value:
     try:
-        inputs = function_inputs(lowering, function, arguments, may_expand=True)
-        if inputs is None:
-            return templates.expand(lowering, function.definition, arguments)
-        if not (lowering.is_archive or function.is_lowering):
-            function.graph  # noqa: B018  # so that its errors come now
-        return lowering.emit(Node(Form.CALL, inputs, [function.result], function))[0]
+        try:
+            given = _matched(lowering, function, arguments)
+        except Vague:
+            if not (function.definition and function.definition.python):
+                raise
+            return expand(lowering, function.definition, arguments)
+        if _needs_template(lowering, function, given):
+            return expand(lowering, function.definition, arguments)
+        return emit_call(lowering, function, _fitted(lowering, function, given))
     except CompileError as error:
         here = lowering.definition.position(lowering.here)
         if error.position is None:
@@ -220,68 +265,66 @@ def call_function(lowering: Lowering, function: Function, arguments: Arguments) 
 def _construct(lowering: Lowering, cls: Any, arguments: Arguments) -> Operand:
     if isinstance(cls, type):
         if issubclass(cls, BaseException):
-            values = [
-                lowering.fit(arg) for arg in arguments.positional if not isinstance(arg, Spread)
-            ]
-            return lowering.primitive("Exception", values, cls)
+            return _construct_exception(lowering, cls, arguments)
         if issubclass(cls, ModeBlock):
             if cls is set_grad_enabled:
                 call(lowering, Static(cls.apply), arguments)
             return Static(PendingBlock(cls, arguments))
-        if id(cls) in SPECIAL_FORMS:
-            return _call_special(lowering, cls, arguments)
-        if cls.__module__.startswith("embervm.") and not issubclass(cls, tuple):
-            return _construct_now(lowering, cls, arguments)
+        if issubclass(cls, Module):
+            raise lowering.error("a script cannot create a module; make it in __init__")
     try:
         type_ = resolve(cls, lowering.definition.scope)
     except CompileError as error:
         raise (error if error.position else lowering.error(error.message)) from None
     if isinstance(type_, NamedTupleType):
-        given = match(
-            lowering, Parameters(type_.label, type_.fields, [], type_.defaults), arguments
-        )
-        operands = [given.get(f) or from_python(lowering, type_.defaults[f]) for f in type_.fields]
-        fields = zip(operands, type_.args, type_.fields)
-        return lowering.tuple([lowering.fit(o, t, f"the field '{f}'") for o, t, f in fields], type_)
+        return _construct_named_tuple(lowering, type_, arguments)
     if isinstance(type_, EnumType) and len(arguments.positional) == 1:
-        members: dict[Any, enum.Enum] = {member.value: member for member in type_.python_class}
-        table, key = from_python(lowering, members), gathered(lowering, arguments.positional)
-        return lowering.op(
-            "aten::__getitem__", lowering.fit(table), *lowering.items(lowering.fit(key))
-        )
-    if not isinstance(type_, ClassType) or type_.is_module:
-        raise lowering.error(f"a script cannot create a {type_}; make it outside and pass it in")
-    instance = lowering.primitive("CreateObject", [], type_)
+        return _enum_member(lowering, type_, *plain_values(lowering, arguments))
+    if type_.name == "Dict":  # a TypedDict
+        return call(lowering, Static(dict), arguments)
+    if not isinstance(type_, ClassType) or type_.is_module or inspect.isabstract(cls):
+        raise lowering.error(f"a script cannot create a {type_}")
+    lowering.exact.add(instance := lowering.primitive("CreateObject", [], type_))
     if initialiser := type_.method("__init__"):
         call_function(lowering, initialiser, arguments.after(instance))
+    elif arguments.positional or arguments.keywords:
+        raise lowering.error(f"{type_.short_name}() takes no arguments")
     return instance
 
 
-def _construct_now(lowering: Lowering, cls: type, arguments: Arguments) -> Operand:
-    """An object of embervm's own, such as `finfo(float32)`, from constant arguments."""
-    given = [*arguments.positional, *arguments.keywords.values()]
-    if issubclass(cls, Module):
-        raise lowering.error("a script cannot create a module; make it in __init__")
-    if not all(isinstance(value, Value) and value.is_constant for value in given):
-        raise lowering.error(f"{cls.__name__}() needs constant arguments in a script")
-    values: list[Any] = [
-        constant_for_python(v.constant, v.type) for v in given if isinstance(v, Value)
-    ]
-    count = len(arguments.positional)
-    return from_python(
-        lowering, cls(*values[:count], **dict(zip(arguments.keywords, values[count:])))
-    )
-
-
-def by_class(
-    lowering: Lowering, value: Value, options: Sequence[Type], use: Callable[[Value], Operand]
+def _construct_exception(
+    lowering: Lowering, cls: type[BaseException], arguments: Arguments
 ) -> Value:
-    """Use a value whose type is a union of classes, as whichever of them it is."""
+    values = plain_values(lowering, arguments)
+    if arguments.keywords:
+        if not inspect.isfunction(initialise := cls.__init__):
+            raise lowering.error(f"{cls.__name__}() takes no keywords")
+        definition = compiled_function(initialise).definition
+        parameters = Parameters.of(definition.node, defaults_of(definition))
+        given = match(lowering, parameters, arguments.after(Static(cls)))
+        values = [lowering.fit(given[name]) for name in parameters.positional[1:]]
+    return lowering.primitive("Exception", values, cls)
 
-    def as_first() -> Value:
-        return lowering.fit(use(lowering.cast(value, options[0])))
 
-    if len(options) == 1:
-        return as_first()
-    is_first = Condition(lowering.primitive("isinstance", [value], options[0]))
-    return lowering.choose(is_first, as_first, partial(by_class, lowering, value, options[1:], use))
+def _construct_named_tuple(
+    lowering: Lowering, type_: NamedTupleType, arguments: Arguments
+) -> Value:
+    given = match(lowering, Parameters(type_.label, type_.fields, [], type_.defaults), arguments)
+    if not (lowering.is_archive or getattr(type_.python_class, "__annotations__", None)):
+        items = [lowering.settle(lowering.fit(given[name]), name) for name in type_.fields]
+        return lowering.tuple(items, named_tuple_of(type_, tuple(item.type for item in items)))
+    fields = zip(type_.fields, type_.args)
+    return lowering.tuple([lowering.fit(given[f], t, f"the field '{f}'") for f, t in fields], type_)
+
+
+def _enum_member(lowering: Lowering, enum: EnumType, value: Value) -> Value:
+    if value.type is enum:
+        return value
+    members = lowering.fit(from_python(lowering, {m.value: m for m in enum.python_class}))
+    return lowering.select(
+        lowering.op("aten::__contains__", members, value),
+        partial(lowering.op, "aten::__getitem__", members, value),
+        partial(
+            lowering.fail, ValueError, f"the value is not a valid {enum.python_class.__name__}"
+        ),
+    )

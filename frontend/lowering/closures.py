@@ -7,65 +7,45 @@ change afterwards are passed as their cells.
 from __future__ import annotations
 
 import ast
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
-from embervm.frontend.definition import (
-    Definition,
-    assigned_names,
-    assignments,
-    own_nodes,
-    parameter_nodes,
-)
+from embervm.frontend.definition import as_function, assignments, nonlocals, parameter_nodes
 from embervm.frontend.lowering.context import Lowering, lowers
-from embervm.frontend.lowering.functions import Input, Shared, lower_function, parameter_type
+from embervm.frontend.lowering.functions import emit_call, lower_function
 from embervm.frontend.lowering.operands import (
     Arguments,
+    Choice,
     Given,
     Held,
     Method,
     Nested,
     Operand,
+    Partial,
+    Shared,
     Static,
+    described,
+    thing_of,
+    varying_values,
 )
-from embervm.frontend.lowering.templates import as_input, bound_operands, declared_result, splice
-from embervm.frontend.lowering.variables import Undefined, Variable
+from embervm.frontend.lowering.templates import bound_operands, splice
+from embervm.frontend.lowering.variables import Variable
 from embervm.frontend.python.functions import declared_function
-from embervm.frontend.signatures import annotations_of, defaults_of, resolve_at
+from embervm.frontend.signatures import declared_types, defaults_of
 from embervm.ops import types
+from embervm.ops.functions import OpFunction
 from embervm.ops.schema import Argument
 from embervm.ops.types import Type
 from embervm.vm.function import Function, Signature
-from embervm.vm.ir import Form, Graph, Node, Value
-
-
-def _definition(nested: Nested) -> Definition:
-    return replace(nested.around, node=nested.node, python=None, owner=None, mode_blocks=[])
-
-
-def _nonlocals(node: ast.AST) -> set[str]:
-    return {
-        name for inner in ast.walk(node) if isinstance(inner, ast.Nonlocal) for name in inner.names
-    }
-
-
-def _share(lowering: Lowering, names: set[str]) -> None:
-    """Move variables into cells, and fix their types."""
-    variables = lowering.variables
-    lowering.lessons.require_cells(names - variables.cells.keys())
-    for name in names:
-        if isinstance(variable := variables.find(name), Variable):
-            variables.pinned[name] = variable.bound
-            variables.put(name, variable._replace(type=variable.bound))
+from embervm.vm.ir import Graph, Value
 
 
 def _nested(lowering: Lowering, node: ast.FunctionDef) -> Static:
-    nested = Nested(node, {}, lowering.definition)
-    defaults = defaults_of(_definition(nested))
-    nested.defaults = {name: lowering.operand(default) for name, default in defaults.items()}
-    _share(lowering, {name for name in _nonlocals(node) if lowering.variables.find(name)})
-    return Static(nested)
+    definition = replace(lowering.definition, node=node, python=None, owner=None, mode_blocks=[])
+    defaults = {name: lowering.operand(value) for name, value in defaults_of(definition).items()}
+    lowering.variables.share(nonlocals(node))
+    return Static(Nested(definition, defaults, lowering.variables.aliases))
 
 
 @lowers(ast.FunctionDef)
@@ -77,132 +57,161 @@ def _def(lowering: Lowering, node: ast.FunctionDef) -> None:
 
 @lowers(ast.Lambda)
 def _lambda(lowering: Lowering, node: ast.Lambda) -> Operand:
-    body: list[ast.stmt] = [ast.copy_location(ast.Return(node.body), node.body)]
-    return _nested(
-        lowering, ast.copy_location(ast.FunctionDef("lambda", node.args, body, []), node)
-    )
+    return _nested(lowering, as_function(node))
 
 
-def _free_names(lowering: Lowering, nested: Nested, seen: set[Nested]) -> list[str]:
+def _seen_variables(lowering: Lowering, nested: Nested) -> list[str]:
     """The variables that it uses, itself or through the nested functions that it calls."""
-    node = nested.node
-    own = {*assigned_names(node.body), *(arg.arg for arg in parameter_nodes(node))} - _nonlocals(
-        node
-    )
-    used = {inner.id for inner in ast.walk(node) if isinstance(inner, ast.Name)}
-    names = {name for name in used - own if lowering.variables.find(name)}
-    seen.add(nested)
-    for name in list(names):
-        other = getattr(getattr(lowering.variables.find(name), "operand", None), "thing", None)
-        if isinstance(other, Nested) and other not in seen:
-            names.update(_free_names(lowering, other, seen))
+    names, pending = set[str](), [nested]
+    while pending:
+        user = pending.pop()
+        for name in {user.aliases.get(n, n) for n in user.definition.free_names} - names:
+            if isinstance(variable := lowering.variables.lookup(name), Variable):
+                names.add(name)
+                other = thing_of(variable.operand)
+                pending += [other] if isinstance(other, Nested) and other.captured is None else []
     return sorted(names)
 
 
-def _captures(lowering: Lowering, names: Sequence[str]) -> tuple[dict[str, Input], list[Value]]:
-    variables, inputs, values = lowering.variables, dict[str, Input](), []
+def _assigned_after(body: Iterable[Any], offset: int) -> Iterator[str]:
+    """The variables that may be assigned once control has passed a place in the source."""
+    for statement in body:
+        if isinstance(statement, ast.If | ast.With):
+            yield from _assigned_after([*statement.body, *getattr(statement, "orelse", ())], offset)
+        elif statement.end_col_offset > offset:
+            yield from assignments([statement])
+
+
+def closed(lowering: Lowering, nested: Nested, escapes: bool = True) -> Nested:
+    """The function together with what it captures. One that `escapes` may be called later."""
+    if nested.captured is not None:
+        return nested
+    variables, names = lowering.variables, _seen_variables(lowering, nested)
+    if escapes:
+        offset = getattr(lowering.here, "col_offset", 0)
+        changing = {
+            *_assigned_after(lowering.definition.node.body, offset),
+            *nested.aliases.values(),
+        }
+        variables.share(changing.intersection(names))
+    captured: dict[str, Operand] = {}
     for name in names:
-        variable = variables.find(name)
-        if isinstance(variable, Undefined | None):
-            continue
         if name in variables.pinned:
-            inputs[name] = Shared(variables.pinned[name])
-            values.append(variables.cells[name])
-        else:
-            inputs[name] = as_input(lowering, operand := variables.read(name, variable))
-            values += [lowering.fit(operand)] if parameter_type(inputs[name]) else []
-    return inputs, values
+            captured[name] = Static(Shared(variables.cells[name], variables.pinned[name]))
+        elif isinstance(variable := variables.lookup(name), Variable):
+            captured[name] = variables.read(name, variable)
+    return replace(nested, captured=captured)
+
+
+def portable(lowering: Lowering, thing: Any) -> Any:
+    """Arguments whose nested functions can be called from another function."""
+    if isinstance(thing, Nested):
+        return closed(lowering, thing)
+    if isinstance(thing, Static | Arguments | Partial | Choice):
+        return replace(thing, **portable(lowering, vars(thing)))
+    if type(thing) is dict:
+        return {key: portable(lowering, item) for key, item in thing.items()}
+    if type(thing) in (tuple, list):
+        return type(thing)(portable(lowering, item) for item in thing)
+    return thing
 
 
 def _function(
-    lowering: Lowering, nested: Nested, inputs: Mapping[str, Input], result: Type | None
+    lowering: Lowering, nested: Nested, inputs: Mapping[str, Operand], result: Type | None
 ) -> Function:
-    definition = _definition(nested)
-    listed = ((name, parameter_type(given)) for name, given in inputs.items())
-    signature = Signature([Argument(name, type_) for name, type_ in listed if type_], result)
+    definition, name = nested.definition, nested.definition.node.name
+    passed = varying_values([nested.captured, dict(inputs)])
+    parameters = [Argument(f"arg{at}", value.type) for at, value in enumerate(passed)]
 
     def lower(function: Function) -> Graph:
-        enclosing = lowering.enclosing | {nested.node: function}
-        return lower_function(definition, nested.node.name, inputs, result, enclosing)
+        lowering.enclosing[definition.node] = function
+        try:
+            return lower_function(definition, name, inputs, result, lowering, nested)
+        finally:
+            del lowering.enclosing[definition.node]
 
-    function = Function(nested.node.name, lambda: signature, lower)
+    function = Function(name, lambda: Signature(parameters, result), lower)
+    function.definition = definition
     function.graph  # noqa: B018  # so that its errors come now
     return function
 
 
 def call_nested(lowering: Lowering, nested: Nested, arguments: Arguments) -> Value:
-    definition = _definition(nested)
-    if nested.around.source is not lowering.definition.source:
-        raise lowering.error(
-            "to pass a lambda or nested function on, annotate the parameter as Callable"
-        )
-    operands = bound_operands(lowering, definition, nested.defaults, arguments)
-    inputs, values = _captures(lowering, _free_names(lowering, nested, set()))
+    definition = nested.definition
+    operands = bound_operands(lowering, definition, nested.defaults, portable(lowering, arguments))
+    nested, inputs = closed(lowering, nested, escapes=False), dict(operands)
+    values = varying_values(nested.captured)
     for name, operand in operands.items():
-        inputs[name] = operand if isinstance(operand, Static) else operand.type
-        values += [operand] if isinstance(operand, Value) else []
-    if function := lowering.enclosing.get(nested.node):  # it calls itself
-        fitted = [
-            lowering.coerce(v, p.type, f"'{p.name}'") for v, p in zip(values, function.parameters)
-        ]
-        return lowering.emit(Node(Form.CALL, fitted, [function.result], function))[0]
-    return splice(
-        lowering, _function(lowering, nested, inputs, declared_result(definition)).graph, values
-    )
-
-
-def _changing(lowering: Lowering) -> set[str]:
-    """The variables that may be assigned more than once."""
-    node = lowering.definition.node
-    counts = Counter([*assignments(node.body), *(arg.arg for arg in parameter_nodes(node))])
-    loops = [inner for inner in own_nodes(node.body) if isinstance(inner, ast.For | ast.While)]
-    return {name for name, count in counts.items() if count > 1} | set(assignments(loops))
+        if isinstance(operand, Value):  # no constant, as the function may call itself
+            inputs[name] = Value(operand.type)
+        values += [operand] if isinstance(operand, Value) else varying_values(operand)
+    if function := lowering.enclosing.get(definition.node):
+        if len(values) != len(function.parameters):
+            raise lowering.error("a function that calls itself must annotate its parameters")
+        pairs = zip(values, function.parameters)
+        fitted = [lowering.coerce(value, p.type, "an argument") for value, p in pairs]
+        return emit_call(lowering, function, fitted)
+    result = declared_types(definition).get("return")
+    return splice(lowering, _function(lowering, nested, inputs, result).graph, values)
 
 
 def _closure(lowering: Lowering, nested: Nested, wanted: Type | None) -> Value:
-    definition = _definition(nested)
-    names, annotations = _free_names(lowering, nested, set()), annotations_of(definition)
-    _share(lowering, (_changing(lowering) - lowering.variables.aliases.keys()).intersection(names))
-    inputs, values = _captures(lowering, names)
-    args = parameter_nodes(nested.node)
-    offered = wanted.args[:-1] if wanted else [types.TENSOR] * len(args)
-    if len(offered) != len(args):
-        raise lowering.error(f"the function takes {len(args)} arguments, but must be {wanted}")
-    for arg, type_ in zip(args, offered):
-        annotation = annotations.get(arg.arg)
-        inputs[arg.arg] = resolve_at(annotation, definition, arg) if annotation else type_
-    result = declared_result(definition) or (wanted and wanted.args[-1])
-    return lowering.primitive("Closure", values, _function(lowering, nested, inputs, result))
+    nested, declared = closed(lowering, nested), declared_types(nested.definition)
+    if nested.definition.node in lowering.enclosing:
+        raise lowering.error("a nested function cannot hold itself as a value; define it outside")
+    names = [arg.arg for arg in parameter_nodes(nested.definition.node)]
+    offered = wanted.args[:-1] if wanted else [types.TENSOR] * len(names)
+    if len(offered) != len(names):
+        return _wrapped(lowering, Static(nested), offered, wanted)
+    inputs = {name: Value(declared.get(name, type_)) for name, type_ in zip(names, offered)}
+    function = _function(
+        lowering, nested, inputs, declared.get("return", wanted and wanted.args[-1])
+    )
+    return lowering.primitive("Closure", varying_values(nested.captured), function)
+
+
+def _wrapped(
+    lowering: Lowering, callee: Static, takes: Sequence[Type], wanted: Type | None
+) -> Value:
+    """Anything that can be called becomes a value by way of a lambda that calls it."""
+    inputs = {f"arg{at}": Value(type_) for at, type_ in enumerate(takes)}
+    parameters = ast.arguments([], [ast.arg(name) for name in inputs], None, [], [], None, [])
+    function, *args = (ast.Name(name, ast.Load()) for name in ("callee", *inputs))
+    body = ast.copy_location(ast.Call(function, list(args), []), lowering.here)
+    node = as_function(ast.copy_location(ast.Lambda(parameters, body), lowering.here))
+    nested = replace(_nested(lowering, node).thing, aliases={}, captured={"callee": callee})
+    made = _function(lowering, nested, inputs, wanted and wanted.args[-1])
+    return lowering.primitive("Closure", varying_values(callee), made)
 
 
 @lowers(Held)
 def _held(lowering: Lowering, node: Held) -> Value:
     """The wanted type gives the types that the function does not declare."""
-    static, thing = node.static, node.static.thing
-    options = node.wanted.options if node.wanted else ()
+    thing, options = node.static.thing, node.wanted.options if node.wanted else ()
     wanted = next((option for option in options if option.name == "Callable"), None)
     if isinstance(thing, Nested):
         return _closure(lowering, thing, wanted)
-    if function := declared_function(thing):
+    if isinstance(thing, Choice):
+        return lowering.among(thing, lambda option: lowering.fit(option, wanted))
+    if isinstance(thing, tuple | list | dict) and node.wanted and node.wanted.args:
+        return lowering.value(_display(thing, node.wanted), node.wanted)
+    function = declared_function(thing)
+    if function and (wanted is None or types.is_subtype(function.type(), wanted)):
         return lowering.primitive("Closure", [], function)
-    if not (wanted and (callable(thing) or isinstance(thing, Method))):
-        raise lowering.error(f"{_described(thing)} is not a value that a script can hold")
-    # Anything else that can be called is wrapped in a lambda that calls it.
-    names = [f"arg{i}" for i in range(len(wanted.args) - 1)]
-    callee: ast.expr = Given(static)
-    if isinstance(thing, Method):
-        lowering.variables.assign("receiver@", thing.receiver)
-        callee = ast.Attribute(ast.Name("receiver@", ast.Load()), thing.name, ast.Load())
-    parameters = ast.arguments([], [ast.arg(name) for name in names], None, [], [], None, [])
-    body = ast.Call(callee, [ast.Name(name, ast.Load()) for name in names], [])
-    wrapper = ast.copy_location(
-        ast.Lambda(parameters, ast.copy_location(body, lowering.here)), lowering.here
-    )
-    return lowering.value(wrapper, wanted)
+    if wanted and (callable(thing) or isinstance(thing, Method | Partial)):
+        return _wrapped(lowering, portable(lowering, node.static), wanted.args[:-1], wanted)
+    if isinstance(thing, OpFunction):
+        return _wrapped(lowering, node.static, [types.TENSOR], None)
+    raise lowering.error(f"{described(thing)} is not a value that a script can hold")
 
 
-def _described(thing: object) -> str:
-    if isinstance(thing, Method):
-        return f"the method '{thing.name}', without a call,"
-    name = getattr(thing, "__name__", None)
-    return f"'{name}'" if name else f"a Python {type(thing).__name__}"
+def _display(items: Any, wanted: Type) -> ast.expr:
+    """Syntax that builds a container of functions."""
+
+    def given(item: Any) -> ast.expr:
+        return Given(item) if isinstance(item, Value | Static) else ast.Constant(item)
+
+    if isinstance(items, dict):
+        return ast.Dict([given(key) for key in items], [given(item) for item in items.values()])
+    parts = [given(item) for item in items]
+    return ast.Tuple(parts, ast.Load()) if wanted.name == "Tuple" else ast.List(parts, ast.Load())

@@ -8,8 +8,9 @@ from functools import partial
 from typing import Any
 
 from embervm.frontend.lowering.context import Condition, Lowering, lowers
-from embervm.frontend.lowering.operands import Given, Operand, Static
-from embervm.frontend.lowering.operators import compare, unary
+from embervm.frontend.lowering.iteration import member_names
+from embervm.frontend.lowering.operands import ClassOf, Given, Operand, Static, thing_of
+from embervm.frontend.lowering.operators import compare, same_static, unary
 from embervm.frontend.lowering.variables import Variable
 from embervm.ops import types
 from embervm.ops.types import BOOL, NEVER, NONE, Type
@@ -61,6 +62,14 @@ def condition_of(lowering: Lowering, node: ast.expr) -> Condition:
         case ast.Compare(left, [ast.Is() | ast.IsNot() as test], [right]):
             same = identity(lowering, left, right)
             return same if isinstance(test, ast.Is) else negated(lowering, same)
+        case ast.Compare(left, [ast.Eq() | ast.NotEq() as test], [ast.Constant(None) as right]):
+            same = identity(lowering, left, right)
+            return same if isinstance(test, ast.Eq) else negated(lowering, same)
+        case ast.Compare(ast.Call(ast.Name("type"), [_]) as left, [ast.Eq()], [right]):
+            return identity(lowering, left, right)
+        case ast.NamedExpr(target):
+            lowering.operand(node)
+            return condition_of(lowering, ast.Name(target.id, ast.Load()))
         case Capture():
             lowering.variables.assign(node.name, lowering.operand(node.value))
             return Condition(lowering.constant(True))
@@ -76,13 +85,17 @@ def condition_of(lowering: Lowering, node: ast.expr) -> Condition:
 
 def identity(lowering: Lowering, left: ast.expr, right: ast.expr) -> Condition:
     a, b = lowering.operand(left), lowering.operand(right)
+    if isinstance(class_of := thing_of(a), ClassOf) and class_of.value.type.name == "Union":
+        subject = left.args[0] if isinstance(left, ast.Call) else Given(class_of.value)
+        subject = subject if path_of(subject) else Given(class_of.value)
+        return condition_of(lowering, ast.Call(Given(Static(isinstance)), [subject, Given(b)], []))
     if isinstance(a, Static) or isinstance(b, Static):
-        same = isinstance(a, Static) and isinstance(b, Static) and a.thing is b.thing
-        return Condition(lowering.constant(same))
+        return Condition(same_static(lowering, a, b))
     if a.type is NONE:
         a, b, left = b, a, right
     if b.type is not NONE:
-        return Condition(lowering.op("aten::__is__", a, b))
+        is_plain = {a.type, b.type} <= {types.INT, *types.CODES} and not lowering.is_archive
+        return Condition(lowering.op("aten::eq" if is_plain else "aten::__is__", a, b))
     if a.type is NONE or not types.is_subtype(NONE, a.type):
         return Condition(lowering.constant(a.type is NONE))
     return narrowing(left, lowering.primitive("is_none", [a]), NONE, types.without(a.type, NONE))
@@ -104,6 +117,10 @@ def truth(lowering: Lowering, operand: Operand, node: ast.expr) -> Condition:
             lambda: truth(lowering, lowering.cast(value, present), node).value,
         )
         return narrowing(node, test, present, type_)._replace(if_false={})
+    if (names := member_names(type_)) is not None:
+        return Condition(lowering.constant(bool(names)))
+    if type_ in types.CODES and not lowering.is_archive:
+        return Condition(lowering.constant(True))
     if isinstance(type_, ClassType):
         name = next((name for name in ("__bool__", "__len__") if type_.method(name)), None)
         operand = lowering.call_method(operand, name) if name else lowering.constant(True)
@@ -146,6 +163,8 @@ def short_circuit(lowering: Lowering, tests: Sequence[Test], stops_on: bool) -> 
         stopped = also_stopped if first.value.is_constant else either
         if second.value.is_constant and second.value.constant is stops_on:
             value = stop()
+        elif second.value.is_constant and not first.value.is_constant:
+            stopped = oriented(first)[0]  # only the first test can have decided
     return Condition(value, stopped, passed) if stops_on else Condition(value, passed, stopped)
 
 
@@ -161,7 +180,8 @@ def _boolean(lowering: Lowering, node: ast.BoolOp) -> Operand:
     else:
         value = lowering.value(first)
         condition = truth(lowering, value, first)
-        decided = partial(lowering.cast, value, types.without(value.type, NONE if is_or else NEVER))
+        kept = types.without(value.type, NONE if is_or else NEVER)
+        decided = partial(lowering.cast, value, kept)
     go_on = partial(lowering.value, rest)
     return lowering.choose(condition, *((decided, go_on) if is_or else (go_on, decided)))
 
@@ -175,6 +195,8 @@ def _is_test(node: ast.expr) -> bool:
             return True
         case ast.Compare(_, [ast.Is() | ast.IsNot()]) | ast.UnaryOp(ast.Not()):
             return True
+        case ast.Compare(_, [ast.Eq() | ast.NotEq()], [ast.Constant(None)]):
+            return True
     return False
 
 
@@ -185,7 +207,7 @@ def _comparison(lowering: Lowering, node: ast.Compare) -> Operand:
         left, middle = Given(lowering.operand(node.left)), Given(lowering.operand(right))
         rest = ast.Compare(middle, node.ops[1:], node.comparators[1:])
         return lowering.operand(ast.BoolOp(ast.And(), [ast.Compare(left, [test], [middle]), rest]))
-    if isinstance(test, ast.Is | ast.IsNot):
+    if _is_test(node):
         return condition_of(lowering, node).value
     return compare(lowering, test, lowering.operand(node.left), lowering.operand(right))
 
@@ -204,6 +226,19 @@ def _unary(lowering: Lowering, node: ast.UnaryOp) -> Operand:
 def _conditional(lowering: Lowering, node: ast.IfExp) -> Operand:
     condition, wanted = condition_of(lowering, node.test), lowering.expected.get(node)
     if condition.value.is_constant:
-        return lowering.operand(node.body if condition.value.constant else node.orelse)
-    arms = (partial(lowering.value, arm, wanted) for arm in (node.body, node.orelse))
-    return lowering.choose(condition, *arms)
+        taken = node.body if condition.value.constant else node.orelse
+        return lowering.value(taken, wanted) if wanted else lowering.operand(taken)
+    result = f"chosen {len(lowering.variables.layers)}"  # a variable can hold a function too
+
+    def arm(source: ast.expr) -> Value | None:
+        operand = lowering.value(source, wanted) if wanted else lowering.operand(source)
+        if isinstance(operand, Value):
+            return operand
+        lowering.variables.assign(result, operand)
+        return None
+
+    value = lowering.branch(condition, partial(arm, node.body), partial(arm, node.orelse))
+    chosen = lowering.variables.layers[-1].pop(result, None)
+    if found := value or getattr(chosen, "operand", None):
+        return found
+    raise lowering.error("only one of the two is a function; annotate the result as Callable")

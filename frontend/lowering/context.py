@@ -6,22 +6,26 @@ import ast
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from embervm.frontend.definition import Definition
+from embervm.frontend.inference import Hole, Lessons
 from embervm.frontend.lowering.builder import Builder
 from embervm.frontend.lowering.operands import (
     DeadEnd,
     Given,
     Held,
-    Lessons,
+    Choice,
     Method,
     Operand,
     Static,
 )
 from embervm.frontend.lowering.variables import Arm, Layer, Variables
 from embervm.ops import types
+from embervm.ops.binding import conversion_cost
 from embervm.ops.types import Type
+from embervm.vm.function import Function
 from embervm.vm.ir import Block, Form, Node, Value
 from embervm.vm.source import CompileError
 
@@ -41,6 +45,8 @@ _LEFT_OUT = {
     "Import": "import inside a function is not supported; import at the top of the file",
     "ImportFrom": "import inside a function is not supported; import at the top of the file",
     "TryStar": "except* is not supported; use except",
+    "AsyncFor": "async for is not supported; use for",
+    "AsyncWith": "async with is not supported; use with",
     "Starred": "a starred expression cannot stand here",
     "Slice": "a slice cannot stand here",
 }
@@ -74,12 +80,16 @@ class Condition(NamedTuple):
 class Loop:
     names: list[str]  # the variables that its body assigns
     exits: list[tuple[Node, Layer]] = field(default_factory=list)
+    types: dict[str, Type] = field(default_factory=dict)  # theirs, as each round begins
     broke: str | None = None  # a variable to set on `break`
     runs_once: bool = False  # one round of an unrolled loop, where `continue` leaves it too
+    passes_on: str = ""  # a variable that takes `break` and `continue` to the loop around it
 
 
 class Lowering(Builder):
-    def __init__(self, definition: Definition, lessons: Lessons, result: Type | None) -> None:
+    def __init__(
+        self, definition: Definition, lessons: Lessons, result: Type | None, caller: Lowering | None
+    ) -> None:
         super().__init__(definition, lessons)
         self.variables = Variables(self)
         self.result = result  # as declared
@@ -87,7 +97,13 @@ class Lowering(Builder):
         self.expected: dict[ast.AST, Type] = {}  # for expressions that only an annotation can type
         self.loops: list[Loop] = []
         self.handling: list[Value] = []  # the exceptions of the open handlers
-        self.enclosing: dict[ast.AST, Any] = {}  # the nested functions being lowered, by syntax
+        self.caught: list[type] = []  # the classes that they name
+        self.exact: set[Value] = set()  # objects that cannot be of a subclass
+        self.calls_itself = False
+        self.caller = caller  # of a template or a nested function
+        self.depth: int = caller.depth + 1 if caller else 0
+        # The nested functions that are being lowered, by their syntax.
+        self.enclosing: dict[ast.AST, Function] = caller.enclosing if caller else {}
 
     def lower(self, node: ast.AST) -> Any:
         with self.at(node):
@@ -112,9 +128,31 @@ class Lowering(Builder):
         value: Value = self.lower(Held(operand, wanted)) if isinstance(operand, Static) else operand
         return self.coerce(value, wanted, role) if wanted else value
 
+    def as_item(self, operand: Operand, held: Type) -> Value:
+        """A function or a new container takes the type of the container that it is put in."""
+        if isinstance(operand, Static):
+            return self.fit(operand, None if isinstance(held, Hole) else held)
+        if operand in self.fresh and conversion_cost(operand.type, held, True) is not None:
+            operand = self.coerce(operand, held, "the item")
+        return self.release(operand)
+
+    def call(self, callee: Any, *args: Operand) -> Operand:
+        """Call something that is known at compile time, such as a built-in function."""
+        return self.operand(ast.Call(Given(Static(callee)), [Given(arg) for arg in args], []))
+
     def call_method(self, receiver: Value, name: str, *args: Operand) -> Value:
-        callee = Given(Static(Method(receiver, name)))
-        return self.value(ast.Call(callee, [Given(arg) for arg in args], []))
+        return self.fit(self.call(Method(receiver, name), *args))
+
+    def among(self, choice: Choice, use: Callable[[Operand], Operand], start: int = 0) -> Value:
+        """Use each of the options, in a branch of its own."""
+
+        def first() -> Value:
+            return self.fit(use(choice.options[start]))
+
+        if start == len(choice.options) - 1:
+            return first()
+        is_first = self.op("aten::eq", choice.selector, self.constant(start))
+        return self.select(is_first, first, partial(self.among, choice, use, start + 1))
 
     def statements(self, body: Sequence[ast.stmt]) -> None:
         """Lower statements until the block is closed; the rest cannot run."""
@@ -130,11 +168,9 @@ class Lowering(Builder):
                     raise
                 # Archives are full of branches that never run, so this fails only if reached.
                 self.definition.missing.append(error)
-                self.fail(NotImplementedError, error.message, error)
-
-    def fail(self, kind: type[Exception], message: str, cause: CompileError | None = None) -> None:
-        exception = self.primitive("Exception", [self.constant(message)], kind)
-        self.emit(Node(Form.RAISE, [exception], position=cause.position if cause else None))
+                message = self.constant(error.message)
+                exception = self.primitive("Exception", [message], NotImplementedError)
+                self.emit(Node(Form.RAISE, [exception], position=error.position))
 
     def arm(
         self,
@@ -169,9 +205,9 @@ class Lowering(Builder):
 
     def agree(self, arms: list[Arm]) -> None:
         """An empty literal in one arm of a conditional expression takes the other's type."""
-        results = [value for arm in arms for value in arm.results]
+        results = [value.type for arm in arms for value in arm.results]
         for index, arm in enumerate(arms):
-            if arm.results and types.NEVER in arm.results[0].type.args:
+            if arm.results and types.NEVER in arm.results[0].type.parts:
                 with self.inside(arm.block):
                     fitted = self.coerce(arm.results[0], self.common_type(results), "the value")
                 arms[index] = arm._replace(results=[fitted])

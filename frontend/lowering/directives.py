@@ -3,26 +3,28 @@
 from __future__ import annotations
 
 import ast
+import collections.abc
+import numbers
 import typing
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 from embervm.frontend import directives
-from embervm.frontend.annotations import generic_name, static_value
+from embervm.frontend.annotations import generic_name
 from embervm.frontend.lowering.arguments import arguments_of
 from embervm.frontend.lowering.calls import call
 from embervm.frontend.lowering.conditions import TESTS, narrowing
 from embervm.frontend.lowering.context import Condition, Lowering, special
-from embervm.frontend.lowering.operands import Arguments, Given, Operand, Static
+from embervm.frontend.lowering.operands import Arguments, Given, Operand, Record, Static
+from embervm.frontend.python.boundary import PYTHON_CLASSES
 from embervm.frontend.signatures import resolve_at
 from embervm.ops import types
-from embervm.ops.tensor import Size
+from embervm.ops.kernels.legacy_types import TensorType
+from embervm.ops.tensor import Parameter, Size
 from embervm.ops.types import ANY, NEVER, Type
 from embervm.vm.ir import Value
 from embervm.vm.module import Module
 from embervm.vm.objects import ClassType, InterfaceType
-from embervm.vm.source import CompileError
 
 Test = Callable[[Lowering, ast.Call], Condition]
 
@@ -48,7 +50,7 @@ def syntax_arguments(lowering: Lowering, node: ast.Call, count: int) -> list[ast
 def _classes(lowering: Lowering, node: Any) -> list[Any]:
     """What isinstance is asked about: types, and the names of bare generics such as `list`."""
     match node:
-        case ast.Tuple(parts) | ast.List(parts) | tuple(parts) if not isinstance(node, Static):
+        case ast.Tuple(parts) | ast.List(parts) | tuple(parts):
             return [found for part in parts for found in _classes(lowering, part)]
         case ast.BinOp(left, ast.BitOr(), right):
             return _classes(lowering, left) + _classes(lowering, right)
@@ -56,15 +58,22 @@ def _classes(lowering: Lowering, node: Any) -> list[Any]:
             return _classes(lowering, node.operand)
         case Static(thing):
             return _classes(lowering, thing)
-        case ast.Name() | ast.Attribute():
-            try:
-                return _classes(lowering, static_value(node, lowering.definition.scope))
-            except CompileError as error:
-                raise (error if error.position else lowering.error(error.message)) from None
+        case ast.Name() | ast.Attribute() | ast.Call():
+            return _classes(lowering, lowering.operand(node))
+        case Value() | Record():
+            raise lowering.error("isinstance() needs types that are known when compiling")
     if isinstance(node, type) and issubclass(node, Module | BaseException):
         return [node]
     if typing.get_origin(node) is type(int | str):
         return _classes(lowering, typing.get_args(node))
+    if collections.abc.Iterable in (node, typing.get_origin(node)):
+        return ["List", "Tuple", "Dict", "Set", "Iterable", types.STR, types.TENSOR]
+    if collections.abc.Sequence is (typing.get_origin(node) or node) and not typing.get_args(node):
+        return ["List", "Tuple", types.STR]
+    if node is numbers.Number:
+        return [types.NUMBER]
+    if node is Parameter or isinstance(node, TensorType):
+        raise lowering.error(f"scripts cannot tell a {node.__name__} from another tensor")
     is_bare = not isinstance(node, ast.AST) and not hasattr(node, "__args__")
     bare = "List" if node is Size else is_bare and generic_name(node)
     return [bare or resolve_at(node, lowering.definition, lowering.here)]
@@ -76,15 +85,22 @@ def _matching(option: Type, wanted: Any) -> tuple[Type, bool]:
         holds = issubclass(getattr(option, "python_class", None) or object, wanted)
         return (option if holds else NEVER), holds
     if isinstance(wanted, str):
-        if option is ANY and wanted != "Tuple":
+        if option is ANY and wanted in types.MUTABLE_CONTAINERS:
             return types.generic(wanted, *[ANY] * (1 + (wanted == "Dict"))), False
         return (option, True) if option.name == wanted else (NEVER, False)
     if types.is_subtype(option, wanted):
         return option, True
     is_open = isinstance(option, InterfaceType) and isinstance(wanted, ClassType)
-    return types.union_of(
-        *(w for w in wanted.options if is_open or types.is_subtype(w, option))
-    ), False
+    parts = [part for part in wanted.options if is_open or types.is_subtype(part, option)]
+    return types.union_of(*parts), False
+
+
+def _python_classes(classes: list[Any]) -> tuple[type, ...]:
+    found = (
+        getattr(c, "python_class", None) or PYTHON_CLASSES.get(getattr(c, "name", c), c)
+        for c in classes
+    )
+    return tuple(cls for cls in found if isinstance(cls, type))
 
 
 @test_form(isinstance, directives.isinstance)
@@ -92,8 +108,12 @@ def _isinstance(lowering: Lowering, node: ast.Call) -> Condition:
     subject, asked = syntax_arguments(lowering, node, 2)
     value, classes = lowering.operand(subject), _classes(lowering, asked)
     if not isinstance(value, Value):
-        return Condition(lowering.constant(False))
-    if value.type is types.EXCEPTION or (value.type is ANY and isinstance(classes[0], type)):
+        return Condition(lowering.constant(isinstance(value.thing, _python_classes(classes))))
+    if value.type is ANY and "Tuple" in classes:  # no type stands for all tuples
+        return Condition(lowering.primitive("matches", [value], _python_classes(classes)))
+    if value.type is types.EXCEPTION or (
+        value.type is ANY and all(isinstance(c, type) for c in classes)
+    ):
         exceptions = tuple(cls for cls in classes if isinstance(cls, type))
         return Condition(lowering.primitive("matches", [value], exceptions))
     inside, outside = [], []
@@ -112,9 +132,7 @@ def _isinstance(lowering: Lowering, node: ast.Call) -> Condition:
 def annotate(lowering: Lowering, node: ast.Call) -> Operand:
     annotation, source = syntax_arguments(lowering, node, 2)
     wanted = resolve_at(annotation, lowering.definition, annotation)
-    value = lowering.cast(lowering.value(source, wanted), wanted)
-    lowering.fresh.discard(value)
-    return value
+    return lowering.release(lowering.cast(lowering.value(source, wanted), wanted))
 
 
 @special(typing.cast)
@@ -147,8 +165,3 @@ def _wait(lowering: Lowering, node: ast.Call) -> Operand:
     if future.type.name != "Future":
         raise lowering.error(f"wait() needs a Future, not {future.type}")
     return lowering.primitive("Wait", [future])
-
-
-@special(warnings.warn)
-def _warn(lowering: Lowering, node: ast.Call) -> Operand:
-    return lowering.op("aten::warn", *(lowering.value(arg) for arg in node.args[:1]))

@@ -1,4 +1,4 @@
-"""`raise`, `try` and `with`."""
+"""`raise` and `try`."""
 
 from __future__ import annotations
 
@@ -8,18 +8,17 @@ from functools import partial
 from typing import Any
 
 from embervm.frontend.definition import assigned_names
-from embervm.frontend.lowering.arguments import arguments_of
-from embervm.frontend.lowering.calls import call, call_syntax
+from embervm.frontend.inference import merged_type
+from embervm.frontend.lowering.calls import call
 from embervm.frontend.lowering.context import Condition, Lowering, lowers
-from embervm.frontend.lowering.expressions import from_python
-from embervm.frontend.lowering.operands import Arguments, Given, Operand, PendingBlock, Static
-from embervm.frontend.lowering.statements import assign
+from embervm.frontend.lowering.operands import (
+    Arguments,
+    Operand,
+    Static,
+)
 from embervm.frontend.lowering.variables import Arm, Layer, Undefined, Variable
-from embervm.frontend.merging import merged_type
 from embervm.ops import types
-from embervm.ops.mode_blocks import ModeBlock
 from embervm.vm.ir import Form, Node, Value
-from embervm.vm.objects import ClassType
 
 Body = Callable[[], None]
 
@@ -113,20 +112,20 @@ def _handlers(lowering: Lowering, clauses: Sequence[ast.ExceptHandler], exceptio
         lowering.leave(Form.RAISE, exception)
         return
     clause = clauses[0]
+    classes = _exception_classes(lowering, clause.type) if clause.type else ()
 
     def handle() -> None:
         if clause.name:
             lowering.variables.assign(clause.name, exception)
+        outer, lowering.caught = lowering.caught, [*lowering.caught, *classes]
         lowering.statements(clause.body)
+        lowering.caught = outer
 
-    matches = lowering.constant(True)
-    if clause.type:
-        matches = lowering.primitive(
-            "matches", [exception], _exception_classes(lowering, clause.type)
-        )
-    lowering.branch(
-        Condition(matches), handle, partial(_handlers, lowering, clauses[1:], exception)
+    matches = (
+        lowering.primitive("matches", [exception], classes) if classes else lowering.constant(True)
     )
+    others = partial(_handlers, lowering, clauses[1:], exception)
+    lowering.branch(Condition(matches), handle, others)
 
 
 @lowers(ast.Try)
@@ -135,118 +134,10 @@ def _try(lowering: Lowering, node: ast.Try) -> None:
     body: Body = partial(lowering.statements, node.body)
     if node.handlers:
         orelse = partial(lowering.statements, node.orelse) if node.orelse else None
-        body = partial(
-            try_except, lowering, body, partial(_handlers, lowering, node.handlers), orelse
-        )
+        handle = partial(_handlers, lowering, node.handlers)
+        body = partial(try_except, lowering, body, handle, orelse)
     if node.finalbody:
         cleanup = partial(lowering.statements, node.finalbody)
         try_finally(lowering, body, cleanup, assigned_names(node.finalbody))
     else:
         body()
-
-
-def _pending(lowering: Lowering, block: Any) -> PendingBlock:
-    if isinstance(block, PendingBlock):
-        return block
-    positional: list[Any] = [from_python(lowering, arg) for arg in block.args]
-    keywords = {name: from_python(lowering, arg) for name, arg in block.keywords.items()}
-    return PendingBlock(type(block), Arguments(positional, keywords))
-
-
-def in_mode_blocks(lowering: Lowering, blocks: Sequence[Any], body: Body) -> None:
-    """Each switch that a block sets gets a scope of its own, which puts it back."""
-    if not blocks:
-        body()
-        return
-    kind, arguments = _pending(lowering, blocks[0])
-
-    def scopes(depth: int) -> None:
-        if depth == len(kind.switches):
-            call(lowering, Static(kind.apply), arguments)
-            in_mode_blocks(lowering, blocks[1:], body)
-        else:
-            arm = lowering.arm(partial(scopes, depth + 1))
-            region = Node(Form.SCOPE, detail=kind.switches[depth], blocks=[arm.block])
-            lowering.variables.merge(region, [arm])
-
-    scopes(0)
-
-
-def _manager(lowering: Lowering, node: ast.expr) -> Operand:
-    if not isinstance(node, ast.Call):
-        return lowering.operand(node)
-    callee = lowering.operand(node.func)
-    if (
-        isinstance(callee, Static)
-        and isinstance(callee.thing, type)
-        and issubclass(callee.thing, ModeBlock)
-    ):
-        return Static(PendingBlock(callee.thing, arguments_of(lowering, node)))
-    return call_syntax(lowering, callee, node)
-
-
-@lowers(ast.With)
-def _with(lowering: Lowering, node: ast.With) -> None:
-    item, *others = node.items
-    rest = [ast.With(others, node.body)] if others else node.body
-    manager = _manager(lowering, item.context_expr)
-
-    def body(entered: Operand) -> None:
-        if item.optional_vars:
-            assign(lowering, item.optional_vars, entered)
-        lowering.statements(rest)
-
-    if isinstance(manager, Static) and isinstance(manager.thing, PendingBlock | ModeBlock):
-        in_mode_blocks(lowering, [manager.thing], lambda: body(lowering.constant(None)))
-        return
-    cls = manager.type if isinstance(manager, Value) else None
-    leave = (
-        cls.method("__exit__") if isinstance(cls, ClassType) and cls.method("__enter__") else None
-    )
-    if not (leave and isinstance(manager, Value)):
-        raise lowering.error("'with' needs an object that has __enter__ and __exit__")
-    guarded = partial(body, lowering.call_method(manager, "__enter__"))
-    if lowering.is_archive or not _looks_at_error(leave.definition):
-        nothing = [lowering.constant(None)] * 3
-        try_finally(lowering, guarded, lambda: _exit(lowering, manager, nothing) and None)
-    else:
-        _with_error_details(lowering, node, manager, guarded)
-
-
-def _exit(lowering: Lowering, manager: Value, details: Sequence[Value]) -> Any:
-    return lowering.call_method(manager, "__exit__", *details)
-
-
-def _looks_at_error(definition: Any) -> bool:
-    """Whether an `__exit__` uses its arguments, or may swallow the error."""
-    arguments = definition.node.args
-    names = {arg.arg for arg in [*arguments.args[1:], arguments.vararg] if arg}
-    return any(
-        (isinstance(node, ast.Name) and node.id in names)
-        or (
-            isinstance(node, ast.Return)
-            and getattr(node.value, "value", node.value) not in (None, False)
-        )
-        for node in ast.walk(definition.node)
-    )
-
-
-def _with_error_details(lowering: Lowering, node: ast.With, manager: Value, body: Body) -> None:
-    """Python's protocol in full. The exception also stands in for its class."""
-    failed = f"failed {len(lowering.variables.layers)}"
-    lowering.lessons.require_cells({failed, *assigned_names([node])})
-    lowering.variables.assign(failed, lowering.constant(False))
-
-    def handle(error: Value) -> None:
-        lowering.variables.assign(failed, lowering.constant(True))
-        swallows = Given(_exit(lowering, manager, [error, error, lowering.constant(None)]))
-        lowering.lower(ast.If(swallows, [], [ast.Raise()]))
-
-    def finish() -> None:
-        has_failed = Condition(lowering.value(ast.Name(failed, ast.Load())))
-        nothing = [lowering.constant(None)] * 3
-        lowering.branch(
-            has_failed, lambda: None, lambda: _exit(lowering, manager, nothing) and None
-        )
-
-    try_finally(lowering, partial(try_except, lowering, body, handle), finish)

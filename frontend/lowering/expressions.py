@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import ast
 import enum
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from embervm.frontend.lowering.context import Lowering, lowers
-from embervm.frontend.lowering.iteration import as_list, static_items
+from embervm.frontend.lowering.iteration import as_list, static_items, static_tuple
 from embervm.frontend.lowering.operands import Given, Operand, Static
 from embervm.frontend.lowering.variables import Undefined
-from embervm.frontend.python.boundary import import_value, infer_type, is_int64
+from embervm.frontend.python.boundary import CODE_CLASSES, import_value, infer_type, is_int64
 from embervm.frontend.python.foreign import native
 from embervm.ops import dtypes, types
 from embervm.ops.generator import Generator
 from embervm.ops.opaque import Opaque
 from embervm.ops.tensor import Size, Tensor
+from embervm.ops.types import Type
 from embervm.vm.ir import Value
 
 _DATA = (
@@ -44,28 +45,41 @@ def from_python(lowering: Lowering, thing: Any) -> Operand:
     thing = native(thing)
     if isinstance(thing, Value | Static):
         return thing
-    if hasattr(thing, "_fields") and type(thing).__module__.startswith("embervm.frontend"):
-        return Static(thing)
     if type(thing) is int and not is_int64(thing):
         raise lowering.error(f"the integer {thing} does not fit in 64 bits")
     if isinstance(thing, _DATA) or hasattr(thing, "_script_type"):
         type_ = infer_type(thing)
         return lowering.constant(import_value(thing, type_), type_) if type_ else Static(thing)
     if isinstance(thing, tuple | list | set | frozenset | dict):
-        flat = (
-            [part for pair in thing.items() for part in pair] if isinstance(thing, dict) else thing
-        )
-        parts = [from_python(lowering, part) for part in flat]
-        values = [part for part in parts if isinstance(part, Value)]
-        if len(values) < len(parts):
-            return Static(thing)
-        if isinstance(thing, tuple) and not isinstance(thing, Size):
-            return lowering.tuple(values, infer_type(thing) if hasattr(thing, "_fields") else None)
-        kind = (
-            "Dict" if isinstance(thing, dict) else "List" if isinstance(thing, Sequence) else "Set"
-        )
-        return lowering.container(kind, values)
+        return _from_container(lowering, thing)
     return Static(thing)
+
+
+def _from_container(lowering: Lowering, thing: Any) -> Operand:
+    flat = [part for pair in thing.items() for part in pair] if isinstance(thing, dict) else thing
+    parts = [from_python(lowering, part) for part in flat]
+    values = [part for part in parts if isinstance(part, Value)]
+    if len(values) < len(parts):
+        return Static(thing)
+    if isinstance(thing, tuple) and not isinstance(thing, Size):
+        return lowering.tuple(values, infer_type(thing) if hasattr(thing, "_fields") else None)
+    kind = "Dict" if isinstance(thing, dict) else "List" if isinstance(thing, Sequence) else "Set"
+    return lowering.container(kind, values)
+
+
+def tabulated(lowering: Lowering, key: Value, table: Mapping[Any, Any]) -> Value:
+    """What Python says about each value that a key, such as a dtype, can have."""
+    if key.is_constant and key.constant in table:
+        return lowering.fit(from_python(lowering, table[key.constant]))
+    return lowering.op("aten::__getitem__", lowering.fit(from_python(lowering, table)), key)
+
+
+def printable(lowering: Lowering, value: Value) -> Value:
+    """A dtype is an int at run time, but is shown by its name."""
+    if lowering.is_archive or value.type not in CODE_CLASSES:
+        return value
+    codes = CODE_CLASSES[value.type].by_code.values()
+    return tabulated(lowering, value, {code: repr(code) for code in codes})
 
 
 @lowers(Given)
@@ -86,12 +100,16 @@ def _name(lowering: Lowering, node: ast.Name) -> Operand:
     if isinstance(variable, Undefined):
         raise lowering.error(variable.reason)
     if variable:
-        return lowering.variables.read(node.id, variable)
+        return lowering.variables.read(lowering.variables.aliases.get(node.id, node.id), variable)
+    if not lowering.is_archive and node.id in lowering.definition.local_names:
+        raise lowering.error(f"'{node.id}' is used before it is assigned")
     try:
-        thing = lowering.definition.scope.lookup(node.id)
+        operand = from_python(lowering, lowering.definition.scope.lookup(node.id))
     except KeyError:
         raise lowering.error(f"'{node.id}' is not defined") from None
-    return from_python(lowering, thing)
+    if isinstance(operand, Value):
+        lowering.copied_globals.add(operand)
+    return operand
 
 
 @lowers(ast.NamedExpr)
@@ -104,7 +122,7 @@ def joined(lowering: Lowering, parts: Sequence[Value | list[Value]]) -> Value:
     """One new list from lists, and from runs of single items."""
     lists = [lowering.container("List", p) if isinstance(p, list) else p for p in parts]
     known = [part for part in lists if types.NEVER not in part.type.args]
-    item = lowering.common_type([Value(part.type.args[0]) for part in known])
+    item = lowering.common_type([part.type.args[0] for part in known])
     wanted = types.list_of(item)
     fitted = [lowering.coerce(part, wanted, "the items", copies=True) for part in known]
     if len(fitted) < 2:
@@ -112,30 +130,24 @@ def joined(lowering: Lowering, parts: Sequence[Value | list[Value]]) -> Value:
     return reduce(lambda a, b: lowering.op("aten::add", a, b), fitted)
 
 
-def _display(
-    lowering: Lowering, node: Any, item: types.Type | None = None
-) -> Value | list[Operand]:
+def _display(lowering: Lowering, node: Any, item: Type | None = None) -> Value | list[Operand]:
     """The items of a display; or a list, if a starred item has no static length."""
     parts: list[Any] = [[]]
     for element in node.elts:
-        if not isinstance(element, ast.Starred):
-            parts[-1].append(
-                lowering.value(element, item, "an item") if item else lowering.operand(element)
-            )
-        elif (
-            items := static_items(lowering, source := lowering.operand(element.value))
-        ) is not None:
-            parts[-1] += items
+        if isinstance(element, ast.Starred):
+            items = static_items(lowering, source := lowering.operand(element.value))
+            parts[-1] += items or ()
+            parts += [as_list(lowering, source), []] if items is None else []
+        elif item:
+            parts[-1].append(lowering.value(element, item, "an item"))
         else:
-            parts += [as_list(lowering, source), []]
+            parts[-1].append(lowering.operand(element))
     if len(parts) == 1:
         return list(parts[0])
-    return joined(
-        lowering, [list(map(lowering.fit, p)) if isinstance(p, list) else p for p in parts]
-    )
+    return joined(lowering, [[*map(lowering.fit, p)] if isinstance(p, list) else p for p in parts])
 
 
-def _expected(lowering: Lowering, node: ast.expr, kind: str) -> types.Type | None:
+def _expected(lowering: Lowering, node: ast.expr, kind: str) -> Type | None:
     options = lowering.expected.get(node, types.ANY).options
     alike = [option for option in options if option.name == kind]
     return alike[0] if len(alike) == 1 else None
@@ -148,8 +160,11 @@ def _tuple(lowering: Lowering, node: ast.Tuple) -> Operand:
     items = _display(lowering, node)
     if isinstance(items, Value):
         return items
-    values = [item for item in items if isinstance(item, Value)]
-    return lowering.tuple(values) if len(values) == len(items) else Static(tuple(items))
+    if wanted and len(wanted.args) == len(items):
+        items = [
+            i if isinstance(i, Value) else lowering.fit(i, t) for i, t in zip(items, wanted.args)
+        ]
+    return static_tuple(lowering, items)
 
 
 @lowers(ast.List, ast.Set)
@@ -158,13 +173,9 @@ def _list(lowering: Lowering, node: ast.List | ast.Set) -> Operand:
     wanted = _expected(lowering, node, kind)
     items = _display(lowering, node, wanted and wanted.args[0])
     if isinstance(items, Value):
-        return (
-            items
-            if kind == "List"
-            else lowering.op("aten::set", lowering.op("prim::iterate", items))
-        )
+        return items if kind == "List" else lowering.call(set, items)
     if kind == "List" and not wanted and any(isinstance(item, Static) for item in items):
-        return Static(tuple(items))
+        return Static(items)
     return lowering.container(kind, [lowering.fit(item) for item in items], wanted)
 
 
@@ -177,17 +188,31 @@ def _dict(lowering: Lowering, node: ast.Dict) -> Operand:
         if key is None:
             parts += [lowering.value(value), []]
         else:
-            parts[-1] += [lowering.value(key, key_type, "a key"), lowering.value(value, value_type)]
-    if len(parts) == 1:
-        return lowering.container("Dict", parts[0], wanted)
+            parts[-1].append(lowering.value(key, key_type, "a key"))
+            parts[-1].append(
+                lowering.value(value, value_type) if wanted else lowering.operand(value)
+            )
+    if len(parts) == 1 and any(isinstance(part, Static) for part in parts[0]):
+        keys, values = parts[0][::2], parts[0][1::2]
+        if all(key.is_constant for key in keys):  # a table of functions
+            return Static({key.constant: value for key, value in zip(keys, values)})
     dicts = [
-        lowering.container("Dict", p, wanted) if isinstance(p, list) else p for p in parts if p
+        lowering.container("Dict", [*map(lowering.fit, p)], wanted) if isinstance(p, list) else p
+        for p in parts
     ]
-    merged = lowering.op("aten::copy", dicts[0])
-    for other in dicts[1:]:
-        lowering.op(
-            "aten::update", merged, lowering.coerce(other, merged.type, "the entries", True)
-        )
+    if len(dicts) == 1:
+        return dicts[0]
+    if strange := [part.type for part in dicts if part.type.name != "Dict"]:
+        raise lowering.error(f"** needs a dict, not {strange[0]}")
+    columns = zip(*(part.type.args for part in dicts))
+    merged = lowering.container(
+        "Dict", [], wanted or types.dict_of(*map(lowering.common_type, columns))
+    )
+    for part in dicts:
+        if types.NEVER not in part.type.args:
+            lowering.op(
+                "aten::update", merged, lowering.coerce(part, merged.type, "the entries", True)
+            )
     return merged
 
 
@@ -198,7 +223,7 @@ def _formatted_string(lowering: Lowering, node: ast.JoinedStr) -> Operand:
         if isinstance(part, ast.Constant):
             pattern += str(part.value).replace("{", "{{").replace("}", "}}")
         elif isinstance(part, ast.FormattedValue):
-            value = lowering.value(part.value)
+            value = printable(lowering, lowering.value(part.value))
             if part.conversion in _CONVERSIONS:
                 value = lowering.op(_CONVERSIONS[part.conversion], value)
             if part.format_spec:

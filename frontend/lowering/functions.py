@@ -4,101 +4,94 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Mapping
-from typing import Any, NamedTuple
 
-from embervm.frontend.definition import Definition
+from embervm.frontend.definition import Definition, own_nodes
+from embervm.frontend.inference import Lessons, merged_type
 from embervm.frontend.lowering.context import Lowering, lowers
-from embervm.frontend.lowering.operands import Given, Lessons, Retry, Static
-from embervm.frontend.lowering.variables import Variable
-from embervm.frontend.merging import merged_type
+from embervm.frontend.lowering.operands import (
+    Given,
+    Nested,
+    Operand,
+    Shared,
+    Static,
+    map_values,
+    thing_of,
+)
 from embervm.ops import types
 from embervm.ops.types import Type
-from embervm.vm.ir import Graph, Value
+from embervm.vm.function import Function
+from embervm.vm.ir import Form, Graph, Node, Value
 
-
-class Known(NamedTuple):
-    """An argument that is a constant, and so no parameter."""
-
-    value: Any
-    type: Type
-
-
-class Shared(NamedTuple):
-    """A variable of the enclosing function that arrives as its cell."""
-
-    type: Type
-
-
-class Checked(NamedTuple):
-    """An Optional that may be used as if it were present."""
-
-    type: Type
-
-
-Input = Type | Static | Known | Shared | Checked
-
-
-def parameter_type(given: Input) -> Type | None:
-    if isinstance(given, Static | Known):
-        return None
-    if isinstance(given, Shared):
-        return types.CELL
-    return given.type if isinstance(given, Checked) else given
+_RESULT = "result"
 
 
 def lower_function(
     definition: Definition,
     name: str,
-    inputs: Mapping[str, Input],
+    inputs: Mapping[str, Operand],
     result: Type | None,
-    enclosing: Mapping[ast.AST, Any] | None = None,
+    caller: Lowering | None = None,
+    nested: Nested | None = None,
 ) -> Graph:
-    """Lower the body with its variables set from `inputs`; infer the result if none is given."""
-    lessons, owner = Lessons(), definition.owner
-    attributes = dict(owner.attributes) if owner else {}
-    while True:
-        lowering = Lowering(definition, lessons, result)
-        lowering.enclosing.update(enclosing or {})
-        try:
-            _enter(lowering, inputs)
-            _body(lowering)
-            return Graph(name, lowering.block, result or _inferred_result(lowering))
-        except Retry:
-            definition.missing.clear()
-            if owner:  # `__init__` defines attributes as it goes
-                owner.attributes = dict(attributes)
-        except RecursionError:
-            raise definition.error("the code is nested too deeply", definition.node) from None
+    """Lower the body, and infer the result if none is given.
+
+    Each value among what `nested` captures and the `inputs` becomes a parameter, unless it is
+    a constant.
+    """
+    lessons = Lessons()
+
+    def attempt() -> Graph:
+        definition.missing.clear()
+        lowering = Lowering(definition, lessons, result, caller)
+        _enter(lowering, inputs, nested)
+        body: list[ast.stmt] = [*definition.node.body, _End()]
+        if blocks := definition.mode_blocks:
+            body = [ast.With([ast.withitem(Given(Static(block))) for block in blocks], body)]
+        lowering.statements(body)
+        return Graph(name, lowering.block, result or _inferred_result(lowering))
+
+    try:
+        return lessons.attempt(attempt)
+    except RecursionError:
+        raise definition.error("the code is nested too deeply", definition.node) from None
 
 
-def _enter(lowering: Lowering, inputs: Mapping[str, Input]) -> None:
-    variables = lowering.variables
+def _enter(lowering: Lowering, inputs: Mapping[str, Operand], nested: Nested | None) -> None:
+    variables, definition = lowering.variables, lowering.definition
+
+    def received(value: Value) -> Value:
+        if value.is_constant:
+            return lowering.constant(value.constant, value.type)
+        lowering.block.parameters.append(parameter := Value(value.type))
+        if presumed := lowering.caller and lowering.caller.presumption(value):
+            lowering.presumed[parameter] = presumed
+        return parameter
+
+    visible = {}
+    if nested:
+        captured = map_values(nested.captured, received)
+        for name in definition.free_names:
+            if operand := captured.get(nested.aliases.get(name, name)):
+                visible[name] = _with_siblings(operand, captured)
+    visible |= map_values(dict(inputs), received)
     for name in sorted(lowering.lessons.cells):
-        if not isinstance(inputs.get(name), Shared):
-            variables.cells[name] = lowering.primitive("Cell", [])
-            variables.cells[name].name = name
-    for name, given in inputs.items():
-        if isinstance(given, Static):
-            variables.assign(name, given)
-        elif isinstance(given, Known):
-            variables.assign(name, lowering.constant(given.value, given.type))
+        variables.cells[name] = lowering.primitive("Cell", [])
+        variables.cells[name].name = name
+    for name, operand in visible.items():
+        if isinstance(shared := thing_of(operand), Shared):
+            variables.adopt(name, shared)
         else:
-            parameter = Value(parameter_type(given) or types.NEVER, name=name)
-            lowering.block.parameters.append(parameter)
-            if isinstance(given, Shared):
-                variables.cells[name], variables.pinned[name] = parameter, given.type
-                variables.put(name, Variable(None, given.type, given.type))
-            else:
-                lowering.checked_optionals.update([parameter] * isinstance(given, Checked))
-                variables.assign(name, parameter)
+            variables.assign(name, operand)
+    if definition.owner:  # each class compiles its methods for itself
+        lowering.exact.update(lowering.block.parameters[:1])
 
 
-def _body(lowering: Lowering) -> None:
-    node, blocks = lowering.definition.node, lowering.definition.mode_blocks
-    body: list[ast.stmt] = [*node.body, _End()]
-    if blocks:
-        body = [ast.With([ast.withitem(Given(Static(block))) for block in blocks], body)]
-    lowering.statements(body)
+def _with_siblings(operand: Operand, captured: dict[str, Operand]) -> Operand:
+    """Functions that were defined side by side see the same variables, and each other."""
+    other = thing_of(operand)
+    if isinstance(other, Nested) and other.captured is None:
+        return Static(Nested(other.definition, other.defaults, other.aliases, captured))
+    return operand
 
 
 class _End(ast.stmt):
@@ -110,14 +103,31 @@ class _End(ast.stmt):
 @lowers(_End)
 def _end(lowering: Lowering, node: _End) -> None:
     if lowering.result and not types.is_subtype(types.NONE, lowering.result):
+        if getattr(lowering.definition.python, "__isabstractmethod__", False):
+            lowering.fail(NotImplementedError, "the method is abstract")
         raise lowering.error(f"the function must return {lowering.result} on every path")
     lowering.lower(ast.Return(None))
 
 
 def _inferred_result(lowering: Lowering) -> Type:
-    returned = lowering.returned
-    for value in returned:
-        for other in returned if value in lowering.guessed else ():
-            if other not in lowering.guessed:
-                lowering.reconsider(value, other.type)
-    return merged_type(*(value.type for value in returned)) if returned else types.NEVER
+    assumed = lowering.lessons.type_for(_RESULT) or types.NEVER
+    result = merged_type(assumed, *(value.type for value in lowering.returned))
+    if lowering.calls_itself and result is not assumed:
+        lowering.lessons.revise(_RESULT, result)
+        raise lowering.error("the result of this recursive function needs an annotation")
+    return result
+
+
+def emit_call(lowering: Lowering, function: Function, inputs: list[Value]) -> Value:
+    """A function that calls itself gets its result from the paths on which it does not."""
+    result, definition = function.signature.result, function.definition
+    if not function.is_lowering:
+        result = result if result and lowering.is_archive else function.graph.result
+    elif result is None and definition is lowering.definition:
+        lowering.calls_itself = True
+        result = lowering.lessons.type_for(_RESULT) or types.NEVER
+    elif result is None:
+        if any(isinstance(n, ast.Return) and n.value for n in own_nodes(definition.node.body)):
+            raise lowering.error(f"'{definition.node.name}' is recursive: annotate its result")
+        result = types.NONE
+    return lowering.emit(Node(Form.CALL, inputs, [result], function))[0]

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import ast
+from collections.abc import Collection
+
 from embervm.frontend.lowering.context import Lowering
-from embervm.frontend.lowering.operands import Operand, Static
+from embervm.frontend.lowering.operands import Method, Operand, Static, described
 from embervm.ops import types
 from embervm.ops.types import Type
 from embervm.vm.ir import Value
@@ -24,13 +27,11 @@ def members(lowering: Lowering, container: Value, names: list[str]) -> list[Valu
 
 def static_items(lowering: Lowering, source: Operand) -> list[Operand] | None:
     """The items, if their number is known at compile time. They may differ in type."""
-    from embervm.frontend.lowering.expressions import from_python
-
     if isinstance(source, Static):
         thing = source.thing.python_class if isinstance(source.thing, EnumType) else source.thing
-        if not hasattr(thing, "__iter__") or isinstance(thing, Type):
-            raise lowering.error(f"{thing!r} cannot be iterated over")
-        return [from_python(lowering, item) for item in thing]
+        if not isinstance(thing, Collection):
+            raise lowering.error(f"{described(thing)} cannot be iterated over")
+        return [lowering.operand(ast.Constant(item)) for item in thing]
     if source.type.name == "Tuple":
         return list(lowering.items(source))
     if (names := member_names(source.type)) is None:
@@ -44,10 +45,16 @@ def as_iterable(lowering: Lowering, source: Operand) -> Value:
     if (items := static_items(lowering, source)) is not None:
         source = lowering.container("List", [lowering.fit(item) for item in items])
     value = lowering.present(lowering.fit(source))
+    if isinstance(cls := value.type, ClassType):
+        if cls.method("__iter__"):
+            return as_iterable(lowering, lowering.call_method(value, "__iter__"))
+        if cls.method("__len__") and cls.method("__getitem__"):
+            numbers = lowering.call(range, lowering.call(len, value))
+            value = lowering.fit(lowering.call(map, Static(Method(value, "__getitem__")), numbers))
     if value.type is types.TENSOR:
         value = lowering.op("aten::unbind", value)
     if value.type.name == "Iterable":
-        return value
+        return lowering.resumed(value)
     if value.type.name not in (*types.MUTABLE_CONTAINERS, "str"):
         raise lowering.error(f"{value.type} cannot be iterated over")
     return lowering.op("prim::iterate", value)
@@ -55,6 +62,7 @@ def as_iterable(lowering: Lowering, source: Operand) -> Value:
 
 def as_list(lowering: Lowering, source: Operand) -> Value:
     """A list with the items, which may be `source` itself."""
+    source = lowering.present(source) if isinstance(source, Value) else source
     if isinstance(source, Value) and source.type.name == "List":
         return source
     if (items := static_items(lowering, source)) is not None:

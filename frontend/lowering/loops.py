@@ -1,4 +1,4 @@
-"""Loops and comprehensions."""
+"""`if`, `for` and `while`."""
 
 from __future__ import annotations
 
@@ -7,17 +7,20 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from embervm.frontend.definition import assigned_names
+from embervm.frontend.inference import merged_type
 from embervm.frontend.lowering.conditions import condition_of, negated
 from embervm.frontend.lowering.context import Condition, Loop, Lowering, lowers
 from embervm.frontend.lowering.iteration import as_iterable, static_items
-from embervm.frontend.lowering.operands import Given, Operand, Static
+from embervm.frontend.lowering.operands import Operand, Static
 from embervm.frontend.lowering.statements import assign
 from embervm.frontend.lowering.variables import Layer, Undefined, Variable, merged_variable
-from embervm.frontend.merging import merged_type
 from embervm.ops import types
+from embervm.ops.types import Type
 from embervm.vm.ir import Form, Node, Value
 
 Body = Callable[[], None]
+
+_LONGEST_NESTED_CHAIN = 12
 
 
 def _jump(lowering: Lowering, form: Form) -> None:
@@ -25,10 +28,22 @@ def _jump(lowering: Lowering, form: Form) -> None:
     loop, variables = lowering.loops[-1], lowering.variables
     snapshot: Layer = {}
     for name in loop.names:
-        if isinstance(found := variables.find(name), Variable):
+        if isinstance(found := variables.lookup(name), Variable):
             operand = found.operand and variables.read(name, found)
+            if isinstance(operand, Value) and _fits_if_present(
+                lowering, operand, loop.types.get(name)
+            ):
+                found = found._replace(type=(operand := lowering.present(operand)).type)
             snapshot[name] = found._replace(operand=operand)
     loop.exits.append((lowering.leave(form), snapshot))
+
+
+def _fits_if_present(lowering: Lowering, value: Value, wanted: Type | None) -> bool:
+    """As `node = node.next` does in a loop that has tested `node.next`."""
+    presumed = lowering.presumption(value)
+    if not (presumed and wanted and types.NONE in value.type.options):
+        return False
+    return types.is_subtype(presumed, wanted) and not types.is_subtype(value.type, wanted)
 
 
 def _heads(lowering: Lowering, key: object, names: Sequence[str]) -> tuple[Layer, dict[str, Value]]:
@@ -36,20 +51,20 @@ def _heads(lowering: Lowering, key: object, names: Sequence[str]) -> tuple[Layer
     heads: Layer = {}
     initial = {}
     for name in names:
-        found = lowering.variables.find(name)
+        found = lowering.variables.lookup(name)
         if not isinstance(found, Variable) or isinstance(found.operand, Static):
             heads[name] = Undefined(
                 f"'{name}' may not have been assigned: only the loop assigns it"
             )
             continue
         type_ = found.bound if found.type is types.NONE else found.type
-        type_ = merged_type(type_, lowering.lessons.types.get((key, name), type_))
+        type_ = merged_type(type_, lowering.lessons.type_for((key, name)) or type_)
         parameter = None
         if found.operand:
             initial[name] = lowering.fit(lowering.variables.read(name, found))
             parameter = Value(type_, name=name.split()[0])
-            if initial[name] in lowering.guessed:
-                lowering.guessed[parameter] = lowering.guessed[initial[name]]
+            if type_ is not found.type or initial[name] in lowering.presumed:
+                lowering.presume_tensor(parameter)
         heads[name] = Variable(parameter, type_, merged_type(found.bound, type_))
     return heads, initial
 
@@ -64,27 +79,24 @@ def _check_rounds(lowering: Lowering, key: object, heads: Layer, loop: Loop, is_
             if not isinstance(found, Variable) or isinstance(found.operand, Static):
                 raise lowering.error(f"'{name}' must still be a value when the loop repeats")
             if not types.is_subtype(found.type, head.type):
-                if isinstance(head.operand, Value):
-                    lowering.reconsider(head.operand, found.type)
                 lowering.lessons.revise((key, name), merged_variable([head, found]).type)
                 raise lowering.error(f"the type of '{name}' changes in every round of the loop")
 
 
 def emit_loop(
-    lowering: Lowering, key: object, loop: Loop, items: Value | None, body: Callable[..., None]
+    lowering: Lowering, loop: Loop, items: Value | None, body: Callable[..., None]
 ) -> None:
     """`body` gets the item, if there are `items`. Without them the loop ends by `break` only."""
-    variables = lowering.variables
+    variables, key = lowering.variables, lowering.key(len(lowering.loops))
     loop.names = [variables.aliases.get(name, name) for name in loop.names]
     heads, initial = _heads(lowering, key, loop.names)
-    carried = {
-        n: h.operand
-        for n, h in heads.items()
-        if isinstance(h, Variable) and isinstance(h.operand, Value)
-    }
+    defined = {name: head for name, head in heads.items() if isinstance(head, Variable)}
+    carried = {name: v.operand for name, v in defined.items() if isinstance(v.operand, Value)}
+    loop.types = {name: head.type for name, head in defined.items()}
     item = [Value(items.type.args[0])] if items else []
 
     def round_() -> None:
+        lowering.require_possible(item)
         body(*item)
         if not lowering.block.is_closed:
             _jump(lowering, Form.BREAK if loop.runs_once else Form.CONTINUE)
@@ -99,10 +111,8 @@ def emit_loop(
     for name, variable in after.items():
         if isinstance(variable, Variable) and isinstance(variable.operand, Value):
             if name not in carried:  # first assigned in the loop, before every break
-                carried[name], initial[name] = (
-                    Value(variable.type),
-                    lowering.uninitialized(variable.type),
-                )
+                carried[name] = Value(variable.type)
+                initial[name] = lowering.uninitialized(variable.type)
             elif not types.is_subtype(variable.type, carried[name].type):
                 lowering.lessons.revise((key, name), merged_type(variable.type, carried[name].type))
     for exit_, snapshot in loop.exits:
@@ -116,8 +126,8 @@ def emit_loop(
     outputs = lowering.emit(Node(form, inputs, [p.type for p in carried.values()], blocks=[block]))
     for (name, parameter), output in zip(carried.items(), outputs):
         output.name = parameter.name
-        if parameter in lowering.guessed:
-            lowering.guessed[output] = lowering.guessed[parameter]
+        if parameter in lowering.presumed:
+            lowering.presume_tensor(output)
         if isinstance(variable := after[name], Variable):
             after[name] = variable._replace(operand=output)
     variables.layers[-1].update(after)
@@ -152,15 +162,13 @@ def _unless(lowering: Lowering, flag: str | None, body: Body) -> None:
 
 def _jumps(body: Sequence[ast.AST]) -> bool:
     """Whether a `break` or `continue` belongs to the loop with this body."""
-    for node in body:
-        if isinstance(node, ast.Break | ast.Continue):
+    pending = list(body)
+    while pending:
+        if isinstance(node := pending.pop(), ast.Break | ast.Continue):
             return True
-        if _jumps(
-            node.orelse
-            if isinstance(node, ast.For | ast.While)
-            else list(ast.iter_child_nodes(node))
-        ):
-            return True
+        pending += (
+            node.orelse if isinstance(node, ast.For | ast.While) else ast.iter_child_nodes(node)
+        )
     return False
 
 
@@ -183,20 +191,22 @@ def iterate(
     names = [*names, *([flag] if flag else [])]
     if items is None:
         iterable = as_iterable(lowering, source)
-        emit_loop(lowering, node, Loop(names, broke=flag), iterable, round_)
-    for index, item in enumerate(items or ()):  # unrolled, since the items may differ in type
-        if lowering.block.is_closed:
-            break
-        if jumps:
-            assign(lowering, node.target, item)
-            once = Loop(
-                [n for n in names if n not in assigned_names([node.target])],
-                broke=flag,
-                runs_once=True,
-            )
-            _unless(lowering, flag, partial(emit_loop, lowering, (node, index), once, None, body))
-        else:
-            round_(item)
+        emit_loop(lowering, Loop(names, broke=flag), iterable, round_)
+        return flag
+    others = [name for name in names if name not in assigned_names([node.target])]
+
+    def leavable_round(item: Operand) -> None:
+        assign(lowering, node.target, item)
+        emit_loop(lowering, Loop(others, broke=flag, runs_once=True), None, body)
+
+    outer = lowering.rounds
+    try:
+        for index, item in enumerate(items):  # unrolled, since the items may differ in type
+            lowering.rounds = (*outer, index)
+            if not lowering.block.is_closed:
+                _unless(lowering, flag, partial(leavable_round if jumps else round_, item))
+    finally:
+        lowering.rounds = outer
     return flag
 
 
@@ -218,7 +228,7 @@ def _while(lowering: Lowering, node: ast.While) -> None:
         lowering.statements(node.body)
 
     names = [*assigned_names([node.test, *node.body]), *([flag] if flag else [])]
-    emit_loop(lowering, node, Loop(names, broke=flag), None, round_)
+    emit_loop(lowering, Loop(names, broke=flag), None, round_)
     _unless(lowering, flag, partial(lowering.statements, node.orelse))
 
 
@@ -227,89 +237,48 @@ def jump(lowering: Lowering, node: ast.Break | ast.Continue) -> None:
     if not lowering.loops:
         raise lowering.error(f"'{type(node).__name__.lower()}' is outside a loop")
     loop, breaks = lowering.loops[-1], isinstance(node, ast.Break)
+    if loop.passes_on:
+        lowering.variables.assign(loop.passes_on, lowering.constant(type(node).__name__))
     if breaks and loop.broke:
         lowering.variables.assign(loop.broke, lowering.constant(True))
     _jump(lowering, Form.BREAK if breaks or loop.runs_once else Form.CONTINUE)
 
 
-Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
+@lowers(ast.If)
+def _if(lowering: Lowering, node: ast.If) -> None:
+    chain = [node]
+    while len(rest := chain[-1].orelse) == 1 and isinstance(rest[0], ast.If):
+        chain.append(rest[0])
+    if len(chain) > _LONGEST_NESTED_CHAIN:
+        _flat_chain(lowering, chain)
+        return
+    then, otherwise = (partial(lowering.statements, body) for body in (node.body, node.orelse))
+    lowering.branch(condition_of(lowering, node.test), then, otherwise)
 
 
-def comprehend(
-    lowering: Lowering, node: Comprehension, each: Body, until: str | None = None
-) -> None:
-    """Run `each` for every item, with the comprehension's variables set, until a flag is true."""
-    own = assigned_names([clause.target for clause in node.generators])
-    names = [*assigned_names([node]), *([until] if until else [])]
+def _flat_chain(lowering: Lowering, chain: Sequence[ast.If]) -> None:
+    """Each `elif` would nest once more, so the branches leave a loop that runs once instead."""
+    leaves_loop = bool(lowering.loops) and _jumps(chain[:1])
+    outcome = f"outcome {len(lowering.loops)}"
+    loop = Loop(assigned_names(chain[:1]), runs_once=True, passes_on=outcome * leaves_loop)
+    if leaves_loop:
+        lowering.variables.assign(outcome, lowering.constant(""))
+        loop.names.append(outcome)
 
-    def clause(depth: int, source: Operand) -> None:
-        current = node.generators[depth]
+    def taken(body: Sequence[ast.stmt]) -> None:
+        lowering.statements(body)
+        if not lowering.block.is_closed:
+            _jump(lowering, Form.BREAK)
 
-        def inner() -> None:
-            if depth + 1 == len(node.generators):
-                each()
-            else:
-                clause(depth + 1, lowering.operand(node.generators[depth + 1].iter))
+    def branches() -> None:
+        for link in chain:
+            if not lowering.block.is_closed:
+                with lowering.at(link):
+                    test = condition_of(lowering, link.test)
+                    lowering.branch(test, partial(taken, link.body), lambda: None)
+        lowering.statements(chain[-1].orelse)
 
-        def body() -> None:
-            test = ast.BoolOp(ast.And(), current.ifs) if current.ifs else ast.Constant(True)
-            lowering.branch(condition_of(lowering, test), inner, lambda: None)
-            if until:
-                lowering.lower(ast.If(ast.Name(until, ast.Load()), [ast.Break()], []))
-
-        iterate(lowering, current, source, body, names, jumps=until is not None)
-
-    outermost = lowering.operand(node.generators[0].iter)
-    with lowering.variables.hiding(own):
-        clause(0, outermost)
-
-
-@lowers(ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
-def _comprehension(lowering: Lowering, node: Comprehension) -> Value:
-    """A generator expression becomes a list. The first item to be lowered tells the type."""
-    parts = [node.key, node.value] if isinstance(node, ast.DictComp) else [node.elt]
-    kind, add = _COLLECTORS[type(node)]
-    options = lowering.expected.get(node, types.ANY).options
-    wanted = lowering.lessons.types.get(node) or next((t for t in options if t.name == kind), None)
-    block, at = lowering.block, len(lowering.block.nodes)
-    made: list[Value] = []
-
-    def make(type_: types.Type) -> None:
-        later, block.nodes[at:] = block.nodes[at:], []
-        with lowering.inside(block):
-            made.append(lowering.container(kind, [], type_))
-        block.nodes += later
-
-    def each() -> None:
-        hints = wanted.args if wanted and node not in lowering.lessons.types else [None] * 2
-        values = [lowering.settle(lowering.value(p, hint), p) for p, hint in zip(parts, hints)]
-        if not made:
-            make(wanted or types.generic(kind, *(value.type for value in values)))
-        held = tuple(map(merged_type, made[0].type.args, (value.type for value in values)))
-        if held != made[0].type.args:
-            lowering.lessons.revise(node, types.generic(kind, *held))
-        lowering.op(add, made[0], *values)
-
-    comprehend(lowering, node, each)
-    return made[0] if made else lowering.container(kind, [], wanted)
-
-
-_COLLECTORS = {
-    ast.ListComp: ("List", "aten::append"),
-    ast.GeneratorExp: ("List", "aten::append"),
-    ast.SetComp: ("Set", "aten::add"),
-    ast.DictComp: ("Dict", "aten::_set_item"),
-}
-
-
-def mapped(lowering: Lowering, function: Operand, items: Operand, keeps: bool = False) -> Value:
-    """`[function(item) for item in items]`, or with `keeps` the items for which it is true."""
-    item = ast.Name("item@", ast.Load())
-    applied: ast.expr = ast.Call(Given(function), [item], [])
-    clause = ast.comprehension(ast.Name("item@", ast.Store()), Given(items), [applied] * keeps, 0)
-    return lowering.value(ast.ListComp(item if keeps else applied, [clause]))
-
-
-def sort_by_key(lowering: Lowering, items: Value, keywords: dict[str, Operand]) -> Value:
-    reverse = lowering.fit(keywords.get("reverse") or lowering.constant(False))
-    return lowering.op("aten::_sort_by", items, mapped(lowering, keywords["key"], items), reverse)
+    emit_loop(lowering, loop, None, branches)
+    for kind in (ast.Break, ast.Continue) if leaves_loop else ():
+        test = ast.Compare(ast.Name(outcome, ast.Load()), [ast.Eq()], [ast.Constant(kind.__name__)])
+        lowering.lower(ast.If(test, [kind()], []))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from typing import Any
 
+from embervm.frontend.lowering import stand_ins
 from embervm.frontend.lowering.conditions import Capture
 from embervm.frontend.lowering.context import Lowering, lowers
 from embervm.frontend.lowering.operands import Given, Static
@@ -43,15 +44,15 @@ def _test(lowering: Lowering, name: str, pattern: ast.pattern) -> ast.expr:
             return _all(*tests, *([Capture(capture, subject)] if capture else []))
         case ast.MatchSequence(items):
             return _sequence(lowering, subject, items)
-        case ast.MatchMapping(keys, values, None):
+        case ast.MatchMapping(keys, values, rest):
             tests = [_call(isinstance, subject, Given(Static(dict)))]
             for key, part in zip(keys, values):
                 item = ast.Subscript(subject, key, ast.Load())
                 tests += [ast.Compare(key, [ast.In()], [subject]), _on(lowering, item, part)]
-            return _all(*tests)
-        case ast.MatchClass():
-            return _instance(lowering, name, pattern)
-    raise lowering.definition.error("**rest in a pattern is not supported; copy the dict", pattern)
+            others = _call(stand_ins.without_keys, subject, ast.List(keys, ast.Load()))
+            return _all(*tests, *([Capture(rest, others)] if rest else []))
+    assert isinstance(pattern, ast.MatchClass)
+    return _instance(lowering, name, pattern)
 
 
 def _sequence(lowering: Lowering, subject: ast.expr, items: list[ast.pattern]) -> ast.expr:

@@ -1,47 +1,48 @@
-"""Simple statements and `if`."""
+"""Simple statements."""
 
 from __future__ import annotations
 
 import ast
 from collections.abc import Sequence
-from functools import partial
 
-from embervm.frontend.lowering.attributes import attribute, set_attribute
+from embervm.frontend.annotations import Vague
+from embervm.frontend.lowering.attributes import attribute, narrowed, set_attribute
 from embervm.frontend.lowering.conditions import condition_of, path_of
-from embervm.frontend.lowering.context import Condition, Lowering, lowers
+from embervm.frontend.lowering.context import Lowering, lowers
 from embervm.frontend.lowering.iteration import as_list, static_items, static_tuple
-from embervm.frontend.lowering.operands import Operand
+from embervm.frontend.lowering.operands import Operand, Static
 from embervm.frontend.lowering.operators import augmented
 from embervm.frontend.lowering.subscripts import delete_item, get_item, index_of, set_item
-from embervm.frontend.lowering.variables import Undefined, Variable
+from embervm.frontend.lowering.variables import Undefined
 from embervm.frontend.signatures import resolve_at
 from embervm.ops import types
 from embervm.ops.types import Type
 from embervm.vm.ir import Form, Value
+from embervm.vm.objects import ClassType
 
 
 def assign(
     lowering: Lowering, target: ast.expr, operand: Operand, declared: Type | None = None
 ) -> None:
-    outer = lowering.here
-    lowering.here = target if hasattr(target, "col_offset") else outer
-    match target:
-        case ast.Name(name):
-            lowering.variables.assign(name, operand)
-        case ast.Attribute(owner, name):
-            stored = set_attribute(lowering, lowering.value(owner), name, operand, declared)
-            if path := path_of(target):
-                lowering.variables.refine({path: stored.type})
-        case ast.Subscript(owner, index):
-            value = lowering.fit(operand)
-            set_item(lowering, lowering.value(owner), index_of(lowering, index), value)
-        case ast.Tuple(targets) | ast.List(targets):
-            lowering.here = outer
-            for part, item in zip(targets, _unpacked(lowering, targets, operand)):
-                assign(lowering, part.value if isinstance(part, ast.Starred) else part, item)
-        case _:
-            raise lowering.error("this cannot be assigned to")
-    lowering.here = outer
+    if isinstance(target, ast.Tuple | ast.List):
+        for part, item in zip(target.elts, _unpacked(lowering, target.elts, operand)):
+            assign(lowering, part.value if isinstance(part, ast.Starred) else part, item)
+        return
+    with lowering.at(target):
+        match target:
+            case ast.Name(name):
+                if isinstance(operand, Static) and name in lowering.variables.declared:
+                    operand = lowering.fit(operand, lowering.variables.declared[name])
+                lowering.variables.assign(name, operand)
+            case ast.Attribute(owner, name):
+                name = lowering.definition.mangled(name)
+                stored = set_attribute(lowering, lowering.value(owner), name, operand, declared)
+                if path := path_of(target):
+                    lowering.variables.refine({path: stored.type})
+            case ast.Subscript(owner, index):
+                set_item(lowering, lowering.value(owner), index_of(lowering, index), operand)
+            case _:
+                raise lowering.error("this cannot be assigned to")
 
 
 def _unpacked(
@@ -58,11 +59,8 @@ def _unpacked(
         middle = items[star : len(items) - behind]
         is_list = len({getattr(item, "type", item) for item in middle}) < 2
         rest = static_tuple(lowering, middle)
-        return [
-            *items[:star],
-            as_list(lowering, rest) if is_list else rest,
-            *items[len(items) - behind :],
-        ]
+        rest = as_list(lowering, rest) if is_list else rest
+        return [*items[:star], rest, *items[len(items) - behind :]]
     listed = as_list(lowering, source)
     if star is None:
         return lowering.primitives("ListUnpack", [listed], len(targets))
@@ -76,25 +74,44 @@ def _unpacked(
     return [*front, part(star, -behind or None), *back]
 
 
+def _declared_type(lowering: Lowering, target: ast.expr) -> Type | None:
+    """Of a variable, or of an attribute of one, for values such as `[]` that take their type."""
+    match target:
+        case ast.Name(name):
+            return lowering.variables.declared.get(name)
+        case ast.Attribute(ast.Name(name), field):
+            cls = getattr(lowering.variables.find(name), "type", None)
+            if isinstance(cls, ClassType) and field not in getattr(cls, "inferred", ()):
+                return cls.attributes.get(field)
+    return None
+
+
 @lowers(ast.Assign)
 def _assign(lowering: Lowering, node: ast.Assign) -> None:
     first = node.targets[0]
-    declared = lowering.variables.declared.get(first.id) if isinstance(first, ast.Name) else None
-    operand = lowering.value(node.value, declared) if declared else lowering.operand(node.value)
+    if declared := _declared_type(lowering, first):
+        lowering.expected[node.value] = declared
+    operand = lowering.operand(node.value)
     if len(node.targets) > 1 and isinstance(operand, Value):
-        operand = lowering.settle(operand, node)  # all the targets get one object
+        operand = lowering.settle(operand)  # all the targets get one object
     for target in node.targets:
         assign(lowering, target, operand)
 
 
 @lowers(ast.AnnAssign)
 def _annotated(lowering: Lowering, node: ast.AnnAssign) -> None:
-    declared = resolve_at(node.annotation, lowering.definition, node.annotation)
+    try:
+        declared = resolve_at(node.annotation, lowering.definition, node.annotation)
+    except Vague:
+        if node.value:
+            assign(lowering, node.target, lowering.operand(node.value))
+        return
     if isinstance(node.target, ast.Name):
         lowering.variables.declared[node.target.id] = declared
     if node.value:
         role = f"'{ast.unparse(node.target)}'"
-        value = lowering.cast(lowering.value(node.value, declared, role), declared)
+        value = lowering.value(node.value, declared, role)
+        value = lowering.release(lowering.cast(value, declared))
         assign(lowering, node.target, value, declared)
 
 
@@ -107,8 +124,8 @@ def _augmented(lowering: Lowering, node: ast.AugAssign) -> None:
         case ast.Name(name):
             lowering.variables.assign(name, updated(lowering.operand(ast.Name(name, ast.Load()))))
         case ast.Attribute(source, name):
-            owner = lowering.value(source)
-            value = updated(attribute(lowering, owner, name))
+            owner, name = lowering.value(source), lowering.definition.mangled(name)
+            value = updated(narrowed(lowering, attribute(lowering, owner, name), node.target))
             if not (owner.type is types.TENSOR and name == "data"):
                 set_attribute(lowering, owner, name, value)
         case ast.Subscript(source, subscript):
@@ -123,14 +140,16 @@ def _augmented(lowering: Lowering, node: ast.AugAssign) -> None:
 @lowers(ast.Delete)
 def _delete(lowering: Lowering, node: ast.Delete) -> None:
     for target in node.targets:
-        if isinstance(target, ast.Subscript):
-            delete_item(lowering, lowering.value(target.value), index_of(lowering, target.slice))
-        elif isinstance(target, ast.Name) and isinstance(
-            lowering.variables.find(target.id), Variable
-        ):
-            lowering.variables.put(target.id, Undefined(f"'{target.id}' has been deleted"))
-        else:
-            raise lowering.error("only variables, items and slices can be deleted")
+        match target:
+            case ast.Subscript(owner, index):
+                delete_item(lowering, lowering.value(owner), index_of(lowering, index))
+            case ast.Name(name):
+                lowering.operand(target)
+                lowering.variables.put(name, Undefined(f"'{name}' has been deleted"))
+            case ast.Tuple(parts) | ast.List(parts):
+                lowering.lower(ast.Delete(parts))
+            case _:
+                raise lowering.error("only variables, items and slices can be deleted")
 
 
 @lowers(ast.Expr)
@@ -147,14 +166,8 @@ def _nothing(lowering: Lowering, node: ast.stmt) -> None:
 @lowers(ast.Return)
 def _return(lowering: Lowering, node: ast.Return) -> None:
     value = lowering.value(node.value or ast.Constant(None), lowering.result, "the result")
-    lowering.returned.append(value := lowering.settle(value, node))
+    lowering.returned.append(value := lowering.settle(value))
     lowering.leave(Form.RETURN, value)
-
-
-@lowers(ast.If)
-def _if(lowering: Lowering, node: ast.If) -> None:
-    then, otherwise = (partial(lowering.statements, body) for body in (node.body, node.orelse))
-    lowering.branch(condition_of(lowering, node.test), then, otherwise)
 
 
 @lowers(ast.Assert)
@@ -163,5 +176,4 @@ def _assert(lowering: Lowering, node: ast.Assert) -> None:
         message = [lowering.value(node.msg)] if node.msg else []
         lowering.leave(Form.RAISE, lowering.primitive("Exception", message, AssertionError))
 
-    condition: Condition = condition_of(lowering, node.test)
-    lowering.branch(condition, lambda: None, fail)
+    lowering.branch(condition_of(lowering, node.test), lambda: None, fail)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import enum
 from typing import Any
 
 from embervm.frontend.lowering import tensor_indexing
@@ -15,10 +16,11 @@ from embervm.frontend.lowering.iteration import (
     static_items,
     static_tuple,
 )
-from embervm.frontend.lowering.operands import Operand, Static
-from embervm.frontend.lowering.operators import special_method
+from embervm.frontend.lowering.operands import Choice, Method, Operand, Static, described
+from embervm.frontend.lowering.operators import narrowing_advice, special_method
 from embervm.ops import types
 from embervm.vm.ir import Value
+from embervm.vm.objects import ClassType
 
 Index = Any  # an operand, a `slice` of values or None, or a Python list of these
 
@@ -53,24 +55,18 @@ def _constant_index(index: Index) -> Any:
 def get_item(lowering: Lowering, owner: Operand, index: Index) -> Operand:
     known = _constant_index(index)
     if isinstance(owner, Static):
-        if known is NotImplemented or not isinstance(owner.thing, tuple | list | dict):
-            raise lowering.error("this can be indexed with a constant only")
-        return from_python(lowering, _pick(lowering, owner.thing, known))
+        return _of_static(lowering, owner.thing, index, known)
     owner = lowering.present(owner)
     if owner.type is types.TENSOR:
         return tensor_indexing.get(lowering, owner, index)
-    if (names := member_names(owner.type)) is not None and getattr(
-        owner.type, "container", ""
-    ) == "Dict":
+    is_display = owner.made_by("prim::TupleConstruct")
+    if getattr(owner.type, "container", None) == "Dict":
+        names = member_names(owner.type) or []
         if known is not NotImplemented:
             return members(lowering, owner, [_pick(lowering, dict(zip(names, names)), known)])[0]
         entries = zip(map(lowering.constant, names), members(lowering, owner, names))
         owner = lowering.container("Dict", [part for entry in entries for part in entry])
-    elif (
-        owner.type.name == "Tuple"
-        and type(known) is int
-        and not owner.made_by("prim::TupleConstruct")
-    ):
+    elif owner.type.name == "Tuple" and type(known) is int and not is_display:
         position = _pick(lowering, range(len(owner.type.args)), known)
         return lowering.primitive("TupleIndex", [owner], position)
     elif (items := static_items(lowering, owner)) is not None:
@@ -80,12 +76,35 @@ def get_item(lowering: Lowering, owner: Operand, index: Index) -> Operand:
                 static_tuple(lowering, picked) if isinstance(picked, list) else lowering.fit(picked)
             )
         owner = as_list(lowering, owner)
+    elif owner.made_by("prim::range"):
+        owner = as_list(lowering, owner)
+    if isinstance(owner.type, ClassType) and owner.type.method("__getitem__"):
+        return lowering.call(Method(owner, "__getitem__"), _key(lowering, index))
+    if owner.type.name not in ("List", "Dict", "str"):
+        is_guess = owner.type is types.NUMBER
+        advice = "; if it comes from tolist(), annotate that" * is_guess or narrowing_advice(owner.type)
+        raise lowering.error(f"{owner.type} cannot be indexed{advice}")
     if isinstance(index, slice):
         return lowering.op("aten::slice", owner, *tensor_indexing.bounds(lowering, index))
-    key = _key(lowering, index)
-    return special_method(lowering, "getitem", owner, key) or lowering.op(
-        "aten::__getitem__", owner, key
+    return lowering.op("aten::__getitem__", owner, _key(lowering, index))
+
+
+def _of_static(lowering: Lowering, items: Any, index: Index, known: Any) -> Operand:
+    """An item of a table of functions, or an enum's member by its name."""
+    items = dict(items.__members__) if isinstance(items, enum.EnumMeta) else items
+    if not isinstance(items, tuple | list | dict):
+        raise lowering.error(f"{described(items)} cannot be indexed")
+    if known is not NotImplemented:
+        return from_python(lowering, _pick(lowering, items, known))
+    if isinstance(whole := from_python(lowering, items), Value):
+        return get_item(lowering, whole, index)
+    numbers = list(range(len(items)))
+    places = from_python(
+        lowering, dict(zip(items, numbers)) if isinstance(items, dict) else numbers
     )
+    options = items.values() if isinstance(items, dict) else items
+    selector = lowering.op("aten::__getitem__", lowering.fit(places), _key(lowering, index))
+    return Static(Choice(selector, [from_python(lowering, option) for option in options]))
 
 
 def _pick(lowering: Lowering, items: Any, index: Any) -> Any:
@@ -95,17 +114,20 @@ def _pick(lowering: Lowering, items: Any, index: Any) -> Any:
         raise lowering.error(f"there is no item {index!r} among these {len(items)}") from None
 
 
-def set_item(lowering: Lowering, owner: Value, index: Index, value: Value) -> None:
+def set_item(lowering: Lowering, owner: Value, index: Index, operand: Operand) -> None:
     owner = lowering.present(owner)
     if owner.type is types.TENSOR:
-        tensor_indexing.put(lowering, owner, index, value)
+        tensor_indexing.put(lowering, owner, index, lowering.fit(operand))
+    elif isinstance(owner.type, ClassType) and owner.type.method("__setitem__"):
+        lowering.call(Method(owner, "__setitem__"), _key(lowering, index), operand)
+    elif owner.type.name not in ("List", "Dict"):
+        raise lowering.error(f"the items of {owner.type} cannot be assigned")
     elif isinstance(index, slice):
         bounds = tensor_indexing.bounds(lowering, index)
-        lowering.op("aten::_set_slice", owner, *bounds, as_list(lowering, value))
-    elif not special_method(lowering, "setitem", owner, key := _key(lowering, index), value):
-        if value in lowering.fresh and owner not in lowering.guessed and owner.type.args:
-            value = lowering.coerce(value, owner.type.args[-1], "the item")
-        lowering.op("aten::_set_item", owner, key, value)
+        lowering.op("aten::_set_slice", owner, *bounds, as_list(lowering, operand))
+    else:
+        item = lowering.as_item(operand, owner.type.args[-1])
+        lowering.op("aten::_set_item", owner, _key(lowering, index), item)
 
 
 def delete_item(lowering: Lowering, owner: Value, index: Index) -> None:

@@ -6,7 +6,8 @@ from functools import reduce
 from typing import Any
 
 from embervm.frontend.lowering.context import Condition, Lowering
-from embervm.frontend.lowering.operands import Static
+from embervm.frontend.lowering.iteration import as_list, static_items
+from embervm.frontend.lowering.operands import Static, thing_of
 from embervm.ops import dtypes, types
 from embervm.ops.types import BOOL, INT, NONE, TENSOR
 from embervm.vm.ir import Value
@@ -23,11 +24,12 @@ def _normalised(lowering: Lowering, part: Any) -> Any:
     """A slice, `...`, or a value that is None, an int or a tensor."""
     if isinstance(part, Static) and part.thing is ...:
         return ...
-    if isinstance(part, slice):
-        return part
+    if isinstance(part, slice) or isinstance(thing_of(part), slice):
+        return thing_of(part) or part
     if isinstance(part, list):
         part = lowering.tuple([lowering.fit(item) for item in part])
     value = lowering.present(lowering.fit(part))
+    value = as_list(lowering, value) if value.type.name == "Iterable" else value
     if value.type.name in ("List", "Tuple") or value.type is BOOL:
         is_mask = BOOL in value.type.parts
         code = lowering.constant(int(dtypes.bool_ if is_mask else dtypes.int64), types.DTYPE)
@@ -49,8 +51,10 @@ def _consumed(lowering: Lowering, part: Any) -> Value:
 
 def _basic(lowering: Lowering, tensor: Value, index: Any) -> tuple[Value, Value | None]:
     """The view that ints, slices and None select, and the index tensors that remain, if any."""
-    if isinstance(index, Value) and index.type.name == "Tuple":
-        index = lowering.items(index)
+    if isinstance(index, Value) and index.type in (types.list_of(TENSOR), _INDICES):
+        return tensor, lowering.coerce(index, _INDICES, "the indices", copies=True)
+    if getattr(index, "type", NONE).name == "Tuple" or isinstance(thing_of(index), tuple):
+        index = static_items(lowering, index)
     parts = [
         _normalised(lowering, part) for part in (index if isinstance(index, list) else [index])
     ]
@@ -109,8 +113,7 @@ def put(lowering: Lowering, tensor: Value, index: Any, value: Value) -> None:
         if not indices and types.is_subtype(value.type, types.NUMBER):
             lowering.op("aten::fill_", view, value)
             return
-        data = lowering.op("aten::tensor", value, dtype=lowering.op("prim::dtype", view))
-        value = data
+        value = lowering.op("aten::tensor", value, dtype=lowering.op("prim::dtype", view))
     if indices:
         lowering.op("aten::index_put_", view, indices, value)
     else:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
 
+from embervm.frontend.inference import merged_type
 from embervm.frontend.lowering.builder import Builder
-from embervm.frontend.lowering.operands import Operand, Static
-from embervm.frontend.merging import merged_type
+from embervm.frontend.lowering.operands import Choice, Operand, Shared, Static, map_values, thing_of
 from embervm.ops import types
 from embervm.ops.types import Type
 from embervm.vm.ir import Block, Form, Node, Value
@@ -55,14 +56,33 @@ class Variables:
         self.declared: dict[str, Type] = {}
         self.pinned: dict[str, Type] = {}  # closures see these, so their types cannot vary
         self.aliases: dict[str, str] = {}  # a comprehension's variables hide the function's
+        self.paths: dict[str, set[str]] = {}  # the narrowed attributes of each variable
         self.watchers: list[dict[str, list[Type]]] = []  # the types assigned inside each `try`
 
     def find(self, name: str) -> Variable | Undefined | None:
-        name = self.aliases.get(name, name)
+        return self.lookup(self.aliases.get(name, name))
+
+    def lookup(self, own: str) -> Variable | Undefined | None:
+        """By the name that a variable has to itself, whatever hides it."""
         for layer in self.layers[::-1]:
-            if name in layer:
-                return layer[name]
+            if own in layer:
+                return layer[own]
         return None
+
+    def share(self, names: set[str]) -> None:
+        """Move variables into cells that closures can see, and fix their types."""
+        found = {name: self.lookup(name) for name in names}
+        held = {
+            n: v for n, v in found.items() if isinstance(v, Variable) and not thing_of(v.operand)
+        }
+        self.builder.lessons.require_cells(held.keys() - self.cells.keys())
+        for name, variable in held.items():
+            bound = self.pinned.setdefault(name, variable.bound)
+            self.layers[-1][name] = Variable(None, bound, bound)
+
+    def adopt(self, name: str, shared: Shared) -> None:
+        self.cells[name], self.pinned[name] = shared.cell, shared.type
+        self.put(name, Variable(None, shared.type, shared.type))
 
     def put(self, name: str, variable: Variable | Undefined) -> None:
         self.layers[-1][self.aliases.get(name, name)] = variable
@@ -78,15 +98,18 @@ class Variables:
     @contextmanager
     def hiding(self, names: Sequence[str]) -> Iterator[None]:
         outer = self.aliases
-        self.aliases = outer | {name: f"{name} {len(self.layers)}" for name in names}
+        self.aliases = outer | {name: f"{name} {len(outer)} {len(self.layers)}" for name in names}
+        for own in {self.aliases[name] for name in names} & self.cells.keys():
+            self.cells[own] = self.builder.primitive("Cell", [])  # each run has its own
+            self.pinned.pop(own, None)
         try:
             yield
         finally:
             self.aliases = outer
 
-    def read(self, name: str, variable: Variable) -> Operand:
+    def read(self, own: str, variable: Variable) -> Operand:
         if variable.operand is None:
-            return self.builder.primitive("CellGet", [self.cells[name]], variable.type)
+            return self.builder.primitive("CellGet", [self.cells[own]], variable.type)
         if isinstance(variable.operand, Static):
             return variable.operand
         return self.builder.cast(variable.operand, variable.type)
@@ -98,19 +121,25 @@ class Variables:
         own, before = self.aliases.get(name, name), self.find(name)
         required = self.pinned.get(own) or self.declared.get(own)
         if required:
-            operand = self.builder.coerce(operand, required, f"'{name}'")
+            operand = self.builder.release(self.builder.coerce(operand, required, f"'{name}'"))
             is_exact = own in self.pinned or required.name != "Union"
             operand = self.builder.cast(operand, required) if is_exact else operand
-        operand = self.builder.settle(operand, self.builder.here)
+        operand = self.builder.settle(operand, name)
         operand.name = operand.name or name
         bound = required or operand.type
         if isinstance(before, Variable) and not isinstance(before.operand, Static):
             bound = before.bound if types.is_subtype(bound, before.bound) else bound
         for watcher in self.watchers:
             watcher.setdefault(own, []).append(operand.type)
+        self.forget_attributes(name)
         if own in self.cells:
             self.builder.primitives("CellSet", [self.cells[own], operand])
         self.put(name, Variable(None if own in self.cells else operand, operand.type, bound))
+
+    def forget_attributes(self, name: str) -> None:
+        """What tests showed about `name.attribute` was about the variable's last value."""
+        for path in self.paths.get(name, ()):
+            self.put(path, Undefined(""))
 
     def refine(self, facts: Mapping[str, Type]) -> None:
         """Narrow variables to what a condition has shown. A dotted name is an attribute."""
@@ -118,86 +147,102 @@ class Variables:
             found = self.find(name)
             variable = found.partial if isinstance(found, Undefined) else found
             if "." in name:
+                self.paths.setdefault(name.partition(".")[0], set()).add(name)
                 self.put(name, Variable(None, type_, type_))
-            elif variable and name not in self.pinned:
+            elif variable and self.aliases.get(name, name) not in self.pinned:
                 self.put(name, variable._replace(type=type_))
 
     def merge(self, region: Node, arms: Sequence[Arm], keeps_partial: bool = False) -> list[Value]:
         """Close the arms that are still open, emit their region, and return its results."""
-        arms = [arm for arm in arms if not arm.block.is_closed]
-        rows = [list(row) for row in zip(*(arm.results for arm in arms))]
-        row_types = [merged_type(*(value.type for value in row)) for row in rows]
-        results, changed, joined = len(rows), Layer(), {}
-        for name in dict.fromkeys(name for arm in arms for name in arm.layer):
-            outer = next((layer[name] for layer in reversed(self.layers) if name in layer), None)
-            found = [arm.layer.get(name, outer) for arm in arms]
-            defined = [variable for variable in found if isinstance(variable, Variable)]
-            if reason := self.why_undefined(name, found, keeps_partial):
-                changed[name] = Undefined(reason)
-                continue
-            self.reconsider(defined)
-            changed[name] = variable = merged_variable(defined)
-            unchanged = isinstance(outer, Variable) and all(
-                v.operand is outer.operand for v in defined
-            )
-            if isinstance(variable.operand, Value) and not unchanged:
-                joined[name] = len(rows)
-                rows.append(
-                    [self.leaving(arm, name, v, variable.type) for arm, v in zip(arms, found)]
-                )
-                row_types.append(variable.type)
-            if len(defined) < len(found):
-                changed[name] = Undefined(f"'{name}' is not assigned on every path", variable)
-        for index, arm in enumerate(arms):
-            arm.block.nodes.append(Node(Form.YIELD, [row[index] for row in rows]))
-        region.outputs = [Value(type_, region) for type_ in row_types]
-        outputs = self.builder.emit(region)
-        outputs = [self.outside(output, row) for output, row in zip(outputs, rows)]
-        for name, at in joined.items():
-            outputs[at].name, entry = name.split()[0], changed[name]
-            if isinstance(entry, Undefined) and entry.partial:
-                changed[name] = entry._replace(partial=entry.partial._replace(operand=outputs[at]))
-            elif isinstance(entry, Variable):
-                changed[name] = entry._replace(operand=outputs[at])
-        self.layers[-1].update(changed)
-        return outputs[:results]
+        junction = _Junction(self.builder, region, [a for a in arms if not a.block.is_closed])
+        results = [junction.carry(row) for row in zip(*(arm.results for arm in junction.arms))]
+        changed = {
+            name: junction.variable(name, self.lookup(name), keeps_partial)
+            for name in dict.fromkeys(name for arm in junction.arms for name in arm.layer)
+        }
+        known = junction.close()
+        for name, entry in changed.items():
+            if isinstance(entry, Variable):
+                entry = entry._replace(operand=map_values(entry.operand, lambda v: known.get(v, v)))
+            self.layers[-1][name] = entry
+        return [known.get(result, result) for result in results]
 
-    def why_undefined(self, name: str, found: Sequence[object], keeps_partial: bool) -> str | None:
+
+class _Junction:
+    """Where the open arms of a region meet. Each row of values, one an arm, becomes an output."""
+
+    def __init__(self, builder: Builder, region: Node, arms: Sequence[Arm]) -> None:
+        self.builder, self.region, self.arms = builder, region, arms
+        self.rows: list[Sequence[Value]] = []
+
+    def carry(self, row: Sequence[Value], type_: Type | None = None, name: str = "") -> Value:
+        output = Value(type_ or merged_type(*(value.type for value in row)), self.region, name)
+        self.rows.append(row)
+        self.region.outputs.append(output)
+        presumed = [self.builder.presumption(value) or value.type for value in row]
+        if presumed != [value.type for value in row] and len(set(presumed) - {types.NEVER}) == 1:
+            self.builder.presumed[output] = presumed[0]
+        return output
+
+    def close(self) -> dict[Value, Value]:
+        """Emit the region. A constant that leaves by the only open arm stays a constant."""
+        for at, arm in enumerate(self.arms):
+            arm.block.nodes.append(Node(Form.YIELD, [row[at] for row in self.rows]))
+        outputs = self.builder.emit(self.region)
+        return {
+            output: self.builder.constant(row[0].constant, row[0].type)
+            for output, row in zip(outputs, self.rows)
+            if len(row) == 1 and row[0].is_constant
+        }
+
+    def variable(
+        self, name: str, outer: Variable | Undefined | None, keeps_partial: bool
+    ) -> Variable | Undefined:
+        found = [arm.layer.get(name, outer) for arm in self.arms]
+        unsure = Undefined(f"'{name}' is not assigned on every path that leads here")
+        if keeps_partial:  # the parts of a condition
+            found = [v.partial or v if isinstance(v, Undefined) else v for v in found]
         defined = [variable for variable in found if isinstance(variable, Variable)]
-        if not defined or (len(defined) < len(found) and ("." in name or not keeps_partial)):
-            return f"'{name}' is not assigned on every path that leads here"
-        first = defined[0].operand
-        if any(isinstance(v.operand, Static) for v in defined) and not all(
-            isinstance(v.operand, Static)
-            and isinstance(first, Static)
-            and v.operand.thing is first.thing
-            for v in defined
-        ):
-            return (
-                f"'{name}' names different functions on different paths; annotate it as a Callable"
-            )
-        return None
+        statics = [v.operand for v in defined if isinstance(v.operand, Static)]
+        is_partial = any(not isinstance(arm.layer.get(name, outer), Variable) for arm in self.arms)
+        if not defined or (is_partial and ("." in name or statics or not keeps_partial)):
+            return unsure
+        if statics and len(statics) < len(defined):
+            return Undefined(f"'{name}' is a function on some paths only; annotate it as Callable")
+        variable = merged_variable(defined)
+        if isinstance(outer, Variable) and all(v.operand is outer.operand for v in defined):
+            return variable
+        if statics:
+            variable = variable._replace(operand=self.static(statics))
+        elif variable.operand:
+            row = [self.leaving(arm, v, variable.type) for arm, v in zip(self.arms, found)]
+            variable = variable._replace(operand=self.carry(row, variable.type, name.split()[0]))
+        return unsure._replace(partial=variable) if is_partial else variable
 
-    def reconsider(self, variables: Sequence[Variable]) -> None:
-        guessed = self.builder.guessed
-        for variable in variables:
-            if isinstance(variable.operand, Value) and variable.operand in guessed:
-                for other in variables:
-                    if not (isinstance(other.operand, Value) and other.operand in guessed):
-                        self.builder.reconsider(variable.operand, other.type)
-
-    def leaving(self, arm: Arm, name: str, variable: object, type_: Type) -> Value:
+    def leaving(self, arm: Arm, variable: object, type_: Type) -> Value:
         with self.builder.inside(arm.block):
-            if not isinstance(variable, Variable):
+            if not (isinstance(variable, Variable) and isinstance(variable.operand, Value)):
                 return self.builder.uninitialized(type_)
-            assert isinstance(variable.operand, Value)
             fits = types.is_subtype(variable.operand.type, type_)
             return variable.operand if fits else self.builder.cast(variable.operand, variable.type)
 
-    def outside(self, output: Value, row: Sequence[Value]) -> Value:
-        """What is known of a value that leaves by the only open arm stays known."""
-        if len(row) == 1 and row[0].is_constant:
-            return self.builder.constant(row[0].constant, row[0].type)
-        if row[0] in self.builder.guessed:
-            self.builder.guessed[output] = self.builder.guessed[row[0]]
-        return output
+    def static(self, statics: Sequence[Static]) -> Operand:
+        """Statics that differ become a choice. The values that they hold leave their arms."""
+
+        def from_arm(at: int, value: Value) -> Value:
+            held = [
+                Variable(value, value.type, value.type) if a is self.arms[at] else None
+                for a in self.arms
+            ]
+            return self.carry([self.leaving(*pair, value.type) for pair in zip(self.arms, held)])
+
+        options: list[Operand] = [
+            map_values(s, partial(from_arm, at)) for at, s in enumerate(statics)
+        ]
+        if all(thing_of(option) is thing_of(options[0]) for option in options):
+            return options[0]
+        numbers = []
+        for at, arm in enumerate(self.arms):
+            with self.builder.inside(arm.block):
+                numbers.append(self.builder.constant(at))
+        return Static(Choice(self.carry(numbers), options))

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from embervm.frontend.merging import merged_type
+from embervm.frontend.inference import merged_type
 from embervm.ops import dtypes, types
 from embervm.ops.eager import class_type
 from embervm.ops.instances import is_instance
@@ -26,6 +26,17 @@ READY_CLASSES: dict[Type, type] = {
     types.FLOAT: float,
     types.BOOL: bool,
     types.STR: str,
+}
+CODE_CLASSES: dict[Type, type[dtypes.Code]] = {
+    types.DTYPE: dtypes.dtype,
+    types.LAYOUT: dtypes.layout,
+    types.MEMORY_FORMAT: dtypes.memory_format,
+}
+# The Python class of each built-in type, by the type's name.
+PYTHON_CLASSES: dict[str, type] = {
+    **{cls.__name__: cls for cls in (Tensor, int, float, complex, bool, str, type(None))},
+    **{cls.__name__.title(): cls for cls in (list, tuple, dict, set, dtypes.device)},
+    **{type_.name: cls for type_, cls in CODE_CLASSES.items()},
 }
 _NUMBERS: dict[Type, tuple[Any, tuple[Type, ...]]] = {
     types.INT: (int, (types.BOOL, types.INT, *types.CODES)),
@@ -53,8 +64,8 @@ def _was_saved_from(wanted: Type, value: Any) -> bool:
     return parts == ["__torch__", *folders, cls.__name__] and not isinstance(value, Module)
 
 
-def infer_type(value: Any) -> Type | None:
-    """The type that a Python value has in a script, if it has one."""
+def infer_type(value: Any, explain: bool = False) -> Type | None:
+    """The type that a Python value has in a script, if any. `explain` raises its class's error."""
     from embervm.frontend.python.classes import type_of_class  # classes hold values in their turn
 
     value = _object_of(value)
@@ -80,6 +91,8 @@ def infer_type(value: Any) -> Type | None:
     try:
         return type_of_class(type(value))
     except CompileError:
+        if explain:
+            raise
         return None
 
 
@@ -98,11 +111,8 @@ class Importer:
             return self.untyped(value)
         if wanted.name == "Union":
             return self.one_of(value, wanted)
-        converted = (
-            self.container(value, wanted)
-            if wanted.args or wanted.name == "Tuple"
-            else self.single(value, wanted)
-        )
+        holds_items = wanted.args or wanted.name == "Tuple"
+        converted = self.container(value, wanted) if holds_items else self.single(value, wanted)
         if converted is NotImplemented:
             raise TypeError(f"must be {wanted}, but is {infer_type(value) or type(value).__name__}")
         return converted
@@ -134,7 +144,8 @@ class Importer:
         return value if is_instance(value, wanted) else NotImplemented
 
     def instance(self, value: Any, wanted: Type) -> Any:
-        cls = wanted if _was_saved_from(wanted, value) else infer_type(value)
+        is_meant = isinstance(value, getattr(wanted, "python_class", None) or ())
+        cls = wanted if _was_saved_from(wanted, value) else infer_type(value, explain=is_meant)
         if not (isinstance(cls, ClassType) and types.is_subtype(cls, wanted)):
             return NotImplemented
         if id(value) not in self.objects:
@@ -207,7 +218,7 @@ def import_value(value: Any, wanted: Type) -> Any:
 
 
 def constant_for_python(value: Any, type_: Type) -> Any:
-    return dtypes.dtype.by_code[value] if type_ is types.DTYPE else value
+    return CODE_CLASSES[type_].by_code[value] if type_ in CODE_CLASSES else value
 
 
 def export_value(value: Any, as_arrays: bool = False, seen: dict[int, Any] | None = None) -> Any:

@@ -9,12 +9,15 @@ import inspect
 import re
 import sys
 import typing
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
+from contextlib import suppress
+from functools import cache
 from typing import Any
 
-from embervm.frontend.annotations import resolve
+from embervm.frontend.annotations import Vague, resolve
 from embervm.frontend.compiler import function_of
 from embervm.frontend.definition import Definition, Scope
+from embervm.frontend.inference import Lessons, holes_in, merged_type
 from embervm.frontend.python.boundary import infer_type
 from embervm.frontend.python.functions import definition_of, enclosing_locals, function_for
 from embervm.frontend.syntax import parse_module
@@ -52,10 +55,36 @@ class PythonClassType(ClassType):
         super().__init__(qualified_name(cls), is_module, base)
         self.python_class = cls
         self.enclosing = enclosing_locals(cls)
+        self.is_frozen = getattr(getattr(cls, "__dataclass_params__", None), "frozen", False)
+        self.lessons: Lessons | None = None  # while its methods can still change its attributes
+        self.inferred: dict[str, Hashable] = {}  # attributes without annotations, and their keys
+        self.family: list[type] = []  # it and its subclasses, once compiled code relies on them
 
-    @property
-    def has_subclasses(self) -> bool:
-        return not self.is_module and bool(self.python_class.__subclasses__())
+    def accepts(self, other: Type) -> bool:
+        is_class = isinstance(other, PythonClassType) and not other.is_module
+        return is_class and self.python_class in getattr(other, "python_class", object).__mro__
+
+    def infer(self, name: str, first: Type) -> Type:
+        """Give an attribute the type of its first value, or what has been learnt about it."""
+        assert self.lessons
+        key = self.inferred[name] = self.python_class, name, first if not holes_in(first) else None
+        type_ = self.lessons.type_for(key) or self.lessons.with_holes(first, key)
+        self.attributes[name] = type_
+        return type_
+
+    def variants(self) -> list[ClassType]:
+        """The classes that its instances can have, each before its bases."""
+        if self.is_module or isinstance(self, InterfaceType):
+            return [self]
+        family: list[type] = [self.python_class]
+        found = []
+        for cls in family:
+            family += [derived for derived in cls.__subclasses__() if derived not in family]
+        for cls in sorted(family, key=lambda cls: -len(cls.__mro__)):
+            with suppress(CompileError):  # a script can then have no instance of it
+                found += [] if inspect.isabstract(cls) else [type_of_class(cls)]
+        self.family = self.family or family
+        return typing.cast(list[ClassType], found) or [self]
 
     def is_scriptable(self, base: type, name: str) -> bool:
         return base is not object
@@ -75,11 +104,11 @@ class PythonClassType(ClassType):
             member = getattr(member, "fget" if accessor[2] == "getter" else "fset", None)
         if not (base and inspect.isfunction(member)):
             return None
+        if member.__module__ == "typing":  # what Protocol and Generic put in
+            return None
         label = f"{self.name}.{name}" + (f"_of_{base.__name__}" if after else "")
-        if (
-            dataclasses.is_dataclass(base)
-            and inspect.unwrap(member).__code__.co_filename == "<string>"
-        ):
+        is_generated = inspect.unwrap(member).__code__.co_filename == "<string>"
+        if is_generated and dataclasses.is_dataclass(base):
             definition = _generated(self, base, name)
             return function_of(definition, label) if definition else None
         return function_for(member, definition_of(member, self, base), label)
@@ -98,8 +127,6 @@ class PythonClassType(ClassType):
 
     def static_member(self, name: str) -> Any:
         member, base = self.find(name)
-        if name == "__class__":
-            return self.python_class
         if base is None or inspect.isfunction(member) or isinstance(member, property):
             raise AttributeError(name)
         return getattr(self.python_class, name)
@@ -122,8 +149,9 @@ class PythonInterfaceType(InterfaceType, PythonClassType):
 def _generated(type_: PythonClassType, cls: Any, name: str) -> Definition | None:
     """The source that a dataclass's generated method would have."""
     fields, names = dataclasses.fields(cls), dict[str, Any](Own=type_)
+    compared = "".join(f"@.{field.name}, " for field in fields if field.compare)
     if name == "__init__":
-        parameters, body = ["self"], []
+        parameters, named, body = ["self"], list[str](), []
         for field in fields:
             value = field.name if field.init else f"default_{field.name}"
             names[f"type_{field.name}"] = type_.attributes[field.name]
@@ -137,20 +165,19 @@ def _generated(type_: PythonClassType, cls: Any, name: str) -> Definition | None
                 declaration += f" = default_{field.name}"
             elif not field.init:
                 continue
-            parameters += [declaration] * field.init
+            (named if field.kw_only else parameters).extend([declaration] * field.init)
             body.append(f"self.{field.name} = {value}")
         body.append("self.__post_init__()" if hasattr(cls, "__post_init__") else "pass")
+        parameters += ["*", *named] if named else []
         text = f"def __init__({', '.join(parameters)}) -> None: {'; '.join(body)}"
     elif name in _COMPARISONS:
-        ours, theirs = (
-            "".join(f"{o}.{f.name}, " for f in fields if f.compare) for o in ("self", "other")
-        )
-        text = (
-            f"def {name}(self, other: Own) -> bool: return ({ours}) {_COMPARISONS[name]} ({theirs})"
-        )
+        ours, theirs = (f"({compared.replace('@', side)})" for side in ("self", "other"))
+        text = f"def {name}(self, other: Own) -> bool: return {ours} {_COMPARISONS[name]} {theirs}"
+    elif name == "__hash__":
+        text = f"def __hash__(self) -> int: return hash(({compared.replace('@', 'self')}))"
     elif name == "__repr__":
         shown = ", ".join(f"{f.name}={{self.{f.name}!r}}" for f in fields if f.repr)
-        text = f"def __repr__(self) -> str: return f'{cls.__name__}({shown})'"
+        text = f"def __repr__(self) -> str: return f'{type_.python_class.__qualname__}({shown})'"
     else:
         return None
     source = Source(text, f"<dataclass {cls.__name__}>")
@@ -166,6 +193,24 @@ def _named_tuple(cls: Any) -> Type:
     return NamedTupleType(qualified_name(cls), items, cls, cls._field_defaults)
 
 
+@cache
+def _retyped(cls: Any, label: str, items: tuple[Type, ...]) -> Type:
+    return NamedTupleType(label, items, cls, cls._field_defaults)
+
+
+def named_tuple_of(type_: NamedTupleType, items: tuple[Type, ...]) -> Type:
+    """A named tuple without annotations holds what it is given."""
+    base = type_of_class(type_.python_class)
+    return base if items == base.args else _retyped(type_.python_class, type_.label, items)
+
+
+def exception_field(cls: type, name: str) -> Type | None:
+    """The type of an exception's attribute: as its class annotates it, or else its `__init__`."""
+    declared = dict(getattr(inspect.getattr_static(cls, "__init__"), "__annotations__", {}))
+    declared |= {field: annotation for field, annotation, _ in class_annotations(cls)}
+    return resolve(declared[name], scope_of(cls)) if name in declared else None
+
+
 def _enum(cls: type[enum.Enum]) -> Type:
     found = {infer_type(member.value) for member in cls}
     if len(found) != 1 or (value_type := found.pop()) is None:
@@ -173,21 +218,47 @@ def _enum(cls: type[enum.Enum]) -> Type:
     return EnumType(qualified_name(cls), cls, value_type)
 
 
-def _define(type_: PythonClassType) -> None:
+def _define(type_: PythonClassType, bases: list[PythonClassType]) -> None:
     """Find the attributes: those inherited, those annotated, and those that `__init__` sets."""
-    type_.attributes.update(type_.base.attributes if type_.base else {})
-    for name, annotation, scope in class_annotations(type_.python_class):
-        is_field = dataclasses.is_dataclass(type_.python_class) or not hasattr(
-            type_.python_class, name
-        )
+    cls = type_.python_class
+    inherited = {name: held for base in bases for name, held in base.attributes.items()}
+    declared = dict(inherited)
+    for name, annotation, scope in class_annotations(cls):
+        is_field = dataclasses.is_dataclass(cls) or not hasattr(cls, name)
         if is_field and "ClassVar" not in str(annotation):
-            type_.attributes[name] = resolve(annotation, scope)
-    type_.is_being_defined = True
-    try:
-        if initialiser := type_.method("__init__"):
-            initialiser.graph  # noqa: B018
-    finally:
-        type_.is_being_defined = False
+            declared[name] = resolve(annotation, scope)
+    if changed := [name for name in inherited if declared[name] is not inherited[name]]:
+        raise CompileError(f"{cls.__name__} cannot change the type of the attribute '{changed[0]}'")
+
+    def attempt() -> None:
+        type_.attributes, type_.methods, type_.inferred = dict(declared), {}, {}
+        type_.is_being_defined = True
+        try:
+            if initialiser := type_.method("__init__"):
+                initialiser.graph  # noqa: B018
+        finally:
+            type_.is_being_defined = False
+        open_types = (type_.attributes[name] for name in type_.inferred)
+        if any(held in (types.NONE, types.INT) or holes_in(held) for held in open_types):
+            for name in type_.own_method_names():
+                with suppress(CompileError):  # it is reported if the method is needed
+                    type_.methods[name].graph  # noqa: B018
+
+    type_.lessons = Lessons()
+    type_.lessons.attempt(attempt)
+    type_.lessons = None
+
+
+def _check_overrides(cls: type) -> None:
+    """A compiled call chooses among the subclasses that existed when it was compiled."""
+    for base in cls.__mro__[1:]:
+        family = getattr(known_type(base), "family", None)
+        overrides = (n for n in vars(cls) if hasattr(base, n) and not n.startswith("__"))
+        if family and cls not in family and (name := next(overrides, None)):
+            raise CompileError(
+                f"{cls.__name__} overrides '{name}', but code that uses {base.__name__} has "
+                "already been compiled; define the subclass before scripting that code"
+            )
 
 
 def remember(cls: Any, type_: Type) -> Type:
@@ -210,17 +281,23 @@ def type_of_class(cls: Any) -> Type:
         if issubclass(cls, BaseException):
             return types.EXCEPTION
         if issubclass(cls, Module):
-            raise CompileError(f"the module class {cls.__name__} is no type; use a jit.interface")
+            raise Vague(f"the module class {cls.__name__} is no type; use a jit.interface")
+        if typing.is_typeddict(cls):
+            held = (resolve(annotation, scope) for _, annotation, scope in class_annotations(cls))
+            return types.dict_of(types.STR, merged_type(*held))
+        if vars(cls).get("_is_protocol"):
+            return remember(cls, PythonInterfaceType(cls))
         package = cls.__module__.partition(".")[0]
         if package in (*sys.stdlib_module_names, "numpy", "embervm") and package != "__main__":
             raise CompileError(f"scripts have no type for {qualified_name(cls)}")
-        bases = [
+        _check_overrides(cls)
+        own = (
             base for base in cls.__bases__ if base.__module__ not in ("builtins", "abc", "typing")
-        ]
-        base = typing.cast(ClassType, type_of_class(bases[0])) if bases else None
-        remember(cls, type_ := PythonClassType(cls, base=base))
+        )
+        bases = [base for base in map(type_of_class, own) if isinstance(base, PythonClassType)]
+        remember(cls, type_ := PythonClassType(cls, base=next(iter(bases), None)))
         try:
-            _define(type_)
+            _define(type_, bases)
         except BaseException:
             del cls._type_in_scripts
             raise

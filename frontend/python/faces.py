@@ -13,7 +13,8 @@ from embervm.frontend.python.callables import ScriptFunction
 from embervm.frontend.python.persistence import Savable
 from embervm.vm.ir import Graph
 from embervm.vm.module import Module
-from embervm.vm.objects import ScriptObject
+from embervm.vm.objects import ClassType, ScriptObject
+from embervm.vm.source import CompileError
 
 
 def _get(face: Any, name: str) -> Any:
@@ -30,6 +31,15 @@ def _get(face: Any, name: str) -> Any:
     if name in getattr(cls, "statics", ()):
         return getattr(cls, "statics")[name]  # noqa: B009
     raise AttributeError(f"'{cls.short_name}' object has no attribute '{name}'")
+
+
+def _compiles(cls: ClassType, name: str) -> bool:
+    """A method that no script calls may be plain Python, and then runs as that."""
+    try:
+        method = cls.method(name)
+        return bool(method and method.definition and method.graph)
+    except CompileError:
+        return False
 
 
 def _set(object_: ScriptObject, name: str, value: Any) -> bool:
@@ -142,13 +152,16 @@ class ScriptModule(Module, Savable):
     def __getattr__(self, name: str) -> Any:
         if "_c" not in vars(self):
             return super().__getattr__(name)
+        python_class = getattr(self._c._script_type, "python_class", None)
+        member = None if name.startswith("__") else getattr(python_class, name, None)
+        if inspect.isfunction(member) and not _compiles(self._c._script_type, name):
+            return inspect.getattr_static(python_class, name).__get__(self)
         try:
             return _get(self, name)
         except AttributeError:
-            python_class = getattr(self._c._script_type, "python_class", None)
-            if name.startswith("__") or inspect.isfunction(getattr(python_class, name, _get)):
+            if member is None:
                 raise
-            return getattr(python_class, name)
+            return member
 
     def __setattr__(self, name: str, value: Any) -> None:
         if "_c" not in vars(self) or not _set(self._c, name, value):

@@ -8,13 +8,13 @@ import inspect
 import sys
 from collections.abc import Mapping
 from dataclasses import replace
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 from embervm.frontend.compiler import function_of
-from embervm.frontend.definition import Definition, Scope, own_nodes, parameter_nodes
+from embervm.frontend.definition import Definition, Scope, as_function, own_nodes, parameter_nodes
 from embervm.frontend.directives import Directive, directive_of
-from embervm.frontend.python.boundary import export_value, import_value
+from embervm.frontend.python.boundary import constant_for_python, export_value, import_value
 from embervm.frontend.python.callables import ScriptFunction
 from embervm.frontend.python.foreign import native
 from embervm.frontend.signatures import annotations_of, declared_signature, resolve_at
@@ -58,22 +58,46 @@ def _undecorated(function: Any) -> tuple[Any, list[ModeBlock]]:
     return function, blocks
 
 
+def _lambda_of(code: CodeType, tree: ast.AST, source: Source) -> ast.FunctionDef:
+    """The innermost lambda of a file whose body holds all that the code was compiled from."""
+    lines = source.text.splitlines(keepends=True)
+
+    def offset(line: int, column: int) -> int:
+        return sum(map(len, lines[: line - 1])) + len(lines[line - 1].encode()[:column].decode())
+
+    places = [
+        (line, at) for line, _, at, end in code.co_positions() if line and at is not None and end
+    ]
+    starts = [offset(*place) for place in places]
+    found = [
+        node
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Lambda) and starts
+        if node.body.col_offset <= min(starts) and max(starts) < (node.end_col_offset or 0)
+    ]
+    if not found:
+        raise CompileError("the source of a lambda cannot be found; write it with def")
+    return as_function(found[-1])
+
+
 def _parsed(function: Any) -> tuple[ast.FunctionDef, Source]:
     code, name = function.__code__, function.__qualname__
     known = vars(function).get("_script_syntax")
     if known and known[0] is code:
         return known[1], known[2]
     try:
-        lines, first = inspect.getsourcelines(code)
+        is_lambda = code.co_name == "<lambda>"
+        lines, first = (
+            (inspect.findsource(code)[0], 1) if is_lambda else inspect.getsourcelines(code)
+        )
     except OSError:
         raise CompileError(
             f"the source of '{name}' cannot be found; define it in a file or a notebook cell, "
             "or give its text to jit.CompilationUnit"
         ) from None
-    if code.co_name == "<lambda>":
-        raise CompileError("a lambda from outside a script cannot be compiled; write it with def")
     source = Source("".join(lines), code.co_filename, first)
-    node = parse_module(source).body[0]
+    tree = parse_module(source)
+    node = _lambda_of(code, tree, source) if is_lambda else tree.body[0]
     if not isinstance(node, ast.FunctionDef):
         raise CompileError(f"'{name}' is an async def, which is not supported; use jit.fork")
     function._script_syntax = code, node, source
@@ -134,13 +158,18 @@ class PythonCallee:
 
     def __repr__(self) -> str:
         owner = getattr(self.function, "__self__", None)
-        return f"{owner.__name__}.apply" if owner else str(self.function.__qualname__)
+        return (
+            f"{owner.__name__}.apply"
+            if owner
+            else str(getattr(self.function, "__qualname__", self.function))
+        )
 
     def __call__(self, *values: Any) -> Any:
         args, keywords = list(map(export_value, values)), dict[str, Any]()
         if signature := self.signature:
             given, args = zip(signature.parameters, args), []
-            for parameter, value in given:
+            for parameter, exported in given:
+                value = constant_for_python(exported, parameter.type)
                 if parameter.keyword_only or parameter.name == signature.kwargs:
                     keywords.update({parameter.name: value} if parameter.keyword_only else value)
                 else:

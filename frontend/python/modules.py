@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import inspect
 import typing
 from collections.abc import Hashable, Iterator
@@ -10,12 +11,14 @@ from typing import Any
 
 from embervm.frontend.annotations import resolve
 from embervm.frontend.compiler import function_of
-from embervm.frontend.definition import Definition, Scope
+from embervm.frontend.definition import Definition, Scope, own_nodes
 from embervm.frontend.directives import Attribute, Directive, directive_of
+from embervm.frontend.inference import Lessons
 from embervm.frontend.python.boundary import import_value, infer_type
 from embervm.frontend.python.classes import PythonClassType, class_annotations, scope_of
 from embervm.frontend.python.functions import definition_of
 from embervm.frontend.syntax import parse_module
+from embervm.ops import types
 from embervm.ops.types import Type
 from embervm.vm import containers
 from embervm.vm.module import KeywordHook, Module
@@ -38,6 +41,7 @@ class ModuleType(PythonClassType):
         )
         self.statics: dict[str, Any] = {}  # attributes with no script type, such as functions
         self.transient_buffers: set[str] = set()
+        self.repeats: set[tuple[str, ...]] = set()  # the later paths to members that are shared
 
     def is_scriptable(self, base: type, name: str) -> bool:
         is_framework = base.__module__.startswith(_FRAMEWORK) or base is object
@@ -85,10 +89,37 @@ def _members(module: Module) -> Iterator[tuple[str, Any]]:
     yield from module._modules.items()
 
 
+def _repeats(
+    module: Module, seen: set[int], path: tuple[str, ...] = ()
+) -> Iterator[tuple[str, ...]]:
+    for name, member in {**module._parameters, **module._buffers, **module._modules}.items():
+        if id(member) in seen:
+            yield (*path, name)
+        elif member is not None:
+            seen.add(id(member))
+            if isinstance(member, Module):
+                yield from _repeats(member, seen, (*path, name))
+
+
+def _first_type(cls: type, name: str, value: Any) -> Type | None:
+    """An empty list or dict holds what `__init__` annotates, or else what the methods put in."""
+    if type(value) not in (list, dict) or value:
+        return infer_type(value)
+    own = (base for base in cls.__mro__ if not base.__module__.startswith("embervm."))
+    for initialise in filter(inspect.isfunction, (vars(base).get("__init__") for base in own)):
+        with contextlib.suppress(CompileError):
+            definition = definition_of(inspect.unwrap(initialise))
+            for node in own_nodes(definition.node.body):
+                if isinstance(node, ast.AnnAssign) and getattr(node.target, "attr", "") == name:
+                    return resolve(node.annotation, definition.scope)
+    return types.dict_of(types.NEVER, types.NEVER) if value == {} else types.list_of(types.NEVER)
+
+
 class Scripter:
     """Converts one tree. Modules of one structure share a type, and so their compiled code."""
 
-    def __init__(self) -> None:
+    def __init__(self, lessons: Lessons | None = None) -> None:
+        self.lessons = lessons  # without them, an attribute keeps the type of its value
         self.objects: dict[int, ScriptObject] = {}
         self.types: dict[Hashable, ModuleType] = {}
 
@@ -102,6 +133,7 @@ class Scripter:
     def describe(self, module: Module) -> ScriptObject:
         cls, slots = type(module), {}
         type_ = ModuleType(cls)
+        type_.lessons, type_.repeats = self.lessons, set(_repeats(module, set()))
         declared = {name: rest for name, *rest in class_annotations(cls)}
         constants = {*getattr(module, "__constants__", ())}
         constants |= {name for name, (annotation, _) in declared.items() if _is_final(annotation)}
@@ -114,19 +146,24 @@ class Scripter:
                 type_.attributes[name] = annotated or child._script_type
             elif name in constants and name not in module._parameters:
                 type_.constants[name] = tuple(value) if isinstance(value, list) else value
-            elif found := annotated or infer_type(value):
+            elif found := annotated or self.inferred_type(type_, name, value):
                 try:
                     slots[name], type_.attributes[name] = import_value(value, found), found
                 except TypeError as error:
-                    raise CompileError(
-                        f"the attribute '{name}' of {cls.__name__} {error}"
-                    ) from None
+                    place = f"the attribute '{name}' of {cls.__name__}"
+                    raise CompileError(f"{place} {error}") from None
             else:
                 type_.statics[name] = value
         type_.parameters = [name for name in module._parameters if name in slots]
         type_.buffers = [name for name in module._buffers if name in slots]
         type_.transient_buffers = set(module._non_persistent_buffers_set)
         return ScriptObject(self.shared(type_, module), slots)
+
+    def inferred_type(self, owner: ModuleType, name: str, value: Any) -> Type | None:
+        if self.lessons is None:
+            return infer_type(value)
+        first = _first_type(owner.python_class, name, value)
+        return first and owner.infer(name, first)
 
     @staticmethod
     def annotated_type(annotation: Any, scope: Scope) -> Type | None:
@@ -142,9 +179,8 @@ class Scripter:
         key = (
             type_.python_class,
             *type_.attributes.items(),
-            repr(
-                [type_.constants, type_.parameters, type_.buffers, type_.transient_buffers, texts]
-            ),
+            repr([type_.constants, type_.parameters, type_.buffers, texts]),
+            frozenset([*type_.transient_buffers, *type_.repeats]),
             *((name, id(value)) for name, value in type_.statics.items()),
             *(tuple(map(id, group)) for group in (pre_hooks, hooks)),
         )
@@ -166,8 +202,16 @@ def _hook_method(owner: ModuleType, hook: Any) -> str:
 
 def script_object(module: Module) -> ScriptObject:
     """Convert a tree, and compile what its root can reach, so that errors come now."""
-    root = Scripter().convert(module)
-    type_ = root._script_type
-    for name in [*type_.entry_points(), *type_.methods] if isinstance(type_, ModuleType) else ():
-        type_.methods[name].graph  # noqa: B018
+    lessons = Lessons()
+
+    def attempt() -> tuple[ScriptObject, Scripter]:
+        root = (scripter := Scripter(lessons)).convert(module)
+        if isinstance(type_ := root._script_type, ModuleType):
+            for name in [*type_.entry_points(), *type_.methods]:
+                type_.methods[name].graph  # noqa: B018
+        return root, scripter
+
+    root, scripter = lessons.attempt(attempt)
+    for type_ in scripter.types.values():
+        type_.lessons = None
     return root

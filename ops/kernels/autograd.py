@@ -28,6 +28,17 @@ def requires_grad_(self: Tensor, requires_grad: bool) -> Tensor:
     return self
 
 
+@primitive("prim::grad_fn(Tensor self) -> str?", tags={Tag.autograd})
+def grad_fn(self: Tensor) -> str | None:
+    """Scripts can only ask whether there is one, or print it."""
+    return None if self.grad_fn is None else repr(self.grad_fn)
+
+
+@primitive("aten::set_data(Tensor(a!) self, Tensor(a) new_data) -> ()", tags={Tag.autograd})
+def set_data(self: Tensor, new_data: Tensor) -> None:
+    self.data = new_data
+
+
 @primitive("prim::set_grad(Tensor(a!) self, Tensor? grad) -> ()", tags={Tag.autograd})
 def set_grad(self: Tensor, grad: Tensor | None) -> None:
     self.grad = grad

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Mapping
+from itertools import islice
 from typing import Any
 
 from embervm.ops.errors import require
@@ -29,11 +30,16 @@ def choose_by(choose: Callable[..., Any], items: list[Any], keys: list[Any]) -> 
     return choose(zip(keys, items, strict=True), key=operator.itemgetter(0))[1]
 
 
+def class_name(value: Any) -> str:
+    cls = getattr(value, "_script_type", None)
+    return str(cls.short_name if cls else type(value).__name__)
+
+
 _STATEMENTS = ("setitem", "delitem", "iadd", "imul", "isub", "iand", "ior", "ixor")
 expression = expressions(
     {
         **{name: getattr(operator, name) for name in _STATEMENTS},
-        **{f.__name__: f for f in (wrap, present, sort_by, choose_by)},
+        **{f.__name__: f for f in (wrap, present, sort_by, choose_by, class_name, islice)},
     }
 )
 
@@ -262,6 +268,15 @@ _declare(
     },
     tags=_MOVES,
 )
+_ITERATOR = "Iterable(t)(a!) items"
+_declare(
+    {
+        "prim::iterator(Iterable(t)(a) items) -> Iterable(t)(a)": "iter(items)",
+        f"prim::resume({_ITERATOR}) -> Iterable(t)(a!)": "items",  # marks a pass as a write
+        f"prim::take_one({_ITERATOR}) -> t[]": "[*islice(items, 1)]",
+    },
+    tags=_MOVES,
+)
 _declare(
     {
         "aten::set(Iterable(t) items) -> Set(t)": "{*items}",
@@ -296,6 +311,7 @@ _declare(
     },
     tags=TOTAL,
 )
+expression("prim::class_name(Any value) -> str", "class_name(value)", tags=TOTAL)
 expression("aten::hash.generic(t value) -> int", "hash(value)")
 for _name in ("aten::_unwrap_optional", "prim::unchecked_unwrap_optional"):
     expression(f"{_name}(t(a)? optional) -> t(a)", "present(optional)", tags=_MOVES)

@@ -32,6 +32,12 @@ def format_fields(self: str, *values: object) -> str:
     return self.format(*values)
 
 
+@primitive("aten::_format_all(str self, t[] values, Dict(k, v) named) -> str")
+def format_all_fields(self: str, values: list[object], named: dict[str, object]) -> str:
+    _check_fields(self)
+    return self.format(*values, **named)
+
+
 @primitive("aten::percentFormat(str self, ...) -> str")
 def percent_format(self: str, *values: object) -> str:
     is_mapping = len(values) == 1 and isinstance(values[0], dict)
@@ -41,6 +47,14 @@ def percent_format(self: str, *values: object) -> str:
 @primitive("prim::Print(...) -> ()", writes={Heap.OUTSIDE})
 def print_values(*values: object) -> None:
     print(*values)
+
+
+@primitive(
+    "prim::print_with(t[] values, *, str? sep=None, str? end=None, bool flush=False) -> ()",
+    writes={Heap.OUTSIDE},
+)
+def print_with(values: list[object], sep: str | None, end: str | None, flush: bool) -> None:
+    print(*values, sep=sep, end=end, flush=flush)
 
 
 @primitive("aten::warn(str message, int stacklevel=2) -> ()", writes={Heap.OUTSIDE})

@@ -11,7 +11,7 @@ from embervm.ops.modes import state
 from embervm.ops.tensor import Size, Tensor
 
 
-def _construct(dtype: dtypes.dtype, args: tuple[Any, ...]) -> Tensor:
+def construct(dtype: dtypes.dtype, args: tuple[Any, ...]) -> Tensor:
     """Integers are a shape, and anything else is data."""
     if state.tracer and state.tracer.are_sizes(args):
         return aten.empty(*args, dtype=dtype)
@@ -31,7 +31,7 @@ class TensorType:
         self.dtype, self.__name__ = dtype, f"{dtype.title}Tensor"
 
     def __call__(self, *args: Any, device: object = None) -> Tensor:
-        return _construct(self.dtype, args)
+        return construct(self.dtype, args)
 
     def __instancecheck__(self, instance: object) -> bool:
         return isinstance(instance, Tensor) and instance.dtype is self.dtype
@@ -46,24 +46,25 @@ FUNCTION_WRAPPERS.update(
 )
 
 
-def _dtype_named(kind: Any) -> dtypes.dtype:
-    if kind is Tensor:
-        return dtypes.get_default_dtype()
-    name = kind.rpartition(".")[2] if isinstance(kind, str) else kind.__name__
-    if name not in _TYPES:
-        raise ValueError(f"invalid type: {kind!r}")
-    return _TYPES[name].dtype
+_DTYPES = {f"torch.{name}": kind.dtype for name, kind in _TYPES.items()}
+_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
 
 
 @wrapper("type", function=False, method=True)
 def type_(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
     if dtype is None:
-        return f"torch.{self.dtype.title}Tensor"
+        return _NAMES[self.dtype]
     if isinstance(dtype, int):
         return aten.to(self, dtype)
-    return aten.to(self, _dtype_named(dtype))
+    if dtype is Tensor:
+        return aten.to(self, dtypes.get_default_dtype())
+    if not isinstance(dtype, str):
+        return aten.to(self, dtype.dtype)
+    if dtype not in _DTYPES:
+        raise ValueError(f"invalid type: {dtype!r}")
+    return aten.to(self, _DTYPES[dtype])
 
 
 @wrapper("new", function=False, method=True)
 def new(self: Tensor, *args: Any, device: object = None) -> Tensor:
-    return _construct(self.dtype, args)
+    return construct(self.dtype, args)

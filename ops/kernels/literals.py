@@ -53,20 +53,19 @@ def _check_fit(numbers: Array, element: NumpyDtype) -> None:
             as_element(np.asarray(extreme).item(), element)
 
 
-def _declare_typed_list(item: str, otherwise: dtypes.dtype) -> None:
+def _declare_typed_list(item: str, depth: int, otherwise: dtypes.dtype) -> None:
     """Only its static type tells what an empty list holds."""
+    signature = f"{item}{'_list' * depth}({item}{'[]' * depth} data, {_PLACED}) -> Tensor"
 
-    @op(
-        f"aten::tensor.{item}_list({item}[] data, {_PLACED}) -> Tensor",
-        f"aten::as_tensor.{item}_list({item}[] data, {_PLACED}) -> Tensor",
-        grads={},
-    )
-    def typed(data: list[int], dtype: int | None, device: object = None) -> Array:
-        return to(np.array(data, otherwise.numpy), dtype)
+    @op(f"aten::tensor.{signature}", f"aten::as_tensor.{signature}", grads={})
+    def typed(data: list[Any], dtype: int | None, device: object = None) -> Array:
+        array = tensor(data, dtype) if depth > 1 else to(np.array(data, otherwise.numpy), dtype)
+        return array.astype(otherwise.numpy) if dtype is None and not array.size else array
 
 
-_declare_typed_list("int", dtypes.int64)
-_declare_typed_list("bool", dtypes.bool_)
+for _depth in (1, 2, 3):
+    _declare_typed_list("int", _depth, dtypes.int64)
+    _declare_typed_list("bool", _depth, dtypes.bool_)
 
 
 @op(
@@ -164,3 +163,8 @@ def new_tensor(
     if requires_grad:
         return result.requires_grad_()
     return result
+
+
+@primitive("prim::nested_list(Tensor self) -> Any")
+def nested_list(self: Tensor) -> Any:
+    return self.tolist()

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from embervm.ops.functions import wrapper
 from embervm.ops.operator import Tag
 from embervm.ops.pointwise import Domain, Promotion, binary, of_two, pointwise, unary
 from embervm.ops.table import synonym
@@ -55,3 +56,9 @@ _bitwise("or", np.bitwise_or, Domain.INTEGRAL, "or")
 _bitwise("xor", np.bitwise_xor, Domain.INTEGRAL, "xor")
 _bitwise("left_shift", np.left_shift, Domain.INTEGER, "lshift")
 _bitwise("right_shift", np.right_shift, Domain.INTEGER, "rshift")
+
+
+@wrapper("_assert")
+def assert_(condition: object, message: str) -> None:
+    if not condition:
+        raise AssertionError(message)

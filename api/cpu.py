@@ -1,0 +1,9 @@
+"""`torch.cpu`"""
+
+from types import SimpleNamespace
+
+from embervm.ops.mode_blocks import cpu_autocast
+
+__all__ = ["amp"]
+
+amp = SimpleNamespace(autocast=cpu_autocast)

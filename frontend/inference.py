@@ -1,0 +1,142 @@
+"""Types that no annotation gives.
+
+Code is lowered with what is known so far. When a use shows more, such as what an empty list holds
+or that a loop widens a variable, that is noted as a lesson and the code is lowered again.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Hashable
+from typing import TypeVar
+
+from embervm.ops import types
+from embervm.ops.types import NEVER, NONE, TENSOR, Type
+from embervm.vm.source import CompileError
+
+T = TypeVar("T")
+
+# What TorchScript takes an empty literal to hold; here, only if no use says otherwise.
+DEFAULT_ITEMS = {"List": (TENSOR,), "Set": (TENSOR,), "Dict": (types.STR, TENSOR)}
+_MOST_REVISIONS = 4
+_ages = itertools.count()
+
+
+class Retry(Exception):
+    """Something has been added to `lessons`, so whoever owns them starts again."""
+
+    def __init__(self, lessons: Lessons) -> None:
+        self.lessons = lessons
+
+
+class Hole(Type):
+    """The item type of a container that has been empty so far. No finished graph has one."""
+
+    def __init__(self, lessons: Lessons, default: Type) -> None:
+        super().__init__("?")
+        self.lessons, self.default = lessons, default
+        self.content: Type | None = None
+
+
+def holes_in(type_: Type) -> list[Hole]:
+    return [part for part in type_.parts if isinstance(part, Hole)]
+
+
+def _resolved(type_: Type) -> Type:
+    def content(leaf: Type) -> Type:
+        return _resolved(leaf.content) if isinstance(leaf, Hole) and leaf.content else leaf
+
+    return types.replace(type_, content)
+
+
+class Lessons:
+    """What earlier attempts at a function, a class or a module tree found out."""
+
+    def __init__(self) -> None:
+        self.age = next(_ages)  # a callee's lessons are younger, and do not last as long
+        self.cells: set[str] = set()  # the variables that handlers or closures see
+        self._types: dict[Hashable, Type] = {}
+        self._revisions = Counter[Hashable]()
+        self._holes: dict[Hashable, Hole] = {}
+
+    def attempt(self, work: Callable[[], T]) -> T:
+        """Repeat `work` until it has nothing left to learn."""
+        while True:
+            try:
+                result = work()
+            except Retry as retry:
+                if retry.lessons is not self:
+                    raise
+            except CompileError:
+                if not self._default_holes():
+                    raise
+            else:
+                if not self._default_holes():
+                    return result
+
+    def _default_holes(self) -> bool:
+        unfilled = [hole for hole in self._holes.values() if hole.content is None]
+        for hole in unfilled:
+            hole.content = hole.default
+        return bool(unfilled)
+
+    def type_for(self, key: Hashable) -> Type | None:
+        return _resolved(self._types[key]) if key in self._types else None
+
+    def revise(self, key: Hashable, type_: Type) -> None:
+        """Start again with a better type, unless the types for `key` do not settle."""
+        type_ = self.with_holes(type_, key)
+        if self._revisions[key] < _MOST_REVISIONS and self.type_for(key) is not type_:
+            self._revisions[key] += 1
+            self._types[key] = type_
+            raise Retry(self)
+
+    def require_cells(self, names: set[str]) -> None:
+        if not names <= self.cells:
+            self.cells |= names
+            raise Retry(self)
+
+    def with_holes(self, type_: Type, key: Hashable, default: Type | None = None) -> Type:
+        """Give each empty container in a type the holes that belong to `key`."""
+        is_fleeting = isinstance(type_, Hole) and type_.lessons.age > self.age
+        if default and (type_ is NEVER or is_fleeting):
+            return _resolved(self._holes.setdefault(key, Hole(self, default)))
+        defaults = DEFAULT_ITEMS.get(type_.name, [None] * len(type_.args))
+        args = tuple(
+            self.with_holes(arg, (key, at), defaults[at]) for at, arg in enumerate(type_.args)
+        )
+        return type_ if args == type_.args else type_.with_args(args)
+
+
+def unify(a: Type, b: Type) -> None:
+    """If one type has a hole where the other says more, fill it and start again."""
+    holes = [side for side in (a, b) if isinstance(side, Hole)]
+    if holes:
+        hole = max(holes, key=lambda hole: hole.lessons.age)
+        other = b if hole is a else a
+        if other is not NEVER and hole not in other.parts and not other.is_open:
+            hole.content = hole.lessons.with_holes(other, hole)
+            raise Retry(hole.lessons)
+        return
+    for ours, theirs in itertools.product(a.options, b.options):
+        if ours.name == theirs.name and len(ours.args) == len(theirs.args):
+            for pair in zip(ours.args, theirs.args):
+                unify(*pair)
+
+
+def merged_type(*options: Type) -> Type:
+    """The type of a value that depends on the path: a common one, such as `number`, or a union."""
+    merged = NEVER
+    for option in options:
+        if (joined := types.join(merged, option)) is None:
+            unify(merged, option)
+        merged = joined or types.union_of(merged, option)
+    return merged
+
+
+def widened(known: Type, stored: Type) -> Type | None:
+    """What a place without an annotation becomes, to take None or a fraction as well."""
+    numbers = {known, stored} in ({types.INT, types.FLOAT}, {types.INT, types.BOOL})
+    may_widen = numbers or NONE in (*known.options, *stored.options)
+    return types.join(known, stored) if may_widen or known.name == "Tuple" else None

@@ -5,12 +5,11 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from embervm.vm.ir import Value
 from embervm.frontend.definition import Definition
 from embervm.frontend.signatures import declared_signature
 from embervm.vm.function import Function
 from embervm.vm.interpreter import interpret
-from embervm.vm.ir import Form, Graph, Node
+from embervm.vm.ir import Form, Graph, Node, Value
 from embervm.vm.objects import ClassType
 
 

@@ -97,13 +97,9 @@ def match(lowering: Lowering, parameters: Parameters, arguments: Arguments) -> d
         (given if keyword in named else others)[keyword] = operand
     rest = None
     if arguments.mappings:
-        keys: list[ast.expr | None] = [
-            *[None] * len(arguments.mappings),
-            *map(ast.Constant, others),
-        ]
-        rest = lowering.value(
-            ast.Dict(keys, [*map(Given, [*arguments.mappings, *others.values()])])
-        )
+        keys: list[ast.expr | None] = [ast.Constant(keyword) for keyword in others]
+        values: list[ast.expr] = [Given(v) for v in [*others.values(), *arguments.mappings]]
+        rest = lowering.value(ast.Dict(keys + [None] * len(arguments.mappings), values))
     for parameter in [*parameters.positional, *parameters.keyword_only]:
         if parameter in given or parameters.defaults.get(parameter) is OMITTED:
             continue

@@ -8,7 +8,6 @@ from collections.abc import Collection, Sequence
 from operator import attrgetter
 from typing import Any
 
-from embervm.ops.opaque import OpaqueType
 from embervm.frontend.inference import widened
 from embervm.frontend.lowering.conditions import path_of
 from embervm.frontend.lowering.context import Lowering, lowers
@@ -34,6 +33,7 @@ from embervm.frontend.python.functions import PythonCallee
 from embervm.ops import dtypes, table, types
 from embervm.ops.binding import conversion_cost
 from embervm.ops.functions import PROPERTIES
+from embervm.ops.opaque import OpaqueType
 from embervm.ops.tensor import Tensor
 from embervm.ops.types import NONE, TENSOR, NamedTupleType, Type
 from embervm.vm.ir import Value

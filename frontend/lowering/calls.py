@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import typing
-from itertools import pairwise
 import ast
 import inspect
+import typing
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 from embervm.frontend.annotations import Vague, resolve

@@ -13,10 +13,10 @@ from embervm.frontend.definition import Definition
 from embervm.frontend.inference import Hole, Lessons
 from embervm.frontend.lowering.builder import Builder
 from embervm.frontend.lowering.operands import (
+    Choice,
     DeadEnd,
     Given,
     Held,
-    Choice,
     Method,
     Operand,
     Static,

@@ -105,6 +105,8 @@ def _end(lowering: Lowering, node: _End) -> None:
     if lowering.result and not types.is_subtype(types.NONE, lowering.result):
         if getattr(lowering.definition.python, "__isabstractmethod__", False):
             lowering.fail(NotImplementedError, "the method is abstract")
+        if isinstance(lowering.definition.node.body[-1], ast.Match):
+            lowering.fail(TypeError, f"no case matches, but the result must be {lowering.result}")
         raise lowering.error(f"the function must return {lowering.result} on every path")
     lowering.lower(ast.Return(None))
 

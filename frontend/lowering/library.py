@@ -116,9 +116,7 @@ def _default_dtype(lowering: Lowering) -> Value:
 def _limits(lowering: Lowering, node: ast.Call) -> Operand:
     cls = thing_of(lowering.operand(node.func))
     given = node.args or [keyword.value for keyword in node.keywords]
-    dtype = (
-        lowering.value(given[0], types.DTYPE) if given else _default_dtype(lowering)
-    )
+    dtype = lowering.value(given[0], types.DTYPE) if given else _default_dtype(lowering)
     limits = {}
     for code in dtypes.dtype.by_code.values():
         with contextlib.suppress(TypeError, RuntimeError):
@@ -138,9 +136,7 @@ def _legacy_tensor(lowering: Lowering, dtype: Value, args: list[Value]) -> Opera
 def _tensor_class(lowering: Lowering, node: ast.Call) -> Operand:
     cls = lowering.operand(node.func)
     is_typed = thing_of(cls) is not Tensor
-    dtype = (
-        attribute(lowering, cls, "dtype") if is_typed else _default_dtype(lowering)
-    )
+    dtype = attribute(lowering, cls, "dtype") if is_typed else _default_dtype(lowering)
     args = plain_values(lowering, arguments_of(lowering, node))
     return _legacy_tensor(lowering, lowering.fit(dtype), args)
 

@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable
 from functools import partial
-from typing import Any
 
-from embervm.frontend.definition import parameter_nodes
-from embervm.frontend.definition import assigned_names
+from embervm.frontend.definition import assigned_names, parameter_nodes
 from embervm.frontend.lowering.arguments import arguments_of
 from embervm.frontend.lowering.calls import call, call_syntax
 from embervm.frontend.lowering.context import Condition, Lowering, lowers
@@ -117,7 +114,9 @@ def _exit_cleanly(lowering: Lowering, manager: Value) -> None:
 
 
 def _may_swallow(leave: ast.FunctionDef) -> bool:
-    results = (node.value for node in ast.walk(leave) if isinstance(node, ast.Return) and node.value)
+    results = (
+        node.value for node in ast.walk(leave) if isinstance(node, ast.Return) and node.value
+    )
     return any(not isinstance(result, ast.Constant) or result.value for result in results)
 
 

@@ -7,7 +7,6 @@ import operator
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from embervm.ops.opaque import OpaqueType
 from embervm.frontend.inference import holes_in
 from embervm.frontend.lowering.arguments import OMITTED, Parameters, gathered, match, plain_values
 from embervm.frontend.lowering.attributes import possible_classes
@@ -25,6 +24,7 @@ from embervm.frontend.lowering.iteration import as_list, member_names
 from embervm.frontend.lowering.operands import Arguments, Method, Operand, Spread, Static
 from embervm.frontend.lowering.operators import narrowing_advice
 from embervm.ops import types
+from embervm.ops.opaque import OpaqueType
 from embervm.ops.tensor import Tensor
 from embervm.ops.types import TENSOR, NamedTupleType
 from embervm.vm.ir import Value

@@ -9,7 +9,10 @@ from embervm.frontend.lowering import stand_ins
 from embervm.frontend.lowering.conditions import Capture
 from embervm.frontend.lowering.context import Lowering, lowers
 from embervm.frontend.lowering.operands import Given, Static
+from embervm.ops import types
 from embervm.ops.eager import class_type
+from embervm.ops.types import Type
+from embervm.vm.objects import EnumType
 
 
 def _name(identifier: str) -> ast.expr:
@@ -85,12 +88,31 @@ def _instance(lowering: Lowering, name: str, pattern: ast.MatchClass) -> ast.exp
     return _all(*tests, *(_on(lowering, *part) for part in parts))
 
 
+def _names_every_value(lowering: Lowering, node: ast.Match, subject: Type | None) -> bool:
+    """Whether the cases list all the members of an enum, or both bools."""
+    if not isinstance(subject, EnumType) and subject is not types.BOOL:
+        return False
+    named = set[object]()
+    patterns = [case.pattern for case in node.cases if not case.guard]
+    for pattern in patterns:
+        match pattern:
+            case ast.MatchOr(options):
+                patterns += options
+            case ast.MatchSingleton(singleton):
+                named.add(singleton)
+            case ast.MatchValue(source) if (value := lowering.value(source)).is_constant:
+                named.add(value.constant)
+    return named.issuperset(getattr(subject, "python_class", (False, True)))
+
+
 @lowers(ast.Match)
 def _match(lowering: Lowering, node: ast.Match) -> None:
     name = getattr(node.subject, "id", f"subject@{node.col_offset}")
     if not isinstance(node.subject, ast.Name):
         lowering.variables.assign(name, lowering.operand(node.subject))
     chain: list[ast.stmt] = []
+    if _names_every_value(lowering, node, getattr(lowering.variables.find(name), "type", None)):
+        chain = [ast.Raise(Given(Static(AssertionError)))]
     for case in reversed(node.cases):
         test = _all(_test(lowering, name, case.pattern), *([case.guard] if case.guard else []))
         chain = [ast.copy_location(ast.If(test, case.body, chain), case.pattern)]

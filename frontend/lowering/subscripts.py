@@ -82,7 +82,9 @@ def get_item(lowering: Lowering, owner: Operand, index: Index) -> Operand:
         return lowering.call(Method(owner, "__getitem__"), _key(lowering, index))
     if owner.type.name not in ("List", "Dict", "str"):
         is_guess = owner.type is types.NUMBER
-        advice = "; if it comes from tolist(), annotate that" * is_guess or narrowing_advice(owner.type)
+        advice = "; if it comes from tolist(), annotate that" * is_guess or narrowing_advice(
+            owner.type
+        )
         raise lowering.error(f"{owner.type} cannot be indexed{advice}")
     if isinstance(index, slice):
         return lowering.op("aten::slice", owner, *tensor_indexing.bounds(lowering, index))

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from embervm.vm.ir import walk
 from embervm.frontend.definition import Definition, parameter_nodes
 from embervm.frontend.lowering.arguments import Parameters, match
 from embervm.frontend.lowering.context import Lowering
@@ -16,7 +15,7 @@ from embervm.frontend.lowering.functions import lower_function
 from embervm.frontend.lowering.operands import Arguments, DeadEnd, Operand, varying_values
 from embervm.frontend.signatures import declared_types, defaults_of
 from embervm.vm.function import Function
-from embervm.vm.ir import Form, Graph, Node, Value
+from embervm.vm.ir import Form, Graph, Node, Value, walk
 from embervm.vm.passes.inline import inlined
 from embervm.vm.source import CompileError
 

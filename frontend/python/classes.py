@@ -79,7 +79,8 @@ class PythonClassType(ClassType):
         family: list[type] = [self.python_class]
         found = []
         for cls in family:
-            family += [derived for derived in cls.__subclasses__() if derived not in family]
+            derived: list[type] = cls.__subclasses__()
+            family += [subclass for subclass in derived if subclass not in family]
         for cls in sorted(family, key=lambda cls: -len(cls.__mro__)):
             with suppress(CompileError):  # a script can then have no instance of it
                 found += [] if inspect.isabstract(cls) else [type_of_class(cls)]

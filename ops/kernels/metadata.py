@@ -13,7 +13,7 @@ from embervm.ops.functions import wrapper
 from embervm.ops.kernels.axes import existing_axis
 from embervm.ops.kernels.memory import element_strides, has_format, storage_offset
 from embervm.ops.operator import Kind, Tag
-from embervm.ops.table import expressions, op, synonym
+from embervm.ops.table import expressions, op, primitive, synonym
 from embervm.ops.tensor import Tensor, item, truth
 
 
@@ -104,7 +104,7 @@ def is_set_to(self: Array, tensor: Array) -> bool:
     return same_place and element_strides(self) == element_strides(tensor)
 
 
-@wrapper("data_ptr", function=False, method=True)
+@primitive("aten::data_ptr(Tensor self) -> int")
 def data_ptr(self: Tensor) -> int:
     return int(self._array.ctypes.data) if self._array.size else 0
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from embervm.frontend.definition import Definition, Scope, assigned_names, own_nodes
 from embervm.frontend.lowering import lower_function
 from embervm.frontend.lowering.context import Lowering, lowers
-from embervm.frontend.lowering.operands import Given, Method, Nested, Operand, Static
+from embervm.frontend.lowering.operands import Given, Operand, Record, Static
 from embervm.frontend.lowering.variables import Variable as Local
 from embervm.ops import types
 from embervm.ops.instances import is_instance
@@ -55,7 +55,7 @@ class _TopLevel(ast.stmt):
 
 def _lasting(lowering: Lowering, operand: Operand) -> Operand:
     """Lambdas and bound methods refer to this statement's IR, so they have to become values."""
-    is_local = isinstance(operand, Static) and isinstance(operand.thing, Nested | Method | tuple)
+    is_local = isinstance(operand, Static) and isinstance(operand.thing, Record | tuple)
     return lowering.fit(operand) if is_local else operand
 
 
@@ -88,7 +88,7 @@ def _top_level(lowering: Lowering, node: _TopLevel) -> None:
         if isinstance(operand, Static):
             outputs.statics[name] = operand.thing
         else:
-            values.append(lowering.settle(operand, node))
+            values.append(lowering.settle(operand, name))
             is_uncertain = name in outputs.uncertain
             outputs.returned[name] = assigned[name] if is_uncertain else [values[-1].type]
     lowering.lower(ast.Return(Given(values[0] if len(values) == 1 else lowering.tuple(values))))
@@ -125,7 +125,7 @@ class Entry:
         for inner in own_nodes([statement]):
             if isinstance(inner, ast.Return):
                 raise definition.error("'return' must be inside a function", inner)
-        inputs = {name: known.type for name, known in named.items()}
+        inputs = {name: Value(known.type) for name, known in named.items()}
         function = Function.of_graph(lower_function(definition, node.name, inputs, None))
         self.call = Call(function, [known.value for known in named.values()])
         self.outputs = top.outputs

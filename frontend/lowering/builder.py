@@ -73,7 +73,7 @@ class Builder(Emitter):
         """A new list, set or dict; a dict's keys and values alternate. An empty one fits any."""
         width = len(DEFAULT_ITEMS[kind])
         if type_ is None:
-            columns = ([self.present(item).type for item in items[i::width]] for i in range(width))
+            columns = ([item.type for item in items[i::width]] for i in range(width))
             type_ = types.generic(kind, *map(self.common_type, columns))
         if kind != "List" and type_.args[0].name in types.MUTABLE_CONTAINERS:
             raise self.error(f"a {type_.args[0]} cannot be a key, since it may change")
@@ -255,6 +255,9 @@ class Builder(Emitter):
         """For a second try at a call: what a value is presumed to be, or without its holes."""
         if holes := holes_in(value.type):
             return self.cast(value, types.substitute(value.type, dict.fromkeys(holes, NEVER)))
+        items = _displayed(value) if value in self.fresh and value.type.name == "List" else []
+        if (present := [self.present(item) for item in items]) != items:
+            return self.container("List", present)
         return self.present(value)
 
     def call_binding(

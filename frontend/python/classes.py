@@ -61,8 +61,9 @@ class PythonClassType(ClassType):
         self.family: list[type] = []  # it and its subclasses, once compiled code relies on them
 
     def accepts(self, other: Type) -> bool:
-        is_class = isinstance(other, PythonClassType) and not other.is_module
-        return is_class and self.python_class in getattr(other, "python_class", object).__mro__
+        derived = getattr(other, "python_class", None) if isinstance(other, ClassType) else None
+        is_mixed_in = not self.is_module and self.python_class in getattr(derived, "__mro__", ())
+        return is_mixed_in or super().accepts(other)
 
     def infer(self, name: str, first: Type) -> Type:
         """Give an attribute the type of its first value, or what has been learnt about it."""

@@ -24,7 +24,7 @@ SESSIONS = {
         >>> limit = 3
         >>> limit = None
         >>> limit = "three"
-        error: the value must be Optional[int], but is str
+        error: 'limit' must be Optional[int], but is str
         >>> n = 1
         >>> n = "now text"
         >>> :type [n]

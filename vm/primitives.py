@@ -138,7 +138,7 @@ RULES: dict[str, Callable[[Any, Sequence[Type]], Rule]] = {
     "unchecked_cast": lambda type_, i: Rule("a0", [type_]),
     "is_none": lambda _, i: Rule("a0 is None", [BOOL]),
     "isinstance": lambda type_, i: Rule("is_instance(a0, detail)", [BOOL], tags=_TOTAL),
-    "has_items": lambda _, i: Rule("bool(a0)", [BOOL]),  # of a range
+    "has_items": lambda _, i: Rule("not not a0", [BOOL]),  # of a range or a list
     "tolist": lambda type_, i: Rule("to_list(a0, detail)", [type_], tags=frozenset()),
     # A variable that handlers or closures see lives in a cell.
     "Cell": lambda _, i: Rule("[None]", [CELL], tags=_TOTAL),

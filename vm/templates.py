@@ -1,17 +1,23 @@
-"""Inlining an operator's expression. The text is the table's own, never a user's."""
+"""Inlining an operator's expression. The text is the table's own, never a user's.
+
+In it, `known(test)` is a shortcut: it holds if literal operands make it so, and is never run.
+"""
 
 from __future__ import annotations
 
 import ast
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Any
 
 _EAGER = (ast.Call, ast.BinOp, ast.UnaryOp, ast.Subscript, ast.Compare)
 _TRANSPARENT = (ast.Attribute, ast.Tuple, ast.List, ast.Slice, ast.NamedExpr, ast.keyword)
-_DECIDABLE: dict[type, Callable[[Any, Any], bool]] = {
-    ast.Eq: lambda a, b: bool(a == b),
-    ast.NotEq: lambda a, b: bool(a != b),
+_COMPARISONS: dict[type, Callable[[Any, Any], bool]] = {
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.GtE: operator.ge,
 }
 
 
@@ -25,8 +31,8 @@ def _opening(node: ast.AST) -> Iterator[str | None]:
     """The names that `node` evaluates, in order, with None wherever anything else may happen."""
     if isinstance(node, ast.Name):
         yield node.id
-    elif isinstance(node, ast.IfExp):
-        yield from _opening(node.test)
+    elif isinstance(node, ast.IfExp | ast.BoolOp):
+        yield from _opening(node.test if isinstance(node, ast.IfExp) else node.values[0])
         yield None
     elif isinstance(node, _EAGER + _TRANSPARENT) and len(getattr(node, "ops", ())) < 2:
         for child in ast.iter_child_nodes(node):
@@ -37,6 +43,44 @@ def _opening(node: ast.AST) -> Iterator[str | None]:
         yield None
 
 
+def _shortcut(node: ast.AST) -> ast.expr | None:
+    match node:
+        case ast.Call(ast.Name("known"), [test]):
+            return test
+    return None
+
+
+def _text_parts(node: ast.expr) -> list[ast.expr]:
+    if isinstance(node, ast.JoinedStr):
+        return node.values
+    is_literal = isinstance(node, ast.Constant)
+    return [node if is_literal else placed(ast.FormattedValue(node, -1), node.lineno)]
+
+
+def _is_text(node: ast.expr) -> bool:
+    return isinstance(node, ast.JoinedStr) or isinstance(getattr(node, "value", None), str)
+
+
+def _simplified(node: Any) -> Any:
+    """What literal operands make of a node whose children are already simplified."""
+    match node:
+        case ast.UnaryOp(ast.USub(), ast.Constant(int(number))):
+            return ast.Constant(-number)
+        case ast.Compare(ast.Constant(int(a)), [test], [ast.Constant(int(b))]):
+            return (
+                ast.Constant(_COMPARISONS[type(test)](a, b)) if type(test) in _COMPARISONS else node
+            )
+        case ast.IfExp(ast.Constant(holds), body, otherwise):
+            return body if holds else otherwise
+        case ast.BoolOp(ast.Or(), [ast.Constant(holds) as first, second]):
+            return first if holds else second
+        case ast.BinOp(ast.BinOp(a, ast.Add(), b), ast.Add(), c) if any(map(_is_text, (a, b, c))):
+            return ast.JoinedStr([*_text_parts(a), *_text_parts(b), *_text_parts(c)])
+        case ast.BinOp(ast.JoinedStr(parts), ast.Add(), last):
+            return ast.JoinedStr([*parts, *_text_parts(last)])
+    return node
+
+
 class Template:
     def __init__(self, text: str, parameters: tuple[str, ...]) -> None:
         self.tree = ast.parse(text, mode="eval").body
@@ -45,7 +89,8 @@ class Template:
         names = [node for node in nodes if isinstance(node, ast.Name)]
         self.temporaries = {name.id for name in names if isinstance(name.ctx, ast.Store)}
         self.temporaries |= {node.arg for node in nodes if isinstance(node, ast.arg)}
-        uses = [name.id for name in names]
+        unrun = {part for test in filter(None, map(_shortcut, nodes)) for part in ast.walk(test)}
+        uses = [name.id for name in names if name not in unrun]
         self._nestable = [name for name in iter(_opening(self.tree).__next__, None)]  # noqa: C416
         self._nestable = [n for n in self._nestable if n in parameters and uses.count(n) == 1]
 
@@ -71,15 +116,11 @@ class Template:
                 return given.get(node.id) or outer(node.id)
             if isinstance(node, ast.arg):
                 return placed(ast.arg(f"t_{node.arg}"), line)
-            twin = type(node)(*[copy(getattr(node, field)) for field in node._fields])
-            return _decided(twin) if isinstance(twin, ast.IfExp) else placed(twin, line)
-
-        def _decided(choice: ast.IfExp) -> Any:
-            match choice.test:
-                case ast.Compare(ast.Constant(a), [test], [ast.Constant(b)]):
-                    if decide := _DECIDABLE.get(type(test)):
-                        return choice.body if decide(a, b) else choice.orelse
-            return placed(choice, line)
+            if test := _shortcut(node):
+                return placed(ast.Constant(getattr(copy(test), "value", None) is True), line)
+            fields = [getattr(node, field) for field in node._fields]
+            twin = _simplified(type(node)(*map(copy, fields)))
+            return twin if hasattr(twin, "lineno") else placed(twin, line)
 
         filled: ast.expr = copy(self.tree)
         return filled

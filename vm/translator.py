@@ -193,7 +193,9 @@ class _Translator:
 
     def effect(self, value: ast.expr) -> Any:
         match value:
-            case ast.Call(ast.Attribute(owner, "__setitem__"), [key, item]) if _is_atom(item):
+            case ast.Call(ast.Attribute(owner, "__setitem__"), [key, item]) if _is_atom(item) or (
+                _is_atom(owner) and _is_atom(key)
+            ):  # a statement evaluates its item first
                 return self.node(ast.Assign, [self.node(ast.Subscript, owner, key, _STORE)], item)
         return self.node(ast.Expr, value)
 

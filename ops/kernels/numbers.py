@@ -21,13 +21,16 @@ TOTAL = frozenset({Tag.never_raises})
 ORDERINGS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 EQUALITIES = {"eq": "==", "ne": "!="}
 
-_SIGN_BIT = 1 << 63
+_SIGN_BIT, _ALL_BITS = 1 << 63, (1 << 64) - 1
 _ONE_DIGIT = (1 << 30) - 1  # CPython compares ints up to this size fastest
+_NOT_HIGH, _NOT_LOW = f"< {_ONE_DIGIT}", f"> -{_ONE_DIGIT}"
 
 
 def wrap(number: Number) -> Number:
     """An int's low 64 bits as a signed number. Other numbers pass."""
-    return (number + _SIGN_BIT) % (2 * _SIGN_BIT) - _SIGN_BIT if type(number) is int else number
+    if type(number) is not int or number.bit_length() < 64:
+        return number
+    return ((number + _SIGN_BIT) & _ALL_BITS) - _SIGN_BIT
 
 
 def fit(number: int) -> int:
@@ -38,7 +41,15 @@ def fit(number: int) -> int:
 
 def as_int64(text: str, overflow: str = "wrap") -> str:
     """The expression `text`, with `overflow` applied to a result that may be too large."""
-    return f"r if (r := {text}) < {_ONE_DIGIT} and r > -{_ONE_DIGIT} else {overflow}(r)"
+    return f"r if (r := {text}) {_NOT_HIGH} and r {_NOT_LOW} else {overflow}(r)"
+
+
+# A step by a literal can overflow at one end only.
+_INT_ARITHMETIC = {
+    "a + b": f"r if (r := a + b) {_NOT_HIGH} and (known(b >= 0) or r {_NOT_LOW}) else wrap(r)",
+    "a - b": f"r if (r := a - b) {_NOT_LOW} and (known(b >= 0) or r {_NOT_HIGH}) else wrap(r)",
+    "a * b": as_int64("a * b"),
+}
 
 
 def ieee(ufunc: str, *operands: Number) -> Number:
@@ -68,6 +79,7 @@ expression = expressions(
     {
         "wrap": wrap,
         "fit": fit,
+        "known": bool,
         "ieee": ieee,
         "nan": math.nan,
         "floor_divide": floor_divide,
@@ -101,7 +113,7 @@ def _unary(name: str, operand: str, result: str, text: str, raises: bool = False
 
 
 for _name, _text in {"aten::add": "a + b", "aten::sub": "a - b", "aten::mul": "a * b"}.items():
-    _binary(_name, _INTS, "int", as_int64(_text))
+    _binary(_name, _INTS, "int", _INT_ARITHMETIC[_text])
     _binary(_name, _REALS, "float", _text)
     _binary(_name, _COMPLEX, "complex", _text)
     _binary(_name, _SCALARS, "Scalar", f"wrap({_text})")

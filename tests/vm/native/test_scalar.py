@@ -1,5 +1,6 @@
 import itertools
 import math
+import runpy
 import signal
 import subprocess
 import sys
@@ -58,10 +59,8 @@ def outcome(function, args):
 
 
 def scripted(function):
-    """A copy of the function, which has not yet settled on an engine."""
-    twin = type(function)(function.__code__, function.__globals__)
-    twin.__annotations__ = function.__annotations__
-    return torch.jit.script(twin)
+    """From a new copy of its file, so that no callee has settled on an engine."""
+    return torch.jit.script(runpy.run_path(function.__code__.co_filename)[function.__name__])
 
 
 @pytest.mark.parametrize("late", [False, True])
@@ -156,7 +155,7 @@ def search(items: list[int], queries: list[str]) -> int:
 def test_a_long_list_is_not_copied_again_and_again_for_a_short_loop(native_runs, monkeypatch):
     monkeypatch.setenv("EMBERVM_ENGINE", "native")
     monkeypatch.setattr(handover, "perf_counter", lambda: 0.0)
-    assert scripted(search)(list(range(100_000)), ["7"] * 200) == 1400
+    assert torch.jit.script(search)(list(range(100_000)), ["7"] * 200) == 1400
     assert 0 < len(native_runs) < 5
 
 

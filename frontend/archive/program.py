@@ -1,4 +1,4 @@
-"""The classes and functions in an archive's `code/`. A file is parsed when first referred to."""
+"""The classes and functions in an archive's `code/`. Each is made when first referred to."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import enum
 import re
 from collections import namedtuple
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
@@ -18,7 +19,7 @@ from embervm.frontend.definition import Definition
 from embervm.frontend.python.boundary import infer_type
 from embervm.frontend.python.classes import remember
 from embervm.frontend.signatures import resolve_at
-from embervm.frontend.syntax import parse_module
+from embervm.frontend.syntax.cached import ParsedFiles
 from embervm.ops import types
 from embervm.ops.schema import OPAQUE_TYPES
 from embervm.ops.types import NamedTupleType, Type
@@ -73,7 +74,7 @@ class Program:
                 self.sources[name[5:-3].replace("/", ".")] = Source(text, name)
 
     def check_complete(self) -> None:
-        """Files are parsed late, but that one is missing should be known at once."""
+        """Names are resolved late, but that one is missing should be known at once."""
         texts = [(module, source.text) for module, source in self.sources.items()]
         defined = {f"{module}.{n}" for module, text in texts for n in _DEFINITION.findall(text)}
         for name in sorted(
@@ -85,9 +86,13 @@ class Program:
                     f"it is incomplete: its code names {name}, but does not define it"
                 )
 
+    @cached_property
+    def _parsed(self) -> ParsedFiles:
+        return ParsedFiles(self.sources)
+
     def definitions(self, module: str) -> dict[str, ast.ClassDef | ast.FunctionDef]:
         if module not in self._syntax:
-            body = parse_module(self.sources[module]).body if module in self.sources else []
+            body = self._parsed.tree(module).body if module in self.sources else []
             kinds = ast.ClassDef | ast.FunctionDef
             self._syntax[module] = {node.name: node for node in body if isinstance(node, kinds)}
         return self._syntax[module]

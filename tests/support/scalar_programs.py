@@ -158,6 +158,13 @@ def growing_while_iterated(items: list[int]) -> list[int]:
     return items
 
 
+@tried_on(([1, 2, 3, 4],))
+def growing_while_reversed(items: list[int]) -> list[int]:
+    for i, item in enumerate(reversed(items)):
+        items.append(item * 10 + i)
+    return items
+
+
 @tried_on(([4, 1, 3], [0.5, -2.0]), ([], [1.0]), ([1, 2], []))
 def list_methods(ints: list[int], floats: list[float]) -> tuple[list[int], list[float]]:
     for i in range(-7, 7):

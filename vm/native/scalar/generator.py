@@ -13,8 +13,10 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from embervm.ops import types
+from embervm.ops.table import lookup
 from embervm.ops.types import Type
-from embervm.vm.ir import Block, Form, Node, Value, copy_nodes, walk
+from embervm.ops.variants import instantiated
+from embervm.vm.ir import Block, Form, Node, Value, copy_nodes, operator_node, walk
 from embervm.vm.native.scalar import lists, runtime  # noqa: F401  # `lists` declares lowerings
 from embervm.vm.native.scalar.assembler import Assembler, Operand, Variable, Word, module_text
 from embervm.vm.native.scalar.iterables import REPEATABLE, Items
@@ -41,6 +43,7 @@ class NativeLoop(NamedTuple):
     text: str
     inputs: list[Value]  # after the rounds done and the carried values
     exits: list[Exit]
+    probes: dict[Node, Node]  # nodes that give an input, by the node that each must stand beside
 
 
 class _Target(NamedTuple):
@@ -65,7 +68,7 @@ def generate_loop(loop: Node, private: set[Value]) -> NativeLoop:
     generator = _Generator(private)
     generator.function(loop)
     inputs = generator.inputs[1 + len(loop.carried) :]
-    return NativeLoop(module_text(generator.code), inputs, generator.exits)
+    return NativeLoop(module_text(generator.code), inputs, generator.exits, generator.probes)
 
 
 def _kind(value: Value) -> int:
@@ -97,6 +100,7 @@ class _Generator:
         self.inputs: list[Value] = []
         self.arguments: dict[Value, Variable] = {}
         self.exits: list[Exit] = []
+        self.probes: dict[Node, Node] = {}
         self.roots: list[Word] = []  # the lists in scope
         self.targets: dict[Form, _Target] = {}
         self.callees: list[Any] = []
@@ -170,21 +174,25 @@ class _Generator:
             raise NotNative
         if value in self.iterables:
             return self.iterables[value]
-        if maker.operator.name == "prim::reversed":  # where it began is no longer known
-            raise NotNative
-        items: Items = self.lower(maker)  # made before the loop, and now made again
+        # It was made before the loop, and is now made again. By now, its list may have changed.
+        lengths = []
+        if maker.operator.name == "prim::reversed":
+            length = instantiated(lookup("aten::len.t"), [maker.inputs[0].type])
+            self.probes[maker] = operator_node(length, maker.inputs, None)
+            lengths = self.read(self.probes[maker].outputs)
+        items: Items = self.lower(maker, *lengths)
         return items
 
     # Operators
 
-    def lower(self, node: Node) -> Any:
+    def lower(self, node: Node, *more: Word) -> Any:
         lowering = lowering_of(node.detail.name, [value.type for value in node.inputs])
         operands = [
             self.iterable(v) if v.type.name == "Iterable" else next(iter(self.read([v])), None)
             for v in node.inputs
         ]
         self.node = node
-        return lowering(self, *operands)
+        return lowering(self, *operands, *more)
 
     def operator(self, node: Node) -> None:
         name = node.detail.name

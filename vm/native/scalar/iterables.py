@@ -53,8 +53,8 @@ def _iterate(site: Site, list_: Word) -> Items:
 
 
 @lowers("prim::reversed", r"\[.*")
-def _reversed(site: Site, list_: Word) -> Items:
-    last, forward = list_[LENGTH] - 1, _iterate(site, list_)
+def _reversed(site: Site, list_: Word, length: Word | None = None) -> Items:
+    last, forward = (length or list_[LENGTH]) - 1, _iterate(site, list_)
     return Items(
         lambda at: (last - at).unsigned_below(list_[LENGTH]), lambda at: forward.item(last - at)
     )

@@ -74,6 +74,8 @@ class _Continuer(Rewriter):
 
     def continue_natively(self, loop: Node, native: NativeLoop) -> None:
         handover, ends = Handover(native, self.at_once), falls_through(loop)
+        for neighbour, probe in native.probes.items():
+            self.nodes.insert(self.nodes.index(neighbour), probe)
         [progress] = self.primitive("ListConstruct", [], _PROGRESS)
         self.watch(loop, handover, progress)
         # What came after the loop now comes after the branch, which takes over its outputs.

@@ -67,7 +67,7 @@ class Definition:
     @property
     def is_library(self) -> bool:
         """embervm's own functions are templates: each call compiles them for its arguments."""
-        return str(getattr(self.python, "__module__", "")).startswith("embervm.")
+        return is_library(self.python)
 
     @cached_property
     def local_names(self) -> frozenset[str]:
@@ -139,3 +139,7 @@ def nonlocals(node: ast.FunctionDef) -> set[str]:
 def as_function(node: ast.Lambda) -> ast.FunctionDef:
     body: list[ast.stmt] = [ast.copy_location(ast.Return(node.body), node.body)]
     return ast.copy_location(ast.FunctionDef("lambda", node.args, body, [], None, None), node)
+
+
+def is_library(python: Any) -> bool:
+    return str(getattr(python, "__module__", "")).startswith("embervm.")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import inspect
+import linecache
 import sys
 from collections.abc import Mapping
 from dataclasses import replace
@@ -12,13 +13,21 @@ from types import CodeType, FrameType
 from typing import Any
 
 from embervm.frontend.compiler import function_of
-from embervm.frontend.definition import Definition, Scope, as_function, own_nodes, parameter_nodes
+from embervm.frontend.definition import (
+    Definition,
+    Scope,
+    as_function,
+    is_library,
+    own_nodes,
+    parameter_nodes,
+)
 from embervm.frontend.directives import Directive, directive_of
 from embervm.frontend.python.boundary import constant_for_python, export_value, import_value
 from embervm.frontend.python.callables import ScriptFunction
 from embervm.frontend.python.foreign import native
 from embervm.frontend.signatures import annotations_of, declared_signature, resolve_at
 from embervm.frontend.syntax import parse_module
+from embervm.frontend.syntax.cached import ParsedFiles
 from embervm.ops import custom_function, types
 from embervm.ops.mode_blocks import DECORATED, ModeBlock
 from embervm.ops.types import Type
@@ -85,18 +94,20 @@ def _parsed(function: Any) -> tuple[ast.FunctionDef, Source]:
     known = vars(function).get("_script_syntax")
     if known and known[0] is code:
         return known[1], known[2]
-    try:
-        is_lambda = code.co_name == "<lambda>"
-        lines, first = (
-            (inspect.findsource(code)[0], 1) if is_lambda else inspect.getsourcelines(code)
-        )
-    except OSError:
+    # inspect.getsourcelines() would first look at the file of every module that is loaded.
+    linecache.checkcache(code.co_filename)
+    is_lambda = code.co_name == "<lambda>"
+    first = 1 if is_lambda else code.co_firstlineno
+    lines = linecache.getlines(code.co_filename, function.__globals__)[first - 1 :]
+    if not lines:
         raise CompileError(
             f"the source of '{name}' cannot be found; define it in a file or a notebook cell, "
             "or give its text to jit.CompilationUnit"
-        ) from None
-    source = Source("".join(lines), code.co_filename, first)
-    tree = parse_module(source)
+        )
+    text = "".join(lines if is_lambda else inspect.getblock(lines))
+    source = Source(text, code.co_filename, first)
+    # Archives reach embervm's own functions too, and should start without the parser.
+    tree = ParsedFiles({name: source}).tree(name) if is_library(function) else parse_module(source)
     node = _lambda_of(code, tree, source) if is_lambda else tree.body[0]
     if not isinstance(node, ast.FunctionDef):
         raise CompileError(f"'{name}' is an async def, which is not supported; use jit.fork")

@@ -1,6 +1,5 @@
 """A TorchScript-compatible compiler and virtual machine: `import embervm as torch`."""
 
-import importlib
 from math import e, inf, nan, pi
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +16,7 @@ from embervm.ops.dtypes import (
     set_default_dtype,
 )
 from embervm.ops.generator import Generator, default_generator
+from embervm.ops.importing import import_part as _import_part
 from embervm.ops.mode_blocks import autocast, enable_grad, inference_mode, no_grad, set_grad_enabled
 from embervm.ops.operator import Tag
 from embervm.ops.printing import set_printoptions
@@ -105,7 +105,7 @@ _FROM_SERIALIZATION = ("load", "save")
 def __getattr__(name: str) -> Any:
     """Submodules load at first use; dtypes and operators come from their tables."""
     if name in _SUBMODULES:
-        return importlib.import_module(f"{__name__}.{name}")
+        return _import_part(f"{__name__}.{name}")
     if name in _FROM_JIT:
         return getattr(__getattr__("jit"), name)
     if name in _FROM_SERIALIZATION:

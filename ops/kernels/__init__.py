@@ -4,8 +4,10 @@ import importlib
 import pkgutil
 
 from embervm.ops.functions import install_tensor_methods
+from embervm.ops.importing import declaring
 
-for _family in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_family.name}")
+with declaring():
+    for _family in pkgutil.iter_modules(__path__):
+        importlib.import_module(f"{__name__}.{_family.name}")
 
-install_tensor_methods()
+    install_tensor_methods()

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import time
 import zlib
 from contextlib import suppress
 from pathlib import Path
@@ -33,7 +34,8 @@ def read_cached(name: str) -> bytes | None:
     except (OSError, RuntimeError, zlib.error):  # RuntimeError: the user has no home folder
         return None
     with suppress(OSError):
-        os.utime(path)  # what is in use is evicted last
+        # Not every file system notes a read, and what is in use should be evicted last.
+        os.utime(path, ns=(time.time_ns(), path.stat().st_mtime_ns))
     return data
 
 
@@ -52,7 +54,7 @@ def _evict(folder: Path) -> None:
     with os.scandir(folder) as entries:
         files = [(entry.stat(), entry.path) for entry in entries if entry.is_file()]
     total = 0
-    for status, path in sorted(files, key=lambda file: -file[0].st_mtime_ns):
+    for status, path in sorted(files, key=lambda file: -file[0].st_atime_ns):
         total += max(status.st_size, _SMALLEST_FILE)
         if total > MOST_BYTES:
             os.unlink(path)

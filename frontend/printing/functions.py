@@ -38,7 +38,7 @@ def _printed(
     unit: Unit, function: Function, is_public: bool, harmless: set[str]
 ) -> tuple[list[str], list[str]]:
     """The names of its parameters, and its body."""
-    graph = shaped(function.graph)
+    graph = shaped(function.graph, unit)
     body = Statements(unit, graph, function.result)
     body.harmless = harmless
     pairs = zip(graph.body.parameters, function.parameters)

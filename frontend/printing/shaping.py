@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from itertools import dropwhile
+
 from embervm.frontend.printing.calls import is_with
+from embervm.frontend.printing.unit import Unit
 from embervm.ops import table, types
 from embervm.ops.variants import instantiated
 from embervm.vm.ir import (
@@ -20,9 +23,23 @@ from embervm.vm.passes.dead_code import remove_dead_code
 from embervm.vm.passes.rewriting import Rewriter
 from embervm.vm.primitives import primitive
 
+_GUARDED = (Form.SCOPE, Form.FINALLY)
 
-def _may_jump(block: Block) -> bool:
-    return any(loop_exits(block)) or any(node.form is Form.RETURN for node in walk(block.nodes))
+
+def _jumps(node: Node) -> set[Form]:
+    """The ways in which the node may leave the code around it."""
+    returns = {inner.form for inner in walk([node])} & {Form.RETURN}
+    return returns | {exit_.form for exit_ in loop_exits(Block(nodes=[node]))}
+
+
+def _returns_before_loop_exit(region: Node) -> bool:
+    exits = set(loop_exits(region.blocks[0]))
+    after = dropwhile(lambda node: node.form is not Form.RETURN, walk([region]))
+    return not exits.isdisjoint(after)
+
+
+def _has_jumping_with(nodes: list[Node]) -> bool:
+    return any(node.form in _GUARDED and _jumps(node) for node in walk(nodes))
 
 
 def _call(name: str, *inputs: Value) -> Node:
@@ -42,8 +59,8 @@ class _Shaper(Rewriter):
             open_blocks[0].nodes = [exit_]
             self.nodes += [node, *hoisted]
             self.pass_on(node, exit_)
-        elif node.form in (Form.SCOPE, Form.FINALLY) and node.blocks[0] in open_blocks:
-            if node.outputs and _may_jump(node.blocks[0]):
+        elif node.form in _GUARDED and node.blocks[0] in open_blocks:
+            if node.outputs and _jumps(node):
                 self.pass_in_lists(node)
             else:
                 self.nodes.append(node)
@@ -75,7 +92,24 @@ class _Shaper(Rewriter):
         self.nodes += [*entry, region, *reads]
 
 
-def shaped(graph: Graph) -> Graph:
+def _nest_after_jumps(block: Block, unit: Unit) -> None:
+    """PyTorch cannot compile a `with` that jumps out, after a statement that may have jumped."""
+    for at, node in enumerate(block.nodes):
+        if node.form in _GUARDED and _returns_before_loop_exit(node):
+            unit.beyond("a with block that returns before it leaves a loop")
+        if node.blocks and _jumps(node) and _has_jumping_with(rest := block.nodes[at + 1 :]):
+            arms = [arm for arm in node.blocks if arm.exit.form is Form.YIELD]
+            if node.form is Form.IF and len(arms) == 1 and block.exit.form is not Form.YIELD:
+                arms[0].nodes, block.nodes[at + 1 :] = rest, [Node(Form.UNREACHABLE)]
+            else:
+                unit.beyond("a with block that is left early, after another early exit")
+        for inner in node.blocks:
+            _nest_after_jumps(inner, unit)
+
+
+def shaped(graph: Graph, unit: Unit) -> Graph:
     remove_dead_code(graph := copy_graph(graph))
     _Shaper().rewrite(graph.body)
+    if _has_jumping_with(graph.body.nodes):
+        _nest_after_jumps(graph.body, unit)
     return graph

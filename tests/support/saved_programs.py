@@ -104,6 +104,20 @@ def leaving_a_block(x: Tensor, early: bool):
     return y, x.sum()
 
 
+@portable((X, 0), (X, 2), (X, 9))
+def leaving_a_loop_from_a_block(x: Tensor, steps: int):
+    if steps == 0:
+        return x
+    while steps > 0:
+        with torch.no_grad():
+            x = x * 2
+            if x.sum() > 20:
+                break
+            x = x + 1
+        steps -= 1
+    return x
+
+
 @portable((3, None), ("ab", 1.5), ([1, 2], None))
 def narrowing(value: Union[int, str, List[int]], scale: Optional[float]):
     size = 0
@@ -249,6 +263,20 @@ def catching(n: int):
         finally:
             log.append("done")
     return log
+
+
+@extended("left early", (4,))
+def leaving_nested_blocks(n: int):
+    seen = []
+    for i in range(n):
+        with torch.no_grad():
+            if i == 1:
+                continue
+            with torch.enable_grad():
+                if i == 3:
+                    break
+        seen.append(i)
+    return seen, torch.is_grad_enabled()
 
 
 @extended("recursion", (5,))

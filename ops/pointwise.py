@@ -123,6 +123,7 @@ def pointwise(
 
     def declare(formula: F) -> F:
         kernel: Any = _promoting(name, formula, rule, blocked)
+        kernel.operands = rule  # a specialisation promotes once, and then calls the formula
         for schema in schemas:
             operator = Operator(schema, kernel, Kind.POINTWISE, formula=formula, **facts)
             table.add(operator)

@@ -43,6 +43,11 @@ def _unpack(items: list[Any], count: int) -> list[Any]:
     return items
 
 
+def _assert_shape(tensor: Any, shape: tuple[int, ...]) -> None:
+    if tensor.shape != shape:
+        raise RuntimeError("an operator's shape depends on data, which its declaration must say")
+
+
 def _to_list(tensor: Any, wanted: Type) -> Any:
     depth = 0
     while wanted.name == "List":
@@ -59,6 +64,7 @@ _NAMES: dict[str, Any] = {
     "Closure": Closure,
     "Future": Future,
     "ScriptObject": ScriptObject,
+    "assert_shape": _assert_shape,
     "box": box,
     "is_instance": is_instance,
     "map_tensors": map_tensors,
@@ -161,6 +167,9 @@ RULES: dict[str, Callable[[Any, Sequence[Type]], Rule]] = {
     "Wait": lambda _, i: Rule("a0.wait()", i[0].args, tags=_TOTAL),
     "Exception": lambda cls, i: Rule(f"detail({_all(i)})", [types.EXCEPTION], tags=frozenset()),
     "matches": lambda classes, i: Rule("isinstance(a0, detail)", [BOOL], tags=_TOTAL),
+    "AssertShape": lambda _, i: Rule(
+        "assert_shape(a0, detail)", [], tags=frozenset({Tag.moves_values})
+    ),
     "box": _box,
     "unbox": _unbox,
 }

@@ -22,6 +22,7 @@ from embervm.vm.function import Function
 from embervm.vm.ir import Graph, copy_graph
 from embervm.vm.objects import ScriptObject
 from embervm.vm.passes.inline import inline_calls
+from embervm.vm.specialise import Specialiser
 
 
 class ScriptFunction(Savable):
@@ -84,6 +85,10 @@ class ScriptFunction(Savable):
         return classes, [i for i, p in enumerate(parameters) if p.type is types.INT]
 
     @cached_property
+    def _run(self) -> Specialiser:
+        return Specialiser(self._function)
+
+    @cached_property
     def _uses_autograd(self) -> bool:
         return any(Tag.autograd in operator.tags for operator in self._function.operators())
 
@@ -105,9 +110,9 @@ class ScriptFunction(Savable):
         try:
             if as_arrays and not self._uses_autograd:
                 with switched(Mode.GRAD, False):
-                    result = self._function.select()(*self._bound, *values)
+                    result = self._run(*self._bound, *values)
             else:
-                result = self._function.select()(*self._bound, *values)
+                result = self._run(*self._bound, *values)
         except Exception as error:
             raise for_caller(error) from None
         return export_value(result, as_arrays)

@@ -1,0 +1,130 @@
+"""Specialising hot calls on their arguments' layouts, the modes, and the module's attributes.
+
+A call that keeps coming in one form is traced. The trace runs on NumPy at once; if it stays hot
+and llvmlite is installed, a background thread turns runs of its steps into native regions.
+"""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from embervm.ops import dtypes, types
+from embervm.ops.modes import state
+from embervm.ops.tensor import Tensor, overriding_tensors, tensors_in
+from embervm.vm import native
+from embervm.vm.codegen import generate
+from embervm.vm.function import Function, forced_engine
+from embervm.vm.specialise.guards import Guards, form_of
+from embervm.vm.translator import translate
+
+_HOT_CALLS = 3  # of one form
+_MOST_VARIANTS = 8  # of one function; later forms run the general code
+_MOST_TRACES = 24  # ever, for one function, so that changing weights cannot keep it tracing
+_MOST_FAILURES = 3
+_MOST_COUNTERS = 1024
+_NATIVE_AFTER = 0.02  # seconds spent in a variant
+
+
+class Variant:
+    """One trace of a function, and its guards."""
+
+    def __init__(self, function: Function, args: Sequence[Any], engine: str | None) -> None:
+        from embervm.vm.specialise.tracer import trace_call  # cold starts never get this far
+
+        self.name = function.name
+        self.guards: Guards
+        self.trace, self.guards = trace_call(function.graph, args)
+        self.trace.forget_examples()
+        self.leaves = [at for at, arg in enumerate(args) if isinstance(arg, Tensor)]
+        self.is_flat = len(self.leaves) == len(tensors_in(tuple(args)))
+        self.spent = 0.0
+        self.run = self.plain = self.compiled(with_native=engine == "native")
+        if engine is None and native.is_available():
+            self.run = self.timed
+
+    def compiled(self, with_native: bool) -> Callable[..., Any]:
+        from embervm.vm.specialise.emission import graph_of
+        from embervm.vm.specialise.tuning import tuned
+
+        trace = self.trace
+        if with_native:
+            from embervm.vm.native.regions import with_regions
+
+            trace = with_regions(trace)
+        return translate(generate(graph_of(tuned(trace), self.name)))
+
+    def timed(self, *tensors: Tensor) -> Any:
+        start = time.perf_counter()
+        result = self.plain(*tensors)
+        self.spent += time.perf_counter() - start
+        if self.spent > _NATIVE_AFTER and self.run == self.timed:
+            self.run = self.plain
+            threading.Thread(target=self.go_native, name="embervm compiler").start()
+        return result
+
+    def go_native(self) -> None:
+        self.run = self.plain = self.compiled(with_native=True)
+
+
+class Specialiser:
+    """Calls a function through its variants, or else through its general code."""
+
+    def __init__(self, function: Function) -> None:
+        self.function = function
+        self.engine = forced_engine()
+        self.variants: dict[Hashable, list[Variant]] = {}
+        self.counts: dict[Hashable, int] = {}
+        self.traces = self.failures = 0
+        self.lock = threading.Lock()
+        parts = {part for parameter in function.parameters for part in parameter.type.parts}
+        self.is_active = types.TENSOR in parts and self.engine != "interpreter"
+
+    def __call__(self, *args: Any) -> Any:
+        modes = state.modes
+        if self.is_active and not (modes.layered or overriding_tensors):
+            key = modes, dtypes._default, *map(form_of, args)
+            for variant in self.variants.get(key) or self.miss(key, args):
+                if (fetched := variant.guards.check()) is not None:
+                    if variant.is_flat:
+                        return variant.run(*[args[at] for at in variant.leaves], *fetched)
+                    return variant.run(*tensors_in(args), *fetched)
+            if key in self.variants:
+                self.miss(key, args)
+        return self.function.select()(*args)
+
+    def miss(self, key: Hashable, args: Sequence[Any]) -> list[Variant]:
+        """Count a call that no variant takes, and add one if its form is hot."""
+        if len(self.counts) > _MOST_COUNTERS:
+            self.counts.clear()
+        count = self.counts[key] = self.counts.get(key, 0) + 1
+        if count < (1 if self.engine else _HOT_CALLS) or not self.lock.acquire(blocking=False):
+            return []
+        try:
+            self.counts[key] = 0
+            return self.add(key, args)
+        finally:
+            self.lock.release()
+
+    def add(self, key: Hashable, args: Sequence[Any]) -> list[Variant]:
+        from embervm.vm.specialise.trace import Unspecialisable
+
+        fresh = (
+            (k, [v for v in vs if v.guards.are_weights_unchanged()])
+            for k, vs in self.variants.items()
+        )
+        self.variants = {k: variants for k, variants in fresh if variants}
+        if sum(map(len, self.variants.values())) >= _MOST_VARIANTS or self.traces >= _MOST_TRACES:
+            return []
+        self.traces += 1
+        try:
+            variant = Variant(self.function, args, self.engine)
+        except Unspecialisable:
+            self.failures += 1
+            self.counts[key] = -(10**self.failures)
+            self.is_active = bool(self.variants) or self.failures < _MOST_FAILURES
+            return []
+        self.variants = self.variants | {key: [variant, *self.variants.get(key, [])]}
+        return [variant]

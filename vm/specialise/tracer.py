@@ -1,0 +1,272 @@
+"""Partial evaluation of one call. It has no effects: writes go into the trace, not the heap."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from embervm.ops import types
+from embervm.ops.checked import results_of
+from embervm.ops.modes import Mode, get_mode, set_mode, state
+from embervm.ops.operator import Heap, Kind, Operator, Tag
+from embervm.ops.tensor import Tensor, map_tensors, storage_of
+from embervm.vm.ir import EXITS, LOOPS, Block, Form, Graph, Node, Value
+from embervm.vm.objects import Closure, ScriptObject
+from embervm.vm.primitives import is_structural
+from embervm.vm.source import Position
+from embervm.vm.specialise.guards import Guards, form_of
+from embervm.vm.specialise.recorder import Again, Recorder
+from embervm.vm.specialise.trace import (
+    Assignment,
+    Call,
+    Symbol,
+    Trace,
+    Unspecialisable,
+    live_steps,
+    map_symbols,
+    symbols_in,
+)
+
+_MOST_NODES = 200_000
+_MOST_ATTEMPTS = 12
+
+Exit = tuple[Form, list[Any]]
+
+
+def trace_call(graph: Graph, args: Sequence[Any]) -> tuple[Trace, Guards]:
+    varying: set[Hashable] = set()
+    entry = state.modes
+    for _ in range(_MOST_ATTEMPTS):
+        try:
+            return _Tracer(varying).trace(graph, args)
+        except Again:
+            continue
+        except Exception as error:  # the general code raises it again, if it is the call's own
+            raise Unspecialisable from error
+        finally:
+            state.modes = entry
+    raise Unspecialisable
+
+
+class _Tracer:
+    def __init__(self, varying: set[Hashable]) -> None:
+        self.recorder = Recorder(state.modes, varying)
+        self.guards = Guards()
+        self.inputs: list[Symbol] = []
+        self.externals: dict[int, Any] = {}  # by `id`, what stands for each thing from outside
+        self.foreign: set[int] = set()  # the containers among those stand-ins
+        self.attributes: dict[tuple[int, str], Any] = {}  # as the call has left them so far
+        self.pending: dict[tuple[int, str], Assignment] = {}
+        self.own: dict[int, ScriptObject] = {}
+        self.nodes = 0
+
+    def trace(self, graph: Graph, args: Sequence[Any]) -> tuple[Trace, Guards]:
+        self.guards.kept += [arg for arg in args if isinstance(arg, ScriptObject)]
+        result = self.leaving(self.function(graph, map_tensors(list(args), self.input), None))
+        if state.modes is not self.recorder.entry:
+            raise Unspecialisable
+        self.flush()
+        return Trace(self.inputs, live_steps(self.recorder.steps, result), result), self.guards
+
+    # The world outside
+
+    def input(self, tensor: Tensor) -> Symbol:
+        if tensor._array.dtype.metadata:
+            raise Unspecialisable
+        self.inputs.append(symbol := Symbol(tensor, None, False))
+        symbol.is_external = True
+        return symbol
+
+    def fetch(self, holder: Any, key: Any) -> Any:
+        """What stands for a value in the heap, with guards on all that is assumed of it."""
+        value, place, varying = holder[key], (id(holder), key), self.recorder.varying
+        if isinstance(value, Tensor):
+            storage = storage_of(value)
+            if storage.exposed or place in varying or id(storage) in varying:
+                self.guards.fetched.append((holder, key, form_of(value)))
+                return self.input(value)
+        self.guards.same(holder, key)
+        if id(value) not in self.externals:
+            self.externals[id(value)] = self.stand_in(value)
+        return self.externals[id(value)]
+
+    def stand_in(self, value: Any) -> Any:
+        if isinstance(value, Tensor):
+            self.guards.unchanged(value)
+            symbol = Symbol(value, id(value._storage), True)
+            symbol.is_external = True
+            return symbol
+        if isinstance(value, set):
+            raise Unspecialisable
+        if not isinstance(value, list | tuple | dict):
+            return value
+        self.guards.sized.append((value, len(value)))
+        if isinstance(value, dict):
+            copy: Any = {key: self.fetch(value, key) for key in value}
+        else:
+            items = [self.fetch(value, index) for index in range(len(value))]
+            copy = getattr(value, "_make", type(value))(items)
+        self.foreign.add(id(copy))
+        return copy
+
+    def get_attribute(self, owner: ScriptObject, name: str) -> Any:
+        if id(owner) in self.own:
+            return owner.slots[name]
+        place = id(owner.slots), name
+        if place not in self.attributes:
+            self.attributes[place] = self.fetch(owner.slots, name)
+        return self.attributes[place]
+
+    def set_attribute(self, owner: ScriptObject, name: str, value: Any) -> None:
+        if id(owner) in self.own:
+            owner.slots[name] = value
+            return
+        place, varying = (id(owner.slots), name), self.recorder.varying
+        if any(old.is_constant for old in symbols_in(self.attributes.get(place))):
+            if place in varying:
+                raise Unspecialisable
+            varying.add(place)
+            raise Again
+        was_read = place in self.attributes and place not in self.pending
+        counts = was_read and not symbols_in(value) and self.attributes[place] != value
+        if counts or isinstance(value, list | dict | set):
+            raise Unspecialisable  # the next call would find something else there
+        self.attributes[place] = value
+        self.pending[place] = Assignment(owner, name, value)
+
+    def flush(self) -> None:
+        """Assignments wait as long as they can, so that they do not split the tensor steps."""
+        pending, self.pending = self.pending, {}
+        self.recorder.steps += [a._replace(value=self.leaving(a.value)) for a in pending.values()]
+
+    def leaving(self, value: Any) -> Any:
+        """A value that outlives the call. Its tensors must be made anew by each call."""
+
+        def latest(symbol: Symbol) -> Symbol:
+            if not (symbol.is_external and symbol.root is symbol):
+                self.recorder.must_vary(symbol.latest)
+            return symbol.latest
+
+        def refuse_if_own(thing: Any) -> Any:
+            if not isinstance(thing, ScriptObject) or id(thing) in self.own:
+                raise Unspecialisable
+            return thing
+
+        map_tensors(value, refuse_if_own, (ScriptObject, Closure, set))
+        return map_symbols(value, latest)
+
+    # The code
+
+    def function(self, graph: Graph, args: Sequence[Any], caller: Position | None) -> Any:
+        return self.block(graph.body, args, {}, caller)[1][0]
+
+    def block(
+        self, block: Block, args: Sequence[Any], values: dict[Value, Any], caller: Position | None
+    ) -> Exit:
+        values.update(zip(block.parameters, args))
+        self.nodes += len(block.nodes)
+        if self.nodes > _MOST_NODES:
+            raise Unspecialisable
+        for node in block.nodes:
+            inputs = [values[value] for value in node.inputs]
+            if node.form in (Form.RAISE, Form.TRY):
+                raise Unspecialisable
+            if node.form in EXITS:
+                return node.form, inputs
+            if node.blocks:
+                form, outputs = self.region(node, inputs, values, caller)
+                if form is not Form.YIELD:
+                    return form, outputs
+            else:
+                outputs = self.simple(node, inputs, caller)
+            values.update(zip(node.outputs, outputs))
+        raise AssertionError("a block ends with an exit")
+
+    def region(
+        self, node: Node, inputs: list[Any], values: dict[Value, Any], caller: Position | None
+    ) -> Exit:
+        body = node.blocks[0]
+        if node.form is Form.IF:
+            return self.block(node.blocks[not inputs[0]], (), values, caller)
+        if node.form in LOOPS:
+            is_for = node.form is Form.FOR
+            carried = inputs[is_for:]
+            for item in ([item] for item in inputs[0]) if is_for else iter(list, None):
+                form, carried = self.block(body, [*item, *carried], values, caller)
+                if form is not Form.CONTINUE:
+                    return (Form.YIELD if form is Form.BREAK else form), carried
+            return Form.YIELD, carried
+        if node.form is Form.SCOPE:
+            mode: Mode = node.detail
+            saved, exit_ = get_mode(mode), self.block(body, (), values, caller)
+            set_mode(mode, saved)
+            return exit_
+        exit_ = self.block(body, (), values, caller)
+        before = self.recorder.calls, dict(self.pending)
+        form, _ = self.block(node.blocks[1], (), values, caller)
+        same = before[0] == self.recorder.calls and all(
+            before[1].get(place) is assignment for place, assignment in self.pending.items()
+        )
+        if form is not Form.YIELD or not same:
+            raise Unspecialisable  # the cleanup would have to run after an error, too
+        return exit_
+
+    def simple(self, node: Node, args: list[Any], caller: Position | None) -> list[Any]:
+        if node.form is Form.CONSTANT:
+            is_plain = not isinstance(node.detail, Tensor | tuple)
+            return [node.detail if is_plain else self.fetch([node.detail], 0)]
+        position = _called(node.position, caller)
+        if node.form is Form.CALL:
+            return [self.function(node.detail.graph, args, position)]
+        operator: Operator = node.detail
+        if operator.kind is Kind.PRIMITIVE:
+            return list(results_of(operator, self.primitive(operator, args, position)))
+        steps = self.recorder.steps
+        count, result = len(steps), self.recorder.call(operator, args, position)
+        if (
+            self.pending
+            and len(steps) > count
+            and isinstance(steps[-1], Call)
+            and steps[-1].may_fail
+        ):
+            step = steps.pop()
+            self.flush()
+            steps.append(step)
+        return list(results_of(operator, result))
+
+    def primitive(self, operator: Operator, args: list[Any], position: Position | None) -> Any:
+        match operator.name, args:
+            case "prim::GetAttr", [owner]:
+                return self.get_attribute(owner, operator.detail)
+            case "prim::SetAttr", [owner, value]:
+                return self.set_attribute(owner, operator.detail, value)
+            case "prim::CreateObject", _:
+                made = operator.run()
+                return self.own.setdefault(id(made), made)
+            case "prim::Apply", [Closure() as closure, *rest]:
+                return self.function(closure.function.graph, [*closure.bound, *rest], position)
+            case "prim::isinstance", _:
+                return operator.run(*map_symbols(args, lambda symbol: symbol.example))
+        is_blind = Tag.moves_values in operator.tags or is_structural(operator)
+        keeps = operator.written or any(
+            types.TENSOR in r.type.parts for r in operator.schema.results
+        )
+        looks = not (is_blind or keeps) and any(isinstance(a, Symbol | ScriptObject) for a in args)
+        written = [args[position] for position in operator.written]
+        if (
+            looks
+            or Tag.autograd in operator.tags
+            or not (operator.writes | operator.reads).isdisjoint(_UNREPEATABLE)
+            or any(isinstance(value, Symbol) or id(value) in self.foreign for value in written)
+        ):
+            raise Unspecialisable
+        return operator.run(*args)
+
+
+_UNREPEATABLE = frozenset({Heap.EVERYTHING, Heap.OUTSIDE, Heap.GENERATOR})
+
+
+def _called(position: Position | None, caller: Position | None) -> Position | None:
+    if position is None or caller is None:
+        return position or caller
+    return position._replace(caller=_called(position.caller, caller))

@@ -208,6 +208,15 @@ def _group_norm(
     return affine(value, *(per_channel(program, part, input.ndim) for part in (weight, bias)))
 
 
+@lowering("instance_norm")
+def _instance_norm(
+    program: Program, input: Any, weight: Any, bias: Any, use_input_stats: bool, eps: float
+) -> Any:
+    require(use_input_stats)
+    value = standardised(program, input, input.ndim - 2, eps)
+    return affine(value, *(per_channel(program, part, input.ndim) for part in (weight, bias)))
+
+
 @lowering("batch_norm")
 def _batch_norm(
     program: Program,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +14,7 @@ from embervm.vm.native import windows
 from embervm.vm.native.lowerings import LOWERINGS, require
 from embervm.vm.native.program import Program
 from embervm.vm.native.runtime import Region, compile_kernels
-from embervm.vm.native.tensors import FLOAT, Buffer, Unsupported, View, lazy, order_of
+from embervm.vm.native.tensors import FLOAT, Buffer, Unsupported, View, lazy, order_of, restricted
 from embervm.vm.specialise.trace import (
     Call,
     Step,
@@ -37,6 +38,22 @@ def _is_float(symbol: Symbol) -> bool:
     return bool(symbol.layout.dtype == FLOAT)
 
 
+def _has_no_overlap(symbol: Symbol) -> bool:
+    _, shape, strides = symbol.layout
+    reach = symbol.layout.dtype.itemsize
+    for stride, extent in sorted(pair for pair in zip(strides, shape) if pair[1] > 1):
+        if stride < reach:
+            return False
+        reach = stride * extent
+    return True
+
+
+def _addresses_storage(step: Step) -> bool:
+    """Whether it sees the memory around its input, as `as_strided` does."""
+    parameters = step.operator.schema.parameters if isinstance(step, Call) else ()
+    return any(parameter.name == "storage_offset" for parameter in parameters)
+
+
 def _layout_order(symbol: Symbol) -> list[int]:
     return order_of(symbol.layout.shape, symbol.layout.strides)
 
@@ -44,8 +61,11 @@ def _layout_order(symbol: Symbol) -> list[int]:
 class _Builder:
     """One region, while steps are being added to it."""
 
-    def __init__(self, uses: Counter[int], packs: dict[object, tuple[Buffer, View]]) -> None:
+    def __init__(
+        self, uses: Counter[int], packs: dict[object, tuple[Buffer, View]], keeps_views: bool
+    ) -> None:
         self.uses = uses
+        self.keeps_views = keeps_views
         self.program = Program(packs)
         self.inputs: dict[int, tuple[Symbol, View]] = {}
         self.values: dict[int, Any] = {}
@@ -117,7 +137,7 @@ class _Builder:
     def view(self, call: Call) -> Any:
         """The operator's own kernel finds the strides. One that may copy only ever reshapes."""
         source, *rest = call.args
-        require(isinstance(source, Symbol) and "strided" not in call.operator.name)
+        require(isinstance(source, Symbol) and not self.keeps_views)
         value, result = self.operand(source), symbols_in(call.result)[0]
         if result.twin or (
             Tag.may_return_input in call.operator.tags and result.layout.shape == value.shape
@@ -126,6 +146,9 @@ class _Builder:
         ghosts = map_symbols(rest, lambda s: np.broadcast_to(np.float32(0), s.layout.shape))
         if Tag.may_copy in call.operator.tags:
             return self.program.reshaped(value, result.layout.shape)
+        if isinstance(call.result, Symbol) and np.prod(result.layout.shape) < value.size:
+            with suppress(Unsupported, RuntimeError, ValueError, IndexError):
+                return restricted(value, lambda array: call.operator.run(array, *ghosts))
         view = self.program.stored(value)
         try:
             return view.through(lambda array: call.operator.run(array, *ghosts))
@@ -141,11 +164,20 @@ class _Builder:
         after: list[Step] = []
         outputs: list[Symbol] = []
         needed = set(needed)
+        made = [symbol for call in self.calls for symbol in outputs_of(call)]
+        families = Counter(id(symbol.root) for symbol in made if id(symbol) in needed)
+
+        def is_alone(view: Symbol) -> bool:
+            """Nothing else of its memory outlives the region, so a copy does as well."""
+            is_own = id(view.root) in self.values and families[id(view.root)] == 1
+            return is_own and not self.keeps_views and _has_no_overlap(view)
+
         for call in reversed(self.calls):
             wanted = [symbol for symbol in outputs_of(call) if id(symbol) in needed]
-            if wanted and call.is_view:
+            if call.is_view and not all(map(is_alone, wanted)):
                 after.append(call)
                 needed.update(map(id, inputs_of(call)))
+                families[id(wanted[0].root)] += 1
             else:
                 outputs += wanted
         views = [
@@ -175,7 +207,8 @@ def with_regions(trace: Trace) -> Trace:
     packs: dict[object, tuple[Buffer, View]] = {}
     steps: list[Step] = []
     regions: list[Region] = []
-    builder = _Builder(uses, packs)
+    keeps_views = any(map(_addresses_storage, trace.steps))
+    builder = _Builder(uses, packs, keeps_views)
     for step in [*trace.steps, None]:
         if isinstance(step, Call) and builder.add(step):
             remaining.subtract(map(id, inputs_of(step)))
@@ -183,7 +216,7 @@ def with_regions(trace: Trace) -> Trace:
         # A step that neither needs the region nor writes can run before it.
         if not isinstance(step, Call) or step.writes or builder.computes(step):
             steps += builder.finish({key for key in builder.values if remaining[key] > 0}, regions)
-            builder = _Builder(uses, packs)
+            builder = _Builder(uses, packs, keeps_views)
         steps += [step] if step is not None else []
     if regions:
         library, addresses = compile_kernels(

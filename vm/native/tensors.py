@@ -227,3 +227,38 @@ def leaves(roots: Sequence[Lazy]) -> Iterator[Lazy]:
                 pending += node.operands[::-1]
             elif not isinstance(node, Number):
                 yield node.view if node.view is not None else node
+
+
+def restricted(value: Lazy, pick: Callable[[Array], Array]) -> Lazy:
+    """A part of a value that is not stored yet, so that the rest is never computed.
+
+    `pick` takes a view, such as the last row of a model's logits.
+    """
+    shape, done = value.shape, dict[int, Lazy]()
+
+    def part(node: Lazy) -> Lazy:
+        if id(node) not in done:
+            done[id(node)] = fresh_part(node)
+        return done[id(node)]
+
+    def fresh_part(node: Lazy) -> Any:
+        if isinstance(node, Number):
+            return node
+        if node.view is not None:
+            return node.view.expanded(shape).through(pick)
+        if node.is_shared or node.shape != shape:
+            raise Unsupported
+        if isinstance(node, Map):
+            return Map(node.instruction, *map(part, node.operands))
+        if not (
+            isinstance(node, Product) and node.right.ndim == 2 and node.order == sorted(node.order)
+        ):
+            raise Unsupported
+        # It must pick whole rows, which are then the same rows of the left side.
+        left, rows = node.left.through(pick), View.fresh(shape).through(pick)
+        are_whole = rows.shape[-1:] == shape[-1:] and rows.strides[-1] == 1 < shape[-1]
+        if not are_whole or left.shape != (*rows.shape[:-1], node.left.shape[-1]):
+            raise Unsupported
+        return Product(left, node.right)
+
+    return part(value)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable, Hashable, Sequence
+from operator import itemgetter
 from typing import Any
 
 from embervm.ops import dtypes, types
@@ -38,8 +39,10 @@ class Variant:
         self.guards: Guards
         self.trace, self.guards = trace_call(function.graph, args)
         self.trace.forget_examples()
-        self.leaves = [at for at, arg in enumerate(args) if isinstance(arg, Tensor)]
-        self.is_flat = len(self.leaves) == len(tensors_in(tuple(args)))
+        self.tensors_of: Callable[[Any], Sequence[Tensor]] = tensors_in
+        direct = [at for at, arg in enumerate(args) if isinstance(arg, Tensor)]
+        if direct and len(tensors_in(tuple(args))) == len(direct) == direct[-1] + 1 - direct[0]:
+            self.tensors_of = itemgetter(slice(direct[0], direct[-1] + 1))
         self.spent = 0.0
         self.run = self.plain = self.compiled(with_native=engine == "native")
         if engine is None and native.is_available():
@@ -88,9 +91,7 @@ class Specialiser:
             key = modes, dtypes._default, *map(form_of, args)
             for variant in self.variants.get(key) or self.miss(key, args):
                 if (fetched := variant.guards.check()) is not None:
-                    if variant.is_flat:
-                        return variant.run(*[args[at] for at in variant.leaves], *fetched)
-                    return variant.run(*tensors_in(args), *fetched)
+                    return variant.run(*variant.tensors_of(args), *fetched)
             if key in self.variants:
                 self.miss(key, args)
         return self.function.select()(*args)

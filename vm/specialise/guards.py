@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from operator import attrgetter, getitem, is_
 from typing import Any
 
 from embervm.ops.tensor import Storage, Tensor, storage_of
 from embervm.vm.objects import ScriptObject
 
 _LONGEST_LIST = 256
-_history = attrgetter("version", "exposed")
-_array = attrgetter("_array")
-_requires_grad = attrgetter("_requires_grad")
 
 
 def form_of(value: Any) -> Hashable:
@@ -20,7 +16,13 @@ def form_of(value: Any) -> Hashable:
     if isinstance(value, Tensor):
         array = value._array
         element = array.dtype
-        return element, array.shape, array.strides, value.requires_grad, element.metadata is None
+        return (
+            element,
+            array.shape,
+            array.strides,
+            value._requires_grad or value._base is not None and value.requires_grad,
+            element.metadata is None,
+        )
     kind = type(value)
     if kind is int or kind is str or value is None:
         return value
@@ -36,56 +38,39 @@ class Guards:
     """A place is a key in an object's slots, or in a list or dict that was found there."""
 
     def __init__(self) -> None:
-        self.holders: list[Any] = []
-        self.keys: list[Any] = []
-        self.values: list[Any] = []  # what must still be in those places
-        self.equal: list[tuple[Any, Any, Any]] = []  # likewise, but an equal value will do
+        self.places: list[tuple[Any, Any, Any]] = []  # each with what must still be there
         self.sized: list[tuple[Any, int]] = []
-        self.weights: list[Tensor] = []  # their values were folded in
-        self.arrays: list[Any] = []
-        self.tracked: list[bool] = []
-        self.storages: list[Storage] = []
-        self.histories: list[Any] = []
+        self.weights: list[tuple[Tensor, Any, bool, Storage, int]] = []  # folded into the trace
         self.fetched: list[tuple[Any, Any, Hashable]] = []  # tensors that are inputs of the trace
         self.kept: list[object] = []  # so that no `id` in a form is ever reused
 
     def same(self, holder: Any, key: Any) -> None:
-        value = holder[key]
-        if type(value) in (int, str) or (type(value) is float and value):
-            self.equal.append((holder, key, value))
-        else:
-            self.holders.append(holder)
-            self.keys.append(key)
-            self.values.append(value)
+        self.places.append((holder, key, holder[key]))
 
     def unchanged(self, weight: Tensor) -> None:
-        self.weights.append(weight)
-        self.arrays.append(weight._array)
-        self.tracked.append(weight._requires_grad)
-        self.storages.append(storage := storage_of(weight))
-        self.histories.append(_history(storage))
+        storage = storage_of(weight)
+        self.weights.append(
+            (weight, weight._array, weight._requires_grad, storage, storage.version)
+        )
 
     def are_weights_unchanged(self) -> bool:
-        return (
-            list(map(_history, self.storages)) == self.histories
-            and all(map(is_, map(_array, self.weights), self.arrays))
-            and list(map(_requires_grad, self.weights)) == self.tracked
-        )
+        for weight, array, is_tracked, storage, version in self.weights:
+            if storage.version != version or storage.exposed:
+                return False
+            if weight._array is not array or weight._requires_grad is not is_tracked:
+                return False
+        return True
 
     def check(self) -> list[Tensor] | None:
         """The tensors to pass after the arguments, or None if an assumption has failed."""
+        tensors = []
         try:
             for holder, size in self.sized:
                 if len(holder) != size:
                     return None
-            for holder, key, value in self.equal:
-                if (found := holder[key]) is not value and (
-                    type(found) is not type(value) or found != value
-                ):
+            for holder, key, value in self.places:
+                if holder[key] is not value and not _is_equal_scalar(holder[key], value):
                     return None
-            if not all(map(is_, map(getitem, self.holders, self.keys), self.values)):
-                return None
-            tensors = []
             for holder, key, form in self.fetched:
                 tensors.append(tensor := holder[key])
                 if form_of(tensor) != form:
@@ -93,3 +78,7 @@ class Guards:
         except LookupError:
             return None
         return tensors if self.are_weights_unchanged() else None
+
+
+def _is_equal_scalar(a: object, b: object) -> bool:
+    return type(a) in (int, float, str) and form_of(a) == form_of(b)

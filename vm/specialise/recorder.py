@@ -21,6 +21,7 @@ from embervm.vm.specialise.trace import (
     Symbol,
     Unspecialisable,
     inputs_of,
+    is_annotated,
     map_symbols,
     symbols_in,
 )
@@ -65,7 +66,7 @@ class Recorder:
             )
         self.calls += 1
         self.check(operator, args, operands, is_constant)
-        if operator.written and operator.is_active(args):
+        if symbols_in([args[at] for at in operator.written]) and operator.is_active(args):
             return self.write(operator, args, is_constant, position)
         return self.compute(operator, args, is_constant, position)
 
@@ -103,7 +104,7 @@ class Recorder:
         made: list[Symbol] = []
 
         def symbol_for(tensor: Tensor) -> Symbol:
-            if tensor._array.dtype.metadata:  # it carries more than its layout
+            if is_annotated(tensor):
                 raise Unspecialisable
             source = next((s for s in operands if _shares(tensor, s.example)), None)
             if source and tensor is source.example:

@@ -31,6 +31,11 @@ class Layout(NamedTuple):
         return cls(array.dtype, array.shape, array.strides)
 
 
+def is_annotated(tensor: Tensor) -> bool:
+    """Whether its dtype carries values, as those of quantized and nested tensors do."""
+    return bool(tensor._array.dtype.metadata or tensor._array.dtype.names)
+
+
 class Symbol:
     """A tensor in a trace. Its layout is known; its values only if it is constant."""
 

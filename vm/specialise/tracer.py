@@ -22,6 +22,7 @@ from embervm.vm.specialise.trace import (
     Symbol,
     Trace,
     Unspecialisable,
+    is_annotated,
     live_steps,
     map_symbols,
     symbols_in,
@@ -71,7 +72,7 @@ class _Tracer:
     # The world outside
 
     def input(self, tensor: Tensor) -> Symbol:
-        if tensor._array.dtype.metadata:
+        if is_annotated(tensor):
             raise Unspecialisable
         self.inputs.append(symbol := Symbol(tensor, None, False))
         symbol.is_external = True

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import scalar_programs
@@ -157,6 +158,28 @@ def test_a_long_list_is_not_copied_again_and_again_for_a_short_loop(native_runs,
     monkeypatch.setattr(handover, "perf_counter", lambda: 0.0)
     assert torch.jit.script(search)(list(range(100_000)), ["7"] * 200) == 1400
     assert 0 < len(native_runs) < 5
+
+
+def one_long_round(n: int) -> int:
+    total = 0
+    for _ in range(1):
+        for i in range(n):
+            total += i
+    return total
+
+
+def test_a_long_first_round_does_not_wait_for_the_second(native_runs, monkeypatch):
+    monkeypatch.delenv("EMBERVM_ENGINE", raising=False)
+    monkeypatch.setattr(handover, "perf_counter", itertools.count(0, 0.01).__next__)
+    assert torch.jit.script(one_long_round)(1000) == sum(range(1000))
+    assert len(native_runs) == 1
+
+
+def test_threads_share_a_native_loop(monkeypatch):
+    monkeypatch.setenv("EMBERVM_ENGINE", "native")
+    function, sizes = scripted(scalar_programs.sieve), range(100_000, 100_008)
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(function, sizes)) == list(map(scalar_programs.sieve, sizes))
 
 
 def run_python(folder, text, engine):

@@ -72,10 +72,12 @@ def _built_in(text: str) -> _Entry:
 
 
 class Handover:
-    def __init__(self, loop: NativeLoop, at_once: bool) -> None:
+    def __init__(self, loop: NativeLoop, at_once: bool, is_inner: bool) -> None:
+        """An inner loop is compiled only if one run is long: the loop around it has the rest."""
         self.loop = loop
+        self.adds_up = not is_inner  # whether the time of its runs does, towards compiling it
         self.entry: _Entry | None = None
-        self.credit = _MOST_CREDIT if at_once else 0.0  # while there is any, machine code is first
+        self.credit = _MOST_CREDIT * at_once  # while there is any, machine code goes first
         self.patience = HOT  # how long Python may go on
         self.quiet_until = 0.0
 
@@ -84,10 +86,10 @@ class Handover:
         if self.credit > 0:
             progress.append(0)
             return ()
-        if self.entry:
-            self.quiet_until = perf_counter() + _QUIET
-        else:
+        if self.adds_up:
             self.patience -= _CALL
+        else:
+            self.quiet_until = perf_counter() + _QUIET
         return chain.from_iterable(self._stretches(iter(items), progress))
 
     def _stretches(self, items: Iterator[Any], progress: list[int]) -> Iterator[Iterable[Any]]:
@@ -104,14 +106,14 @@ class Handover:
 
     def _time_left(self, deadline: float) -> float:
         left = deadline - perf_counter()
-        if not self.entry:  # until the loop is compiled, its runs add up
+        if self.adds_up:
             self.patience = left
         return left
 
     def run(self, *args: Any) -> tuple[int, tuple[Any, ...]]:
         """Run the remaining rounds. Return the number of the exit, and its values."""
         if not self.entry:
-            self.entry = _built_in(self.loop.text)
+            self.entry, self.adds_up = _built_in(self.loop.text), False
         result = self.entry(*args)
         cost = _CALL + result[0] * _ITEM
         credit = self.credit + result[1] * _OPERATOR - cost

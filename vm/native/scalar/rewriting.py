@@ -1,4 +1,4 @@
-"""The pass that gives each outermost scalar loop a native continuation.
+"""The pass that gives each scalar loop a native continuation.
 
     progress = []
     carried = for(rounds(items, progress), carried): ...     the loop, until it is handed over
@@ -61,6 +61,7 @@ class _Continuer(Rewriter):
         super().__init__()
         self.private = private_iterables(graph.body)
         self.at_once = at_once
+        self.is_inner = False
 
     def visit(self, node: Node) -> None:
         try:
@@ -69,11 +70,16 @@ class _Continuer(Rewriter):
             native = None
         if native:
             self.continue_natively(node, native)
+            # A single round may be long, so the loops inside can be handed over too.
+            outer, self.is_inner = self.is_inner, True
+            self.rewrite(node.blocks[0])
+            self.is_inner = outer
         else:
             super().visit(node)
 
     def continue_natively(self, loop: Node, native: NativeLoop) -> None:
-        handover, ends = Handover(native, self.at_once), falls_through(loop)
+        handover = Handover(native, self.at_once and not self.is_inner, self.is_inner)
+        ends = falls_through(loop)
         for neighbour, probe in native.probes.items():
             self.nodes.insert(self.nodes.index(neighbour), probe)
         [progress] = self.primitive("ListConstruct", [], _PROGRESS)

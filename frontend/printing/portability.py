@@ -50,6 +50,7 @@ _OWN = {
     _trunc_divide ascii bit_count bit_length casefold cbrt comb conjugate format_value fromkeys fsum
     get_autocast_cpu_dtype is_inference_mode_enabled is_integer isascii isqrt perm qscheme
     removeprefix removesuffix repr set_autocast_cpu_dtype set_autocast_cpu_enabled translate ulp
+    _format_all data_ptr prim::class_name prim::grad_fn prim::nested_list prim::print_with
     prim::_max_by prim::_min_by prim::set_grad prim::solve
 
     Bool.any Complex.str Int.base __ior__.Dict __or__.Dict backward.inputs dist.float
@@ -73,16 +74,24 @@ _SHORTER = {
     "is_autocast_enabled": 0,
 }
 # PyTorch has these only for the lists of some types, and for an item of just that type.
+_EXTREMES = ("prim::max.self_t", "prim::min.self_t")
+_NUMBER_LISTS = [types.list_of(item) for item in (types.INT, types.FLOAT, types.BOOL)]
 _SEARCHED = ("int", "float", "str")
 _LISTS = {
     **dict.fromkeys(["__contains__.t", "__contains__.bool_list"], _SEARCHED),
     **dict.fromkeys(["count.t", "index.t", "remove.t", "sorted.t"], (*_SEARCHED, "bool", "Tensor")),
+    **dict.fromkeys(_EXTREMES, ("int", "float", "bool")),
     **dict.fromkeys(["any.t", "all.t"], ("int", "float", "bool", "str")),
 }
 
 
 def _key(node: Node) -> str:
     return str(node.detail.full_name.removeprefix("aten::"))
+
+
+def _is_pair_of_number_lists(node: Node) -> bool:
+    maker = node.inputs[0].made_by("prim::ListConstruct")
+    return maker is not None and len(maker.inputs) == 2 and maker.inputs[0].type in _NUMBER_LISTS
 
 
 def rewritten(code: Variables, node: Node) -> str | None:
@@ -93,6 +102,9 @@ def rewritten(code: Variables, node: Node) -> str | None:
             return f"torch.percentFormat({pattern}, {words.tuple_text(fields)})"
         code.unit.beyond("% with a dict")
         return f"torch.percentFormat({pattern}, {fields[0]})"
+    if key in _EXTREMES and _is_pair_of_number_lists(node):
+        (pair,) = code.atoms(node.inputs)
+        return f"ops.{node.detail.name.replace('::', '.')}({pair}[0], {pair}[1])"
     if key not in _REWRITES:
         return None
     is_scaled = key in _SCALED and not (last[0].is_constant and repr(last[0].constant) == "1")

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from itertools import dropwhile
-
 from embervm.frontend.printing.calls import is_with
 from embervm.frontend.printing.unit import Unit
 from embervm.ops import table, types
@@ -34,8 +32,8 @@ def _jumps(node: Node) -> set[Form]:
 
 def _returns_before_loop_exit(region: Node) -> bool:
     exits = set(loop_exits(region.blocks[0]))
-    after = dropwhile(lambda node: node.form is not Form.RETURN, walk([region]))
-    return not exits.isdisjoint(after)
+    jumps = (node for node in walk([region]) if node in exits or node.form is Form.RETURN)
+    return bool(exits) and next(jumps).form is Form.RETURN
 
 
 def _has_jumping_with(nodes: list[Node]) -> bool:

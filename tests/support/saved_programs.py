@@ -65,7 +65,7 @@ def iterating(items: List[int], table: Dict[str, float], text: str):
     rows = [(i, a, b) for i, (a, b) in enumerate(zip(items, text), 1)]
     keys = [key for key in table]
     backward = [item for item in reversed(items)]
-    return rows, keys, backward, list(range(5, 0, -2)), list(zip(keys, items))
+    return rows, keys, backward, list(range(5, 0, -2)), list(zip(keys, items)), max(items, [2])
 
 
 @portable((X,))

@@ -25,7 +25,7 @@ from report import Figures, Row, chart, tables
 from runtimes import BASELINE, Workload, runtimes_for, serve
 
 CHART = Path(__file__).parents[1] / "docs" / "images" / "speed.svg"
-PACKAGES = ("embervm", "numpy", "llvmlite", "torch", "onnxruntime")
+PACKAGES = ("numpy", "llvmlite", "torch", "onnxruntime")
 THREAD_POOLS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 SLICE_SECONDS = 0.2
 REST_SECONDS = 0.1  # a thread pool spins for a while after its last call

@@ -21,14 +21,7 @@ _SAMPLED_ELEMENTS = 4096  # of each input, to see whether it was written to
 def results_of(operator: Operator, returned: Any) -> Sequence[Any]:
     """What a call pushes, given what it returned."""
     declared = len(operator.schema.results)
-    if declared == 1:
-        return (returned,)
-    pushed = () if returned is None else returned if isinstance(returned, tuple) else (returned,)
-    if len(pushed) != declared or (not declared and returned is not None):
-        raise operator.refuse(
-            f"wrong stack effect: {declared} results declared, {returned!r} given"
-        )
-    return pushed
+    return (returned,) if declared == 1 else returned if declared else ()
 
 
 def check_types(operator: Operator, results: Sequence[Any]) -> None:

@@ -42,6 +42,7 @@ class Tag(Enum):
     exact_out = auto()  # `out=` must have the result's own dtype
     never_raises = auto()
     moves_values = auto()  # stores and hands out its generic operands without looking at them
+    sees_identity = auto()  # tells apart operands that are equal
     script_only = auto()  # `embervm.NAME` refuses it when called from Python, as PyTorch does
     autograd = auto()  # needs the tape, so NumPy inputs do not switch it off
 
@@ -230,8 +231,24 @@ class Operator:
     def run(self) -> Kernel:
         """The kernel, taking the schema's arguments in order."""
         run = self.adapt(self.kernel)
+        if len(self.schema.results) != 1 and not self.expression:
+            run = self._counting_results(run)
         has_rule = self.name in quantizer.RULES and not hasattr(self.kernel, "finds_its_rule")
         return quantizer.following_rule(self.name, run) if has_rule and self.takes_arrays else run
+
+    def _counting_results(self, kernel: Kernel) -> Kernel:
+        declared = len(self.schema.results)
+
+        def counted(*args: Any) -> Any:
+            given = kernel(*args)
+            if declared:
+                if isinstance(given, (tuple, list)) and len(given) == declared:
+                    return given
+            elif given is None:
+                return None
+            raise self.refuse(f"wrong stack effect: {declared} results declared, {given!r} given")
+
+        return counted
 
     def is_active(self, args: Sequence[Any]) -> bool:
         """Whether a call may draw or mutate. Arguments that are not known are `UNKNOWN`."""

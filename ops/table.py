@@ -115,7 +115,9 @@ def overloads(name: str) -> list[Operator]:
         return [lookup(name)]
     found = _overloads.get(name, [])
     if name in _unchecked:
-        for operator in found:
+        for index, operator in enumerate(found):
+            if any(operator.full_name == earlier.full_name for earlier in found[:index]):
+                raise operator.refuse("it is declared twice")
             check_declaration(operator)
         _unchecked.discard(name)
     return found + overloads(_synonyms[name]) if name in _synonyms else found

@@ -287,7 +287,8 @@ class Tensor(TensorMethods):
         if not self.is_leaf:
             raise RuntimeError("only leaf tensors can be copied or pickled; detach() this one")
         own = {name: value for name, value in vars(self).items() if not name.startswith("_")}
-        return _rebuild, (type(self), self._array, self._requires_grad), own
+        kept = own | {"_storage": storage_of(self), "_grad": self._grad}
+        return _rebuild, (type(self), _Placed(self._array), self._requires_grad), kept
 
     if TYPE_CHECKING:
 
@@ -425,8 +426,27 @@ def from_dlpack(ext_tensor: Any, *, device: object = None, copy: bool | None = N
     return from_numpy(array.copy() if copy else array)
 
 
-def _rebuild(cls: type[Tensor], array: Array, requires_grad: bool) -> Tensor:
-    tensor = box(array).as_subclass(cls)
+class _Placed:
+    """An array that is copied or pickled as a view, so that copies made together still share."""
+
+    def __init__(self, array: Array, place: tuple[Any, ...] = ()) -> None:
+        if place:
+            shape, element, *start_and_strides = place
+            memory = array.reshape(-1).view(np.uint8)
+            array = np.ndarray(shape, element, memory, *start_and_strides)
+        self.array = array
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        array = self.array
+        root = array.base if isinstance(array.base, np.ndarray) else array
+        if not (array.size and root.flags.c_contiguous):
+            return _Placed, (array,)
+        start = array.ctypes.data - root.ctypes.data
+        return _Placed, (root, (array.shape, array.dtype, start, array.strides))
+
+
+def _rebuild(cls: type[Tensor], placed: _Placed, requires_grad: bool) -> Tensor:
+    tensor = box(placed.array).as_subclass(cls)
     tensor._requires_grad = requires_grad
     return tensor
 

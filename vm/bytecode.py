@@ -6,7 +6,7 @@ flow is structured: regions nest, and the stack is empty wherever one begins or 
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -84,7 +84,7 @@ class Code:
     result: Type
     instructions: list[Instruction]
     register_names: list[str] | None = None
-    verified: bool = False
+    verified: bool = field(default=False, init=False)  # so a changed copy is not
 
     @cached_property
     def successors(self) -> dict[int, int]:

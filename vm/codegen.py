@@ -7,7 +7,7 @@ from typing import Any
 
 from embervm.ops import types
 from embervm.vm.bytecode import Code, Instruction, Opcode
-from embervm.vm.ir import Block, Form, Graph, Node, Value, walk
+from embervm.vm.ir import LOOPS, Block, Form, Graph, Node, Value, loop_exits, walk
 from embervm.vm.verifier import verify
 
 _DEEPEST_OPERAND = 12  # calls nested on the stack; the rest goes through registers
@@ -23,6 +23,16 @@ def generate(graph: Graph, keeps_names: bool = False) -> Code:
     code = Code(graph.name, parameters, generator.types, graph.result, generator.emitted, names)
     verify(code)
     return code
+
+
+def _jumps_past_cleanup(block: Block) -> bool:
+    """Whether a cleanup may run between a `break` or `continue` and the loop around `block`."""
+    return any(
+        (node.form is Form.FINALLY and any(loop_exits(node.blocks[0])))
+        or any(map(_jumps_past_cleanup, node.blocks))
+        for node in block.nodes
+        if node.form not in LOOPS
+    )
 
 
 class _Generator:
@@ -165,7 +175,9 @@ class _Generator:
 
     def loop(self, node: Node) -> None:
         (body,), is_for = node.blocks, node.form is Form.FOR
-        carried = body.parameters[is_for:]
+        carried = parameters = body.parameters[is_for:]
+        if _jumps_past_cleanup(body):  # which still reads this round's values
+            carried = [Value(parameter.type, None, parameter.name) for parameter in parameters]
         self.registers.update(zip(node.outputs, map(self.register, carried)))
         self.push(node.inputs[:is_for], node)
         self.assign(carried, node.carried, node)
@@ -173,6 +185,8 @@ class _Generator:
             self.emit(Opcode.FOR, self.register(body.parameters[0]), node)
         else:
             self.emit(Opcode.LOOP, None, node)
+        if carried is not parameters:
+            self.assign(parameters, carried, node)
         self.loops.append(carried)
         self.block(body, [])
         self.loops.pop()

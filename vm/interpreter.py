@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from embervm.ops.checked import checked_call
+from embervm.ops.checked import checked_call, results_of
 from embervm.ops.dispatch import caller
 from embervm.ops.modes import get_mode, set_mode
 from embervm.ops.operator import Operator
@@ -16,9 +16,7 @@ _EXHAUSTED = object()
 
 
 def _unchecked_call(operator: Operator, args: Sequence[Any]) -> Sequence[Any]:
-    result = caller(operator)(*args)
-    count = len(operator.schema.results)
-    return (result,) if count == 1 else result if count else ()
+    return results_of(operator, caller(operator)(*args))
 
 
 class Frame:

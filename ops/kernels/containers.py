@@ -309,7 +309,7 @@ _declare(
         "aten::__isnot__(t1 self, t2 obj) -> bool": "self is not obj",
         "prim::id(t x) -> int": "0 if x is None else id(x)",
     },
-    tags=TOTAL,
+    tags=TOTAL | {Tag.sees_identity},
 )
 expression("prim::class_name(Any value) -> str", "class_name(value)", tags=TOTAL)
 expression("aten::hash.generic(t value) -> int", "hash(value)")

@@ -12,6 +12,7 @@ from embervm.vm.passes.inline import inline_calls
 from embervm.vm.passes.loop_invariants import hoist_invariants
 from embervm.vm.passes.modes import pair_modes, propagate_modes
 from embervm.vm.passes.objects import dissolve_objects
+from embervm.vm.passes.outline import outline_deep_regions
 from embervm.vm.passes.simplify import simplify
 from embervm.vm.passes.subexpressions import merge_subexpressions
 from embervm.vm.passes.unbox import unbox_tensors
@@ -24,6 +25,7 @@ def pipeline(modes: Modes | None) -> list[Pass]:
         inline_calls,
         dissolve_objects,
         pair_modes,
+        outline_deep_regions,
         simplify,
         partial(propagate_modes, entry=modes),
         simplify,

@@ -12,13 +12,14 @@ from embervm.ops import types
 from embervm.ops.operator import UNKNOWN, Heap, Kind, Operator, Tag
 from embervm.ops.types import Type
 from embervm.vm.ir import Form, Graph, Node, Value, walk
-from embervm.vm.objects import ClassType
+from embervm.vm.objects import ClassType, EnumType
 from embervm.vm.primitives import is_structural
 
 Places = frozenset[Hashable]
 _EVERYTHING: Places = frozenset({Heap.EVERYTHING})
 _TENSORS = {types.TENSOR, types.ARRAY}
-_WITH_IDENTITY = (*types.MUTABLE_CONTAINERS, "Iterable", "Cell", "Generator", "Exception", "Any")
+_PLAIN = {*types.NUMBERS, *types.CODES, types.NUMBER, types.STR, types.NONE, types.DEVICE}
+_COMPOUNDS = ("Tuple", "Union")  # no more mutable than their parts
 
 
 class Effects(NamedTuple):
@@ -32,8 +33,8 @@ def conflicts(reads: Places, writes: Places) -> bool:
 
 def is_mutable(type_: Type) -> bool:
     """Whether two equal values of the type can be told apart."""
-    return any(
-        part in _TENSORS or part.name in _WITH_IDENTITY or isinstance(part, ClassType)
+    return not all(
+        part in _PLAIN or part.name in _COMPOUNDS or isinstance(part, EnumType)
         for part in type_.parts
     )
 
@@ -96,6 +97,11 @@ def may_raise(operator: Operator) -> bool:
     return Tag.never_raises not in operator.tags
 
 
+def _has_identity(type_: Type) -> bool:
+    """Whether looking at a value of the type can tell it from an equal one."""
+    return any(part in _TENSORS or part.name == "Callable" for part in type_.parts)
+
+
 def exposed_values(graph: Graph) -> set[Value]:
     """The mutable values that may be written to, compared by identity, or seen from outside.
 
@@ -111,7 +117,8 @@ def exposed_values(graph: Graph) -> set[Value]:
         elif operator.kind is Kind.PRIMITIVE:
             stores = operator.writes or operator.written or not exposed.isdisjoint(node.outputs)
             looks = Tag.moves_values not in operator.tags
-            exposed.update(v for v in node.inputs if stores or (looks and v.type.parts & _TENSORS))
+            keeps = stores or Tag.sees_identity in operator.tags
+            exposed.update(v for v in node.inputs if keeps or (looks and _has_identity(v.type)))
         else:
             exposed.update(node.inputs[position] for position in operator.written)
             for source, output in zip(operator.sources, node.outputs):
@@ -125,5 +132,5 @@ def is_shareable(node: Node, exposed: set[Value]) -> bool:
     """Whether one run of a pure node may stand for several, as far as identity goes."""
     if node.detail.name == "prim::GetAttr":
         return True  # it hands out what is there, and makes nothing
-    iterates = any(output.type.name == "Iterable" for output in node.outputs)
+    iterates = any(value.type.name == "Iterable" for value in (*node.inputs, *node.outputs))
     return exposed.isdisjoint(node.outputs) and not iterates

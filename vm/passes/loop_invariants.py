@@ -15,6 +15,12 @@ from embervm.vm.passes.rewriting import Rewriter
 from embervm.vm.primitives import primitive
 
 
+def _may_fail(node: Node) -> bool:
+    """A cast raises nothing itself, but holds only after the test that it relies on."""
+    operator = node.operator
+    return operator is not None and (may_raise(operator) or operator.name == "prim::unchecked_cast")
+
+
 class _Hoister(Rewriter):
     def __init__(self, graph: Graph) -> None:
         super().__init__()
@@ -24,14 +30,14 @@ class _Hoister(Rewriter):
         for block in node.blocks:
             self.rewrite(block)
         hoisted = self.invariants(node) if node.form in LOOPS else []
-        if node.form is Form.FOR and any(n.operator and may_raise(n.operator) for n in hoisted):
+        if node.form is Form.FOR and any(map(_may_fail, hoisted)):
             self.emit_guarded(node, hoisted)
         else:
             self.nodes += hoisted
             self.emit(node)
 
     def invariants(self, loop: Node) -> list[Node]:
-        """Take them out of the body. One that may raise must be sure to run, before any effect."""
+        """Take them out of the body. One that may fail must be the first to do anything."""
         (body,) = loop.blocks
         writes, varying = writes_of(body.nodes), set(body.parameters)
         is_sure = loop.form is Form.LOOP or loop.inputs[0].made_by("prim::range") is not None
@@ -43,14 +49,14 @@ class _Hoister(Rewriter):
                 and not (own_writes or conflicts(reads, writes))
                 and varying.isdisjoint(node.inputs)
                 and is_shareable(node, self.exposed)
-                and (is_sure or not may_raise(node.operator))
+                and (is_sure or not _may_fail(node))
             )
             if movable:
                 hoisted.append(node)
             else:
                 kept.append(node)
                 varying.update(node.outputs)
-                is_sure = is_sure and not (own_writes or node.blocks)
+                is_sure = is_sure and not (own_writes or node.blocks or _may_fail(node))
         body.nodes = kept
         return hoisted
 

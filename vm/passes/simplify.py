@@ -13,7 +13,7 @@ from embervm.vm.passes.effects import effects_of, exposed_values, is_mutable
 from embervm.vm.passes.rewriting import Rewriter
 from embervm.vm.primitives import UNINITIALIZED
 
-_LONGEST_TEXT = 10_000  # a count beyond this could make a huge constant, perhaps in dead code
+_LONGEST_TEXT = 1000  # folding counts or lengths beyond this could make a huge constant
 
 Replacement = Sequence[Value] | bool | None  # values, a bool constant, or no change
 
@@ -56,7 +56,8 @@ def folded(node: Node) -> Sequence[object] | None:
     if writes or reads - {Heap.CONTAINERS} or any(arg is UNINITIALIZED for arg in args):
         return None
     may_grow = any(v.type is types.STR or v.type.name == "List" for v in node.outputs)
-    if may_grow and any(type(arg) is int and arg > _LONGEST_TEXT for arg in args):
+    sizes = (len(arg) if isinstance(arg, str | list) else arg for arg in args)
+    if may_grow and any(type(size) is int and size > _LONGEST_TEXT for size in sizes):
         return None
     try:
         return results_of(node.detail, caller(node.detail)(*args))

@@ -10,6 +10,7 @@ from embervm.vm.passes.effects import (
     Places,
     effects_of,
     exposed_values,
+    is_mutable,
     is_shareable,
     writes_of,
 )
@@ -17,7 +18,9 @@ from embervm.vm.passes.rewriting import Rewriter
 
 
 def _identity(value: Value) -> Hashable:
-    if value.is_constant and isinstance(value.constant, int | float | str | list | None):
+    item = value.type.args[0] if value.type.name == "List" else value.type
+    is_spelt = value.is_constant and isinstance(value.constant, int | float | str | list | None)
+    if is_spelt and (value.constant is None or not is_mutable(item)):
         return value.type, repr(value.constant)  # which tells 0.0 from -0.0, and 1 from True
     return value
 

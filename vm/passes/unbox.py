@@ -120,6 +120,8 @@ class _Unboxer(Rewriter):
             schema = node.detail.schema
             if any(types.TENSOR in a.type.parts for a in (*schema.parameters, *schema.results)):
                 node.detail = retyped(node.detail, schema.substituted({types.TENSOR: types.ARRAY}))
+                if isinstance(node.detail.detail, types.Type):
+                    node.detail.detail = types.as_arrays(node.detail.detail)
         self.retype([*node.outputs, *(p for block in node.blocks for p in block.parameters)])
         super().visit(node)
 

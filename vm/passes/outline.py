@@ -1,0 +1,116 @@
+"""Making functions of regions that nest deeper than Python's compiler allows.
+
+Such a function returns which exit was taken and what that exit carries; its caller takes the exit.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from embervm.ops import table, types
+from embervm.ops.types import Type
+from embervm.vm.ir import (
+    LOOPS,
+    Block,
+    Form,
+    Graph,
+    Node,
+    Value,
+    constant_node,
+    copy_nodes,
+    falls_through,
+    loop_exits,
+    operator_node,
+    walk,
+)
+from embervm.vm.primitives import primitive
+
+# How much of the translator's allowance a region takes. A `for` may yet gain an `if` around it.
+_WEIGHTS = {Form.IF: 0.1, Form.LOOP: 1, Form.FOR: 1.1, Form.TRY: 3, Form.FINALLY: 3, Form.SCOPE: 3}
+_DEEPEST = 17
+_OUTCOME = types.tuple_of(types.INT, types.ANY)
+
+
+def _append(nodes: list[Node], node: Node) -> list[Value]:
+    nodes.append(node)
+    return node.outputs
+
+
+def _apply(nodes: list[Node], name: str, inputs: list[Value], detail: Any = None) -> list[Value]:
+    operator = primitive(name, [value.type for value in inputs], detail)
+    return _append(nodes, operator_node(operator, inputs, None))
+
+
+def _encode_exits(body: Block, exits: dict[Node, int]) -> None:
+    for block in [body, *(block for node in walk(body.nodes) for block in node.blocks)]:
+        if block.exit in exits:
+            nodes, exit_ = block.nodes, block.nodes.pop()
+            carried = types.tuple_of(*(value.type for value in exit_.inputs))
+            parts = _append(nodes, constant_node(exits[exit_], types.INT))
+            parts = parts + _apply(nodes, "TupleConstruct", exit_.inputs, carried)
+            nodes.append(Node(Form.RETURN, _apply(nodes, "TupleConstruct", parts, _OUTCOME)))
+
+
+def _decoded(nodes: list[Node], payload: Value, carried: Sequence[Type]) -> list[Value]:
+    typed = _apply(nodes, "unchecked_cast", [payload], types.tuple_of(*carried))
+    return _apply(nodes, "TupleUnpack", typed) if carried else []
+
+
+def _call_of(body: Block, name: str) -> Node:
+    """A call of a new function with this body, on the values that the body takes from outside."""
+    from embervm.vm.function import Function  # which runs the passes
+
+    nodes = list(walk(body.nodes))
+    own = {value for node in nodes for value in node.outputs}
+    own.update(value for node in nodes for block in node.blocks for value in block.parameters)
+    free = dict.fromkeys(value for node in nodes for value in node.inputs if value not in own)
+    given = {value: Value(value.type, None, value.name) for value in free if not value.is_constant}
+    constants = [value.node for value in free if value.node and value.is_constant]
+    copied = Block(given.values(), copy_nodes([*constants, *body.nodes], dict(given)))
+    return Node(Form.CALL, given, [_OUTCOME], Function.of_graph(Graph(name, copied, _OUTCOME)))
+
+
+def _outlined(region: Node, carried: Sequence[Type], graph: Graph) -> list[Node]:
+    """The nodes that replace a region, in a loop that carries values of these types."""
+    ending = Node(Form.YIELD, region.outputs) if falls_through(region) else Node(Form.UNREACHABLE)
+    body, outputs = Block((), [region, ending]), region.outputs
+    leaving = [*loop_exits(body), *(node for node in walk([region]) if node.form is Form.RETURN)]
+    forms = list(dict.fromkeys(exit_.form for exit_ in leaving))
+    numbers = {exit_: forms.index(exit_.form) for exit_ in leaving}
+    _encode_exits(body, numbers | ({ending: len(forms)} if ending.form is Form.YIELD else {}))
+    nodes: list[Node] = []
+    taken, payload = _apply(nodes, "TupleUnpack", _append(nodes, _call_of(body, graph.name)))
+    for number, form in enumerate(forms):
+        operands = [taken, *_append(nodes, constant_node(number, types.INT))]
+        test = _append(nodes, operator_node(table.lookup("aten::eq.int"), operands, None))
+        leave: list[Node] = []
+        wanted = [graph.result] if form is Form.RETURN else carried
+        leave.append(Node(form, _decoded(leave, payload, wanted)))
+        nodes.append(Node(Form.IF, test, blocks=[Block((), leave), Block((), [Node(Form.YIELD)])]))
+    if ending.form is Form.UNREACHABLE:
+        return [*nodes, Node(Form.LOOP, blocks=[Block((), [Node(Form.CONTINUE)])])]  # never reached
+    if _decoded(nodes, payload, [output.type for output in outputs]):
+        nodes[-1].outputs = outputs
+        for output in outputs:
+            output.node = nodes[-1]
+    return nodes
+
+
+def _outline(block: Block, depth: float, carried: Sequence[Type], graph: Graph) -> None:
+    nodes = []
+    for node in block.nodes:
+        inside = depth + _WEIGHTS.get(node.form, 0)
+        if inside > _DEEPEST:
+            nodes += _outlined(node, carried, graph)
+            continue
+        nodes.append(node)
+        for inner in node.blocks:
+            own = [parameter.type for parameter in inner.parameters[node.form is Form.FOR :]]
+            _outline(inner, inside, own if node.form in LOOPS else carried, graph)
+    block.nodes = nodes
+
+
+def outline_deep_regions(graph: Graph) -> None:
+    """The new functions are outlined in their turn, when they are optimised."""
+    _outline(graph.body, 0, (), graph)

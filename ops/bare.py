@@ -37,7 +37,7 @@ def on_arrays(operator: Operator) -> Operator:
 
     twin.run = kernel if not any(fresh) else one if fresh == [True] else several
     twin.derived["direct_caller"] = twin.run
-    if operator.expression is None or any(fresh):
+    if operator.expression is None or (any(fresh) and not operator.adapted):
         names = [f"a{i}" for i in range(len(operator.schema.parameters))]
         call = f"kernel({', '.join(names)})"
         text, callee = (f"asarray({call})", kernel) if fresh == [True] else (call, twin.run)

@@ -86,14 +86,24 @@ class ScriptFunction(Savable):
 
     @cached_property
     def _run(self) -> Specialiser:
-        return Specialiser(self._function)
+        return Specialiser(self._function, *self._bound)
 
     @cached_property
     def _uses_autograd(self) -> bool:
         return any(Tag.autograd in operator.tags for operator in self._function.operators())
 
-    @np.errstate(all="ignore")
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+        # Arguments that have the form of a specialised call are known to need no conversion.
+        try:
+            result = NotImplemented if keywords else self._run.attempt(args)
+        except Exception as error:
+            raise for_caller(error) from None
+        if result is NotImplemented:
+            return self._call(args, keywords)
+        return result if type(result) is Tensor else export_value(result)
+
+    @np.errstate(all="ignore")
+    def _call(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         if state.tracer:
             return state.tracer.call_script(self, args, keywords)
         classes, integers = self._ready
@@ -110,9 +120,9 @@ class ScriptFunction(Savable):
         try:
             if as_arrays and not self._uses_autograd:
                 with switched(Mode.GRAD, False):
-                    result = self._run(*self._bound, *values)
+                    result = self._run(*values)
             else:
-                result = self._run(*self._bound, *values)
+                result = self._run(*values)
         except Exception as error:
             raise for_caller(error) from None
         return export_value(result, as_arrays)

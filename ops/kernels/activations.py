@@ -156,6 +156,8 @@ def _expm1_of_negative(x: Array) -> Array:
 def _elu(self: Array, alpha: float, scale: float, input_scale: float) -> Array:
     below = _negative_part(self)
     result = _expm1_of_negative(below) if input_scale == 1 else np.expm1(below * input_scale)
+    if alpha == input_scale == scale == 1:
+        return np.maximum(result, self)  # e^x - 1 is never below x
     if alpha != 1:
         result *= alpha
     result += _positive_part(self)

@@ -46,9 +46,7 @@ def exp(x: Any) -> Any:
 def expm1(x: Any) -> Any:
     n, rest = _split(x, -30.0, 89.0)
     half = Map("power_of_two", n - 1)
-    return np.where(half > 1e30, rest + 1, rest * half + (half - 0.5)) * np.where(
-        half > 1e30, half * 2, 2
-    )
+    return (rest * half + (half - 0.5)) * 2
 
 
 def tanh(x: Any) -> Any:

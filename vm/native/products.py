@@ -23,7 +23,7 @@ _LINE = 16  # floats in a cache line
 
 
 def tile_shape(rows: int, columns: int) -> tuple[int, int]:
-    """The rows and vectors of a tile, for the fewest cycles; two loads or two products fit in one."""
+    """The rows and vectors of the fastest tile. A cycle fits two loads and two products."""
 
     def cycles(tile: tuple[int, int]) -> float:
         height, vectors = tile
@@ -199,7 +199,7 @@ class _Tiles(Writer):
                     self.load(self.advance(panel, start + j * LANES * step), step, w)
                     for j, w in enumerate(widths)
                 ]
-                updated = []
+                updated: list[str] = []
                 for row in lefts:
                     scalar = self.let(f"load float, ptr {self.advance(row, k, inner.strides[0])}")
                     spread = {width: self.splat(scalar, width) for width in dict.fromkeys(widths)}

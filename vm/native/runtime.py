@@ -1,4 +1,4 @@
-"""Running a region: its buffers are planned once, and one native loop calls its kernels in order."""
+"""Running a region: its buffers are planned once, and one native loop calls its kernels."""
 
 from __future__ import annotations
 
@@ -135,7 +135,7 @@ class _Workers:
             table[0] = 0
             # Every share goes to the pool, so that Ctrl-C here leaves none waiting at a barrier.
             shares = [(table.ctypes.data, count, thread, threads) for thread in range(threads)]
-            running = [self.pool.submit(lambda s=share, _=table: drive(*s)) for share in shares]  # type: ignore[misc]
+            running = [self.pool.submit(lambda s=share, _=table: drive(*s)) for share in shares]
             for share in running:
                 share.result()
         finally:

@@ -196,7 +196,7 @@ def _pooled(
     padding: list[int],
     dilation: list[int],
     fill: float,
-) -> list[View]:
+) -> list[Any]:
     count = value.ndim - 2
     kernel, stride, padding, dilation = (
         _each(v, count) for v in (kernel, stride or kernel, padding, dilation)

@@ -106,7 +106,7 @@ class Writer:
         body: Callable[[str, list[str]], Sequence[str] | None],
         carried: Sequence[tuple[str, str]] = (),
     ) -> list[str]:
-        """A loop that runs at least once. `carried` has the type and first value of each variable."""
+        """It runs at least once. `carried` has the type and first value of each variable."""
         if isinstance(start, int) and stop == start + 1:
             return list(body(str(start), [value for _, value in carried]) or ())
         label, before = self.name(), self.block

@@ -12,6 +12,8 @@ from collections.abc import Callable, Hashable, Sequence
 from operator import itemgetter
 from typing import Any
 
+import numpy as np
+
 from embervm.ops import dtypes, types
 from embervm.ops.modes import state
 from embervm.ops.tensor import Tensor, overriding_tensors, tensors_in
@@ -32,12 +34,14 @@ _NATIVE_AFTER = 0.02  # seconds spent in a variant
 class Variant:
     """One trace of a function, and its guards."""
 
-    def __init__(self, function: Function, args: Sequence[Any], engine: str | None) -> None:
+    def __init__(
+        self, function: Function, bound: Sequence[Any], args: Sequence[Any], engine: str | None
+    ) -> None:
         from embervm.vm.specialise.tracer import trace_call  # cold starts never get this far
 
         self.name = function.name
         self.guards: Guards
-        self.trace, self.guards = trace_call(function.graph, args)
+        self.trace, self.guards = trace_call(function.graph, [*bound, *args])
         self.trace.forget_examples()
         self.tensors_of: Callable[[Any], Sequence[Tensor]] = tensors_in
         direct = [at for at, arg in enumerate(args) if isinstance(arg, Tensor)]
@@ -57,7 +61,10 @@ class Variant:
             from embervm.vm.native.regions import with_regions
 
             trace = with_regions(trace)
-        return translate(generate(graph_of(tuned(trace), self.name)))
+        run = translate(generate(graph_of(tuned(trace), self.name)))
+        calls = [step.operator.name for step in trace.steps if not isinstance(step, tuple)]
+        self.regions = calls.count("prim::native_region")
+        return run if self.regions == len(calls) else np.errstate(all="ignore")(run)
 
     def timed(self, *tensors: Tensor) -> Any:
         start = time.perf_counter()
@@ -73,10 +80,10 @@ class Variant:
 
 
 class Specialiser:
-    """Calls a function through its variants, or else through its general code."""
+    """Calls a function by a variant, or by its general code. `bound` are its first arguments."""
 
-    def __init__(self, function: Function) -> None:
-        self.function = function
+    def __init__(self, function: Function, *bound: Any) -> None:
+        self.function, self.bound = function, bound
         self.engine = forced_engine()
         self.variants: dict[Hashable, list[Variant]] = {}
         self.counts: dict[Hashable, int] = {}
@@ -85,31 +92,40 @@ class Specialiser:
         parts = {part for parameter in function.parameters for part in parameter.type.parts}
         self.is_active = types.TENSOR in parts and self.engine != "interpreter"
 
-    def __call__(self, *args: Any) -> Any:
-        modes = state.modes
-        if self.is_active and not (modes.layered or overriding_tensors):
-            key = modes, dtypes._default, *map(form_of, args)
-            for variant in self.variants.get(key) or self.miss(key, args):
+    def attempt(self, args: Sequence[Any]) -> Any:
+        """The result from a variant that takes these arguments, or NotImplemented."""
+        if self.variants and not overriding_tensors:
+            for variant in self.variants.get(
+                (state.modes, dtypes._default, *map(form_of, args)), ()
+            ):
                 if (fetched := variant.guards.check()) is not None:
                     return variant.run(*variant.tensors_of(args), *fetched)
-            if key in self.variants:
-                self.miss(key, args)
-        return self.function.select()(*args)
+        return NotImplemented
 
-    def miss(self, key: Hashable, args: Sequence[Any]) -> list[Variant]:
+    def __call__(self, *args: Any) -> Any:
+        if self.is_active and not (state.modes.layered or overriding_tensors):
+            result = self.attempt(args)
+            if result is NotImplemented and self.miss(args):
+                result = self.attempt(args)
+            if result is not NotImplemented:
+                return result
+        return self.function.select()(*self.bound, *args)
+
+    def miss(self, args: Sequence[Any]) -> bool:
         """Count a call that no variant takes, and add one if its form is hot."""
+        key = state.modes, dtypes._default, *map(form_of, args)
         if len(self.counts) > _MOST_COUNTERS:
             self.counts.clear()
         count = self.counts[key] = self.counts.get(key, 0) + 1
         if count < (1 if self.engine else _HOT_CALLS) or not self.lock.acquire(blocking=False):
-            return []
+            return False
         try:
             self.counts[key] = 0
             return self.add(key, args)
         finally:
             self.lock.release()
 
-    def add(self, key: Hashable, args: Sequence[Any]) -> list[Variant]:
+    def add(self, key: Hashable, args: Sequence[Any]) -> bool:
         from embervm.vm.specialise.trace import Unspecialisable
 
         fresh = (
@@ -118,14 +134,14 @@ class Specialiser:
         )
         self.variants = {k: variants for k, variants in fresh if variants}
         if sum(map(len, self.variants.values())) >= _MOST_VARIANTS or self.traces >= _MOST_TRACES:
-            return []
+            return False
         self.traces += 1
         try:
-            variant = Variant(self.function, args, self.engine)
+            variant = Variant(self.function, self.bound, args, self.engine)
         except Unspecialisable:
             self.failures += 1
             self.counts[key] = -(10**self.failures)
             self.is_active = bool(self.variants) or self.failures < _MOST_FAILURES
-            return []
+            return False
         self.variants = self.variants | {key: [variant, *self.variants.get(key, [])]}
-        return [variant]
+        return True

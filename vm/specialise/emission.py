@@ -47,7 +47,7 @@ class _Emitter:
         return node.outputs[0]
 
     def value(self, thing: Any, wanted: Type) -> Value:
-        """Constant containers are shared between calls: kernels only read, and callers get copies."""
+        """Calls share constant containers: kernels only read, and callers get copies."""
         if isinstance(thing, Symbol):
             return (
                 self.constant(thing.example, types.TENSOR)

@@ -11,7 +11,7 @@ from embervm.vm.objects import ScriptObject
 _LONGEST_LIST = 256
 
 
-def form_of(value: Any) -> Hashable:
+def form_of(value: Any) -> Any:
     """All about an argument that a trace depends on: for a tensor, everything but its values."""
     if isinstance(value, Tensor):
         array = value._array
@@ -20,7 +20,7 @@ def form_of(value: Any) -> Hashable:
             element,
             array.shape,
             array.strides,
-            value._requires_grad or value._base is not None and value.requires_grad,
+            value._requires_grad or (value._base is not None and value.requires_grad),
             element.metadata is None,
         )
     kind = type(value)
@@ -31,7 +31,9 @@ def form_of(value: Any) -> Hashable:
         return (kind, *map(form_of, parts)) if len(value) <= _LONGEST_LIST else object()
     if isinstance(value, ScriptObject):
         return kind, id(value)
-    return (kind, repr(value)) if isinstance(value, float | complex | set) else (kind, value)
+    if isinstance(value, float | complex | set):
+        return kind, repr(value)  # which tells 0.0 from -0.0
+    return (kind, value) if isinstance(value, Hashable) else object()
 
 
 class Guards:

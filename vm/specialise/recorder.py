@@ -115,8 +115,8 @@ class Recorder:
             made.append(symbol := Symbol(tensor, origin, constant, source and source.root))
             if source:
                 source.root.has_views = True
-                same_place = tensor._array.ctypes.data == source.example._array.ctypes.data
-                if same_place and symbol.layout == source.layout:
+                symbol.shift = tensor._array.ctypes.data - source.example._array.ctypes.data
+                if not symbol.shift and symbol.layout == source.layout:
                     symbol.twin = source.twin or source
             return symbol
 

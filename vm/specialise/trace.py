@@ -47,6 +47,7 @@ class Symbol:
         self.origin = origin  # names it from one attempt at tracing to the next
         self.is_constant = is_constant
         self.root = root or self  # whose memory it lies in
+        self.shift = 0  # of a view: the bytes from its source's first element to its own
         self.is_external = False
         self.has_views = False
         self.twin: Symbol | None = None  # has the same elements, so kernels may read that instead

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
+from itertools import repeat
 from typing import Any
 
 from embervm.ops import types
@@ -192,7 +193,8 @@ class _Tracer:
         if node.form in LOOPS:
             is_for = node.form is Form.FOR
             carried = inputs[is_for:]
-            for item in ([item] for item in inputs[0]) if is_for else iter(list, None):
+            rounds: Iterable[list[Any]] = ([item] for item in inputs[0]) if is_for else repeat([])
+            for item in rounds:
                 form, carried = self.block(body, [*item, *carried], values, caller)
                 if form is not Form.CONTINUE:
                     return (Form.YIELD if form is Form.BREAK else form), carried

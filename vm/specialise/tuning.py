@@ -12,7 +12,16 @@ from embervm.ops.operator import Kernel, Kind, Operator
 from embervm.ops.pointwise import cast
 from embervm.ops.schema import Argument, Schema
 from embervm.ops.tensor import box
-from embervm.vm.specialise.trace import Call, Step, Symbol, Trace, map_symbols, symbols_in
+from embervm.vm.specialise.trace import (
+    Call,
+    Layout,
+    Step,
+    Symbol,
+    Trace,
+    live_steps,
+    map_symbols,
+    symbols_in,
+)
 
 _SMALL = 1 << 15  # elements; above this, a kernel's own overhead does not matter
 
@@ -25,8 +34,16 @@ def generated(name: str, kernel: Kernel, inputs: int, outputs: int) -> Operator:
     return operator
 
 
+def inlined(name: str, text: str, inputs: int, /, **names: Any) -> Operator:
+    """Such an operator from an expression of the project's own, which gives an array."""
+    kernel = eval(f"lambda {', '.join(f'a{i}' for i in range(inputs))}: {text}", names)
+    operator = generated(name, kernel, inputs, 1)
+    operator.expression = text, names
+    return operator
+
+
 def promoted_operands(call: Call) -> tuple[dtypes.NumpyDtype, list[Any]] | None:
-    """A pointwise call's common type, and its formula's arguments with constants as arrays of it."""
+    """A pointwise call's common type, and its formula's arguments with constants cast to it."""
     operator = call.operator
     rule = getattr(operator.kernel, "operands", None)
     if rule is None or operator.formula is None or call.writes:
@@ -61,13 +78,74 @@ def _bare_formula(call: Call) -> Call | None:
         return None
     names = {f"k{i}": arg for i, arg in enumerate(args[count:])}
     text = f"formula({', '.join([*(f'a{i}' for i in range(count)), *names])})"
-    formula, rest = call.operator.formula, args[count:]
-    assert formula
-    operator = generated(call.operator.name[6:], lambda *arrays: formula(*arrays, *rest), count, 1)
-    operator.expression = text, {"formula": formula, **names}
+    operator = inlined(call.operator.name[6:], text, count, formula=call.operator.formula, **names)
     return replace(call, operator=operator, args=args[:count])
 
 
+def _prepared_product(call: Call) -> Call | None:
+    """A float32 product with a matrix is one `dot`, on weights laid out for it once."""
+    name, result = call.operator.name, call.result
+    if name not in ("aten::linear", "aten::matmul", "aten::mm"):
+        return None
+    left, right, bias = *call.args[:2], call.args[2] if len(call.args) > 2 else None
+    is_plain = all(symbol.layout.dtype == np.float32 for symbol in symbols_in(call.args))
+    if not is_plain or len(left.layout.shape) != 2 or len(right.layout.shape) != 2:
+        return None
+    if name != "aten::linear":
+        return replace(call, operator=inlined("dot", "a0.dot(a1)", 2))
+    is_small = (
+        0 < np.prod(result.layout.shape) < _SMALL and np.prod(right.layout.shape) < 4 * _SMALL
+    )
+    if not (is_small and right.is_constant and bias is not None and bias.is_constant):
+        return None
+    addend = np.broadcast_to(bias.example._array, result.layout.shape).copy()
+    names = {"matrix": right.example._array.T.copy(), "addend": addend, "add": np.add}
+    return replace(
+        call,
+        operator=inlined("linear", "add(r := a0.dot(matrix), addend, r)", 1, **names),
+        args=[left],
+    )
+
+
+def _subscript(source: Layout, view: Symbol) -> tuple[Any, ...] | None:
+    """The ints, slices and Nones that take the view, if such are all that it needs."""
+    index: list[Any] = []
+    wanted, shift = list(zip(view.layout.shape, view.layout.strides)), view.shift
+    for extent, stride in zip(source.shape, source.strides):
+        start, shift = divmod(shift, stride) if stride and extent > 1 else (0, shift)
+        while wanted and wanted[0][0] == 1:
+            index.append(wanted.pop(0) and None)
+        size = wanted.pop(0)[0] if wanted and wanted[0][1] == stride and extent > 1 else None
+        if not 0 <= start <= extent - (size or 1):
+            return None
+        index.append(start if size is None else slice(start, start + size))
+    is_whole = not shift and all(size == 1 for size, _ in wanted)
+    return (*index, *[None] * len(wanted), ...) if is_whole else None
+
+
+def _subscripts(call: Call) -> list[Call] | None:
+    """Whatever operator took the views, a constant subscript spares its checks."""
+    source, views = call.args[0], symbols_in(call.result)
+    if not (call.is_view and isinstance(source, Symbol) and call.operator.grads):
+        return None
+    calls = []
+    for view in views:
+        is_alike = view.root is source.root and view.layout.dtype == source.layout.dtype
+        index = _subscript(source.layout, view) if is_alike and all(view.layout.shape) else None
+        if index is None:
+            return None
+        operator, alias = inlined("subscript", "a0[index]", 1, index=index), frozenset({"a"})
+        viewed = (Argument("a0", types.TENSOR, aliases=alias),)
+        operator.schema, operator.kind = Schema(operator.text, viewed, viewed), Kind.VIEW
+        calls.append(replace(call, operator=operator, args=[source], result=view))
+    return calls
+
+
 def tuned(trace: Trace) -> Trace:
-    steps: list[Step] = [(isinstance(s, Call) and _bare_formula(s)) or s for s in trace.steps]
-    return replace(trace, steps=steps)
+    steps: list[Step] = []
+    for step in trace.steps:
+        if isinstance(step, Call):
+            steps += _subscripts(step) or [_bare_formula(step) or _prepared_product(step) or step]
+        else:
+            steps.append(step)
+    return replace(trace, steps=live_steps(steps, trace.result))

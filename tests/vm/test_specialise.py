@@ -1,0 +1,168 @@
+"""Hot calls are specialised, and still follow whatever they assumed when that changes."""
+
+import threading
+
+import numpy as np
+import pytest
+from sampling import floats, integers
+
+import embervm as torch
+from embervm import Tensor, nn
+
+
+def variants(function):
+    return [variant for found in function._run.variants.values() for variant in found]
+
+
+def same(got, expected):
+    np.testing.assert_allclose(got.numpy(force=True), expected.numpy(force=True), 1e-5, 1e-6)
+
+
+class Stream(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(4, 4)
+        self.gain = 2.0
+        self.offsets = [floats(4, seed=1).clone()]
+        self.state = torch.zeros(1, 4)
+        self.register_buffer("total", torch.zeros(2, 4))
+
+    def forward(self, x):
+        y = torch.tanh(self.layer(x) * self.gain + self.state)
+        for offset in self.offsets:
+            y = y + offset
+        self.state = y[-1:]
+        self.total[1].add_(y.sum(0))
+        return -y if self.training else y
+
+
+def change_weight(module):
+    module.layer.weight.mul_(0.5)
+
+
+def change_weight_through_numpy(module):
+    module.layer.weight.numpy()[0, 0] = 3
+
+
+def change_weight_through_data(module):
+    module.layer.bias.data.add_(1)
+
+
+def replace_weight(module):
+    module.layer.weight = nn.Parameter(torch.eye(4))
+
+
+def change_number(module):
+    module.gain = -1.0
+
+
+def change_list(module):
+    module.offsets = [torch.ones(4), torch.ones(4)]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        change_weight,
+        change_weight_through_numpy,
+        change_weight_through_data,
+        replace_weight,
+        change_number,
+        change_list,
+        nn.Module.eval,
+    ],
+)
+def test_module_follows_changes_made_after_it_is_hot(engine, change):
+    torch.manual_seed(0)
+    plain = Stream()
+    torch.manual_seed(0)
+    scripted = torch.jit.script(Stream())
+    with torch.no_grad():
+        for step in range(12):
+            if step == 6:
+                assert variants(scripted.forward) or engine == "interpreter"
+                change(plain), change(scripted)
+            x = floats(3, 4, seed=step)
+            same(scripted(x), plain(x))
+    same(scripted.total, plain.total)
+
+
+def test_results_are_fresh_and_views_stay_views(engine):
+    @torch.jit.script
+    def parts(x: Tensor):
+        y = x * 2
+        return torch.zeros(2), y, y[0], x[1], y.t()[1:]
+
+    x = floats(2, 3)
+    for _ in range(5):
+        zeros, whole, row, given, column = parts(x)
+        assert zeros.tolist() == [0, 0]
+        zeros += 1
+        row.fill_(7)
+        assert whole[0].tolist() == [7, 7, 7]
+        assert column[0, 0] == 7
+        assert np.shares_memory(given.numpy(), x.numpy())
+
+
+def test_branches_on_values_and_shapes_from_values_are_never_fixed(engine):
+    @torch.jit.script
+    def magnitude(x: Tensor):
+        return x if x.sum() > 0 else -x
+
+    @torch.jit.script
+    def positives(x: Tensor):
+        return x[x > 0].size(0)
+
+    for sign in (1, 1, 1, 1, -1, 1, -1):
+        assert magnitude(torch.ones(2) * sign).tolist() == [1, 1]
+        assert positives(torch.ones(2) * sign) == 1 + sign
+
+
+def test_an_error_in_a_hot_call_keeps_its_place(engine):
+    @torch.jit.script
+    def rows(table: Tensor, index: Tensor):
+        return table.index_select(0, index) + 1
+
+    for _ in range(5):
+        rows(floats(3, 2), integers(4))
+    with pytest.raises(IndexError) as caught:
+        rows(floats(3, 2), integers(4) + 3)
+    assert "table.index_select(0, index)" in caught.value.__notes__[0]
+
+
+def test_changing_sizes_make_a_bounded_number_of_variants():
+    @torch.jit.script
+    def total(x: Tensor):
+        return x.sum() / x.size(0)
+
+    for size in range(1, 40):
+        for _ in range(4):
+            assert total(torch.ones(size)) == 1
+    assert 0 < len(variants(total)) <= 8
+
+
+def test_gradients_flow_after_calls_without_them(engine):
+    scripted = torch.jit.script(nn.Linear(2, 1).requires_grad_(False))
+    for _ in range(5):
+        assert not scripted(torch.ones(2)).requires_grad
+    scripted.requires_grad_(True)
+    scripted(torch.ones(2)).backward()
+    assert scripted.weight.grad.tolist() == [[1, 1]]
+
+
+def test_threads_share_a_hot_module(engine):
+    plain = nn.Sequential(nn.Linear(8, 64), nn.GELU(), nn.Linear(64, 2))
+    scripted, results = torch.jit.script(plain), {}
+
+    @torch.no_grad()
+    def work(seed):
+        results[seed] = [scripted(floats(3, 8, seed=seed)) for _ in range(50)]
+
+    threads = [threading.Thread(target=work, args=(seed,)) for seed in range(8)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    for seed in range(8):
+        for result in results[seed]:
+            same(result, plain(floats(3, 8, seed=seed)))

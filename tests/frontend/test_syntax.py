@@ -6,6 +6,7 @@ import pickle
 import random
 import subprocess
 import sys
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -264,9 +265,10 @@ def test_the_cache_is_reused_and_its_loss_is_silent(tmp_path):
 
     run(tmp_path)
     (tables,) = (tmp_path / "embervm").glob("parser-*")
-    written = tables.stat().st_mtime_ns
+    repacked = zlib.compress(zlib.decompress(tables.read_bytes()), 0)  # as no rebuild would be
+    tables.write_bytes(repacked)
     run(tmp_path)
-    assert tables.stat().st_mtime_ns == written
+    assert tables.read_bytes() == repacked
     tables.write_bytes(tables.read_bytes()[:-9] + bytes(9))
     run(tmp_path)
     run(tables)  # a file, where no folder can be made

@@ -13,14 +13,20 @@ from embervm.vm.ir import Form, Graph, Node, Value
 from embervm.vm.objects import ClassType
 
 
-def function_of(definition: Definition, name: str | None = None) -> Function:
+def function_of(
+    definition: Definition, name: str | None = None, annotations: dict[str, Any] | None = None
+) -> Function:
+    """`annotations` stand in for the definition's own."""
+
     def lower(function: Function) -> Graph:
         from embervm.frontend.lowering import lower_function  # it compiles what a body calls
 
         parameters = {parameter.name: Value(parameter.type) for parameter in function.parameters}
         return lower_function(definition, function.name, parameters, function.signature.result)
 
-    function = Function(name or definition.node.name, lambda: declared_signature(definition), lower)
+    function = Function(
+        name or definition.node.name, lambda: declared_signature(definition, annotations), lower
+    )
     function.definition = definition
     return function
 

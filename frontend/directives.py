@@ -23,7 +23,9 @@ class Directive(Enum):
 
 
 def directive_of(function: Any) -> Directive | None:
-    return getattr(getattr(function, "fget", function), "_script_directive", None)
+    target = getattr(function, "fget", function)
+    by_pytorch = str(getattr(target, "_torchscript_modifier", "")).partition(" ")[0].upper()
+    return getattr(target, "_script_directive", Directive.__members__.get(by_pytorch))
 
 
 def _marked(function: T, directive: Directive) -> T:

@@ -10,12 +10,16 @@ from typing import Any
 from embervm.frontend.annotations import Vague, resolve
 from embervm.frontend.definition import Definition, parameter_nodes
 from embervm.frontend.python.boundary import import_value, infer_type
+from embervm.frontend.python.foreign import native
 from embervm.frontend.syntax import parse_signature_comment
 from embervm.ops import types
+from embervm.ops.functions import COMPARISONS
 from embervm.ops.schema import REQUIRED, Argument
 from embervm.ops.types import Type
 from embervm.vm.function import Signature
 from embervm.vm.source import CompileError, Source
+
+_COMPARISONS = {f"__{name}__" for name in COMPARISONS}
 
 
 def annotations_of(definition: Definition) -> dict[str, Any]:
@@ -78,11 +82,13 @@ def declared_signature(
     annotations = annotations or annotations_of(definition)
     parameters: list[Argument] = []
     for arg in parameter_nodes(node):
-        name, default = arg.arg, defaults.get(arg.arg, REQUIRED)
+        name, default = arg.arg, native(defaults.get(arg.arg, REQUIRED))
         if isinstance(default, ast.expr):
             default = evaluate(default, definition)
         if definition.owner and not parameters:
             type_: Type = definition.owner
+        elif definition.owner and node.name in _COMPARISONS and name not in annotations:
+            type_ = definition.owner  # as containers call it, to sort and to search
         elif name in annotations:
             type_ = resolve_at(annotations[name], definition, arg.annotation or arg)
             if definition.is_library and types.TENSOR in type_.options:

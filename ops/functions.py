@@ -45,6 +45,9 @@ PROPERTIES = {
     "real": "real",
     "imag": "imag",
 }
+# From Python, these take two numbers too, and give a tensor.
+_ON_TWO_NUMBERS = {"add", "sub", "subtract", "mul", "multiply", "div", "divide"}
+_ON_TWO_NUMBERS |= {"true_divide", "floor_divide"}
 
 
 def in_place_name(name: str) -> str:
@@ -115,6 +118,9 @@ class OpFunction:
             strangers = [v for v in [*args, *keywords.values()] if not isinstance(v, Tensor)]
             if any(hasattr(value, "__torch_function__") for value in strangers):
                 return self._call_overridden
+            are_numbers = len(args) == 2 and all(isinstance(a, int | float | complex) for a in args)
+            if are_numbers and self.__name__ in _ON_TWO_NUMBERS:
+                return self._call_on_numbers
             raise SignatureError(f"{self.__name__}() {mismatch}") from None
         return plan_call(binding, forms)
 
@@ -122,6 +128,9 @@ class OpFunction:
         required = keywords.pop("requires_grad")
         result = self(*args, **keywords)
         return result.requires_grad_() if required else result
+
+    def _call_on_numbers(self, args: Any, keywords: dict[str, Any]) -> AnyTensor:
+        return self(FUNCTION_WRAPPERS["tensor"](args[0]), args[1], **keywords)
 
     def _call_overridden(self, args: Any, keywords: dict[str, Any]) -> Any:
         return overrides.handle_torch_function(self, [*args, *keywords.values()], *args, **keywords)
@@ -175,11 +184,15 @@ def wrapper(name: str, function: bool = True, method: bool = False) -> Callable[
     return declare
 
 
+# Operators that stand for Python's own syntax and built-ins, though they can take tensors.
+_OF_THE_LANGUAGE = re.compile("[A-Z].*|copy|dict|floordiv_?|len|slice")
+
+
 def public_function(name: str) -> Callable[..., Any] | None:
     """What `embervm.NAME` is: a wrapper, or an operator that has to do with tensors."""
     if name in FUNCTION_WRAPPERS:
         return FUNCTION_WRAPPERS[name]
-    found = table.overloads(f"aten::{name}")
+    found = [] if _OF_THE_LANGUAGE.fullmatch(name) else table.overloads(f"aten::{name}")
     if any(re.search("Tensor|ScalarType", operator.text) for operator in found):
         return function_named(f"aten::{name}")
     return None

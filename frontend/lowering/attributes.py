@@ -233,8 +233,10 @@ def attribute(lowering: Lowering, owner: Operand, name: str) -> Operand:
 def narrowed(lowering: Lowering, found: Operand, node: ast.Attribute) -> Operand:
     """A call may have changed an attribute since it was tested, so the test only earns a check."""
     proof = lowering.variables.find(path_of(node) or "")
-    if isinstance(found, Value) and isinstance(proof, Variable) and proof.type is not NONE:
-        lowering.presumed[found] = proof.type
+    if isinstance(found, Value) and isinstance(proof, Variable):
+        is_narrower = proof.type is not found.type and types.is_subtype(proof.type, found.type)
+        if is_narrower and proof.type is not NONE:
+            lowering.presumed[found] = proof.type
     return found
 
 
@@ -246,17 +248,18 @@ def _attribute(lowering: Lowering, node: ast.Attribute) -> Operand:
 
 def set_attribute(
     lowering: Lowering, owner: Value, name: str, operand: Operand, declared: Type | None = None
-) -> Value:
-    """Return the value that was stored, before any widening to the attribute's type."""
+) -> Type:
+    """Return what the attribute may be presumed to be from here on."""
     owner = lowering.present(owner)
     cls = owner.type
     if cls is TENSOR and name in _TENSOR_SETTERS:
-        lowering.op(_TENSOR_SETTERS[name], owner, value := lowering.fit(operand))
-        return value
+        lowering.op(_TENSOR_SETTERS[name], owner, lowering.fit(operand))
+        return types.ANY
     if not isinstance(cls, ClassType):
         raise lowering.error(f"the attribute '{name}' of {cls} cannot be assigned")
     if cls.setter(name):
-        return lowering.call_method(owner, f"__{name}_setter", operand)
+        lowering.call_method(owner, f"__{name}_setter", operand)
+        return types.ANY
     if name in cls.constants:
         raise lowering.error(f"'{name}' is a constant of {cls.short_name}, and cannot be assigned")
     if isinstance(cls, PythonClassType):
@@ -267,7 +270,7 @@ def set_attribute(
         raise lowering.error(f"{cls.short_name} has no attribute '{name}'; __init__ must set it")
     value = lowering.release(lowering.fit(operand, cls.attributes[name], f"the attribute '{name}'"))
     lowering.primitives("SetAttr", [owner, value], name)
-    return value
+    return types.ANY if NONE in value.type.options else types.without(cls.attributes[name], NONE)
 
 
 def _infer(

@@ -23,7 +23,6 @@ from embervm.frontend.lowering.operands import (
     Nested,
     Operand,
     Partial,
-    Shared,
     Static,
     described,
     thing_of,
@@ -96,8 +95,8 @@ def closed(lowering: Lowering, nested: Nested, escapes: bool = True) -> Nested:
         variables.share(changing.intersection(names))
     captured: dict[str, Operand] = {}
     for name in names:
-        if name in variables.pinned:
-            captured[name] = Static(Shared(variables.cells[name], variables.pinned[name]))
+        if name in variables.shared:
+            captured[name] = Static(variables.shared[name])
         elif isinstance(variable := variables.lookup(name), Variable):
             captured[name] = variables.read(name, variable)
     return replace(nested, captured=captured)

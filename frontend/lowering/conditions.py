@@ -129,6 +129,11 @@ def truth(lowering: Lowering, operand: Operand, node: ast.expr) -> Condition:
     return Condition(lowering.op("aten::Bool", operand))
 
 
+def _split(count: int) -> int:
+    """How many operands of `and` or `or` go first. A long chain is halved, to nest less deeply."""
+    return 1 if count < 16 else count // 2
+
+
 def short_circuit(lowering: Lowering, tests: Sequence[Test], stops_on: bool) -> Condition:
     """`or` if it stops on a true test, `and` if on a false one."""
 
@@ -136,9 +141,10 @@ def short_circuit(lowering: Lowering, tests: Sequence[Test], stops_on: bool) -> 
         facts = condition.if_true, condition.if_false
         return facts if stops_on else facts[::-1]
 
-    first, rest = tests[0](), tests[1:]
-    if not rest:
-        return first
+    if len(tests) == 1:
+        return tests[0]()
+    half = _split(len(tests))
+    first, rest = short_circuit(lowering, tests[:half], stops_on), tests[half:]
     stopped, passed = oriented(first)
     later: list[tuple[Condition, dict[str, Type]]] = []
 
@@ -171,8 +177,9 @@ def short_circuit(lowering: Lowering, tests: Sequence[Test], stops_on: bool) -> 
 @lowers(ast.BoolOp)
 def _boolean(lowering: Lowering, node: ast.BoolOp) -> Operand:
     """As in Python, the result is the operand that decides."""
-    first, *others = node.values
-    rest = others[0] if len(others) == 1 else ast.BoolOp(node.op, others)
+    half = _split(len(node.values))
+    parts = node.values[:half], node.values[half:]
+    first, rest = (part[0] if len(part) == 1 else ast.BoolOp(node.op, part) for part in parts)
     is_or = isinstance(node.op, ast.Or)
     if _is_test(first):
         condition = condition_of(lowering, first)

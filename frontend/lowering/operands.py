@@ -56,6 +56,7 @@ class Shared(Record):
 
     cell: Value
     type: Type
+    revise: Callable[[Type], None]  # has that function start again, with a wider type
 
 
 @dataclass(eq=False)

@@ -36,9 +36,9 @@ def assign(
                 lowering.variables.assign(name, operand)
             case ast.Attribute(owner, name):
                 name = lowering.definition.mangled(name)
-                stored = set_attribute(lowering, lowering.value(owner), name, operand, declared)
+                known = set_attribute(lowering, lowering.value(owner), name, operand, declared)
                 if path := path_of(target):
-                    lowering.variables.refine({path: stored.type})
+                    lowering.variables.refine({path: known})
             case ast.Subscript(owner, index):
                 set_item(lowering, lowering.value(owner), index_of(lowering, index), operand)
             case _:

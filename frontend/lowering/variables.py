@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
-from embervm.frontend.inference import merged_type
+from embervm.frontend.inference import merged_type, widened
 from embervm.frontend.lowering.builder import Builder
 from embervm.frontend.lowering.operands import Choice, Operand, Shared, Static, map_values, thing_of
 from embervm.ops import types
@@ -54,7 +54,7 @@ class Variables:
         self.layers: list[Layer] = [{}]  # one for each open block, holding what changed in it
         self.cells: dict[str, Value] = {}
         self.declared: dict[str, Type] = {}
-        self.pinned: dict[str, Type] = {}  # closures see these, so their types cannot vary
+        self.shared: dict[str, Shared] = {}  # closures see these, so their types cannot vary
         self.aliases: dict[str, str] = {}  # a comprehension's variables hide the function's
         self.paths: dict[str, set[str]] = {}  # the narrowed attributes of each variable
         self.watchers: list[dict[str, list[Type]]] = []  # the types assigned inside each `try`
@@ -77,11 +77,14 @@ class Variables:
         }
         self.builder.lessons.require_cells(held.keys() - self.cells.keys())
         for name, variable in held.items():
-            bound = self.pinned.setdefault(name, variable.bound)
-            self.layers[-1][name] = Variable(None, bound, bound)
+            if name not in self.shared:
+                lessons, key = self.builder.lessons, ("shared", name)
+                type_ = lessons.type_for(key) or variable.bound
+                self.shared[name] = Shared(self.cells[name], type_, partial(lessons.revise, key))
+            self.layers[-1][name] = Variable(None, variable.type, self.shared[name].type)
 
     def adopt(self, name: str, shared: Shared) -> None:
-        self.cells[name], self.pinned[name] = shared.cell, shared.type
+        self.cells[name], self.shared[name] = shared.cell, shared
         self.put(name, Variable(None, shared.type, shared.type))
 
     def put(self, name: str, variable: Variable | Undefined) -> None:
@@ -101,13 +104,18 @@ class Variables:
         self.aliases = outer | {name: f"{name} {len(outer)} {len(self.layers)}" for name in names}
         for own in {self.aliases[name] for name in names} & self.cells.keys():
             self.cells[own] = self.builder.primitive("Cell", [])  # each run has its own
-            self.pinned.pop(own, None)
+            self.shared.pop(own, None)
         try:
             yield
         finally:
             self.aliases = outer
 
     def read(self, own: str, variable: Variable) -> Operand:
+        if variable.operand is None and (shared := self.shared.get(own)):
+            value = self.builder.primitive("CellGet", [shared.cell], shared.type)
+            if types.NONE in shared.type.options and types.NONE not in variable.type.options:
+                self.builder.presumed[value] = types.without(shared.type, types.NONE)
+            return value
         if variable.operand is None:
             return self.builder.primitive("CellGet", [self.cells[own]], variable.type)
         if isinstance(variable.operand, Static):
@@ -119,10 +127,16 @@ class Variables:
             self.put(name, Variable(operand, types.ANY, types.ANY))
             return
         own, before = self.aliases.get(name, name), self.find(name)
-        required = self.pinned.get(own) or self.declared.get(own)
+        required, shared = self.declared.get(own), self.shared.get(own)
+        if shared and not required:
+            required = shared.type
+            if not types.is_subtype(operand.type, required) and (
+                wider := widened(required, operand.type)
+            ):
+                shared.revise(wider)
         if required:
             operand = self.builder.release(self.builder.coerce(operand, required, f"'{name}'"))
-            is_exact = own in self.pinned or required.name != "Union"
+            is_exact = required.name != "Union"
             operand = self.builder.cast(operand, required) if is_exact else operand
         operand = self.builder.settle(operand, name)
         operand.name = operand.name or name
@@ -149,7 +163,7 @@ class Variables:
             if "." in name:
                 self.paths.setdefault(name.partition(".")[0], set()).add(name)
                 self.put(name, Variable(None, type_, type_))
-            elif variable and self.aliases.get(name, name) not in self.pinned:
+            elif variable:
                 self.put(name, variable._replace(type=type_))
 
     def merge(self, region: Node, arms: Sequence[Arm], keeps_partial: bool = False) -> list[Value]:

@@ -96,6 +96,11 @@ def infer_type(value: Any, explain: bool = False) -> Type | None:
         return None
 
 
+def _described(value: Any) -> str:
+    cls = type(value)
+    return str(infer_type(value) or f"{cls.__module__}.{cls.__name__}".removeprefix("builtins."))
+
+
 class Importer:
     """Converts the arguments of one call. A TypeError's text continues the value's description."""
 
@@ -114,7 +119,7 @@ class Importer:
         holds_items = wanted.args or wanted.name == "Tuple"
         converted = self.container(value, wanted) if holds_items else self.single(value, wanted)
         if converted is NotImplemented:
-            raise TypeError(f"must be {wanted}, but is {infer_type(value) or type(value).__name__}")
+            raise TypeError(f"must be {wanted}, but is {_described(value)}")
         return converted
 
     def single(self, value: Any, wanted: Type) -> Any:
@@ -202,7 +207,7 @@ class Importer:
             except TypeError:
                 if len(options) == 1:
                     raise
-        raise TypeError(f"must be {wanted}, but is {actual or type(value).__name__}")
+        raise TypeError(f"must be {wanted}, but is {_described(value)}")
 
     def untyped(self, value: Any) -> Any:
         if type(value) in (list, tuple, set):

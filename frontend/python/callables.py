@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from embervm.frontend.compiler import function_of
 from embervm.frontend.python.boundary import READY_CLASSES, Importer, export_value, is_int64
 from embervm.frontend.python.persistence import Savable
+from embervm.frontend.signatures import annotations_of
 from embervm.ops import types
 from embervm.ops.errors import SignatureError
 from embervm.ops.modes import Mode, state, switched
@@ -31,6 +33,7 @@ class ScriptFunction(Savable):
     def __init__(self, function: Function, *bound: ScriptObject) -> None:
         self._function = function
         self._bound = bound
+        self._variants: dict[type, ScriptFunction] = {}
         self.name = self.__name__ = function.name.rpartition(".")[2]
 
     def __repr__(self) -> str:
@@ -113,6 +116,8 @@ class ScriptFunction(Savable):
         as_arrays = False
         values: Sequence[Any] = args
         if not is_ready:
+            if args and (variant := self._variant(args[0])):
+                return variant(*args, **keywords)
             importer = Importer()
             values = self._imported(importer, args, keywords)
             given = [*args, *keywords.values()]
@@ -126,6 +131,20 @@ class ScriptFunction(Savable):
         except Exception as error:
             raise for_caller(error) from None
         return export_value(result, as_arrays)
+
+    def _variant(self, first: Any) -> ScriptFunction | None:
+        """A layer such as LSTM is compiled for a tensor, and again when given a PackedSequence."""
+        definition = self._function.definition
+        if not (hasattr(first, "_fields") and definition and definition.is_library):
+            return None
+        parameter = self._function.parameters[len(self._bound)]
+        if parameter.type is not types.TENSOR:
+            return None
+        if type(first) not in self._variants:
+            annotations = annotations_of(definition) | {parameter.name: type(first)}
+            function = function_of(definition, self._function.name, annotations)
+            self._variants[type(first)] = ScriptFunction(function, *self._bound)
+        return self._variants[type(first)]
 
     def _imported(
         self, importer: Importer, args: Sequence[Any], keywords: dict[str, Any]

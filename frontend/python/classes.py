@@ -28,6 +28,7 @@ from embervm.vm.module import Module
 from embervm.vm.objects import ClassType, EnumType, InterfaceType
 from embervm.vm.source import CompileError, Source
 
+_IMMUTABLE_TYPE = 1 << 8  # the flag of a class that is written in C
 _ACCESSOR = re.compile(r"__(\w+)_(getter|setter)")
 _INTERPRETERS_OWN = ("__replace__", "__annotate_func__")  # put into classes by Python 3.13 and 3.14
 _COMPARISONS = {"__eq__": "==", "__lt__": "<", "__le__": "<=", "__gt__": ">", "__ge__": ">="}
@@ -290,7 +291,8 @@ def type_of_class(cls: Any) -> Type:
         if vars(cls).get("_is_protocol"):
             return remember(cls, PythonInterfaceType(cls))
         package = cls.__module__.partition(".")[0]
-        if package in (*sys.stdlib_module_names, "numpy", "embervm") and package != "__main__":
+        is_library = package in (*sys.stdlib_module_names, "numpy", "torch", "embervm")
+        if (is_library and package != "__main__") or cls.__flags__ & _IMMUTABLE_TYPE:
             raise CompileError(f"scripts have no type for {qualified_name(cls)}")
         _check_overrides(cls)
         own = (

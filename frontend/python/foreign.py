@@ -21,6 +21,7 @@ _HOMES = {
     "torch.autograd": "autograd",
     "torch": "",
 }
+_CODE_CLASSES = ("dtype", "layout", "memory_format")
 
 
 def _ours(path: str) -> Any:
@@ -31,14 +32,14 @@ def native(thing: Any) -> Any:
     """embervm's counterpart of something of PyTorch's; anything else as it is."""
     if sys.modules.get("torch") is None:
         return thing
+    if type(thing).__module__.startswith("torch.") and hasattr(thing, "_torchdynamo_inline"):
+        return thing._torchdynamo_inline  # the Python function inside a ScriptFunction
     if isinstance(thing, ModuleType):
         package, _, path = thing.__name__.partition(".")
         paths = [path] if package == "torch" else []
-    elif type(thing).__module__ == "torch" and type(thing).__name__ in (
-        "dtype",
-        "layout",
-        "memory_format",
-    ):
+    elif type(thing).__module__ == "torch" and type(thing).__name__ == "device":
+        return _ours("device")(str(thing))
+    elif type(thing).__module__ == "torch" and type(thing).__name__ in _CODE_CLASSES:
         paths = [str(thing).partition(".")[2]]
     else:
         module, name = getattr(thing, "__module__", None), getattr(thing, "__name__", None)

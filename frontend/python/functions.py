@@ -29,7 +29,7 @@ from embervm.frontend.signatures import annotations_of, declared_signature, reso
 from embervm.frontend.syntax import parse_module
 from embervm.frontend.syntax.cached import ParsedFiles
 from embervm.ops import custom_function, types
-from embervm.ops.mode_blocks import DECORATED, ModeBlock
+from embervm.ops.mode_blocks import DECORATED, ModeBlock, autocast
 from embervm.ops.types import Type
 from embervm.vm.function import Function, Signature
 from embervm.vm.ir import Block, Form, Graph, Node, Value, constant_node, operator_node
@@ -60,6 +60,10 @@ def _undecorated(function: Any) -> tuple[Any, list[ModeBlock]]:
             theirs = inspect.getclosurevars(function).nonlocals["ctx_factory"].__self__
             block = ModeBlock.__new__(native(type(theirs)))
             ModeBlock.__init__(block, *([theirs.mode] if hasattr(theirs, "mode") else []))
+            function = function.__wrapped__
+        elif function.__code__.co_name == "decorate_autocast":
+            theirs = inspect.getclosurevars(function).nonlocals["autocast_instance"]
+            block = autocast(theirs.device, native(theirs.fast_dtype), theirs._enabled)
             function = function.__wrapped__
         else:
             break

@@ -88,9 +88,9 @@ def _outlined(region: Node, carried: Sequence[Type], graph: Graph) -> list[Node]
         wanted = [graph.result] if form is Form.RETURN else carried
         leave.append(Node(form, _decoded(leave, payload, wanted)))
         nodes.append(Node(Form.IF, test, blocks=[Block((), leave), Block((), [Node(Form.YIELD)])]))
-    if ending.form is Form.UNREACHABLE:
-        return [*nodes, Node(Form.LOOP, blocks=[Block((), [Node(Form.CONTINUE)])])]  # never reached
-    if _decoded(nodes, payload, [output.type for output in outputs]):
+    if ending.form is Form.UNREACHABLE:  # one of those exits is always taken
+        nodes.append(Node(Form.RAISE, _apply(nodes, "Exception", [], AssertionError)))
+    elif _decoded(nodes, payload, [output.type for output in outputs]):
         nodes[-1].outputs = outputs
         for output in outputs:
             output.node = nodes[-1]
@@ -103,6 +103,8 @@ def _outline(block: Block, depth: float, carried: Sequence[Type], graph: Graph) 
         inside = depth + _WEIGHTS.get(node.form, 0)
         if inside > _DEEPEST:
             nodes += _outlined(node, carried, graph)
+            if nodes[-1].form is Form.RAISE:
+                break
             continue
         nodes.append(node)
         for inner in node.blocks:

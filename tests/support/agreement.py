@@ -17,7 +17,7 @@ from embervm.vm.ir import copy_graph
 from embervm.vm.ir_check import check_graph
 from embervm.vm.passes import pipeline
 
-# Grad mode, whether `y` is a view of `x`, `n` and `flag`. Each mode comes twice: code is reused.
+# Grad mode, whether `y` is a view of `x`, `n` and `flag`. Code is reused between the calls.
 CALLS = [(True, False, 2, True), (False, False, 2, True), (False, True, 1, False)]
 CALLS += [(True, True, 0, False)]
 
@@ -54,7 +54,9 @@ def observed(function, grad, shares, *scalars):
         "generator": embervm.rand(1).item(),
         "number": number,
         "sharing": _sharing(tensors),
-        "tensors": [(t.dtype, t.requires_grad, t.is_inference(), t._version) for t in tensors],
+        "tensors": [(t.dtype, t.requires_grad, t.is_inference()) for t in tensors],
+        # A tensor that the call made may start counting anywhere: nobody holds an earlier count.
+        "versions": (x._version, y._version),
     }
     values = [value for tensor in tensors for value in tensor.reshape(-1).tolist()]
     return error, facts, [*log, *values, *_gradient(tensors, leaf)]

@@ -18,6 +18,7 @@ F = TypeVar("F", bound=Kernel)
 _overloads: dict[str, list[Operator]] = {}
 _unchecked: set[str] = set()
 _synonyms: dict[str, str] = {}
+_NOTHING: frozenset[Any] = frozenset()  # shared, since Python would make thousands
 
 
 def _importing_module() -> str:
@@ -53,7 +54,7 @@ def op(
 
     `inplace` also derives `name_`. The function is returned as it is, for other kernels to call.
     """
-    sets = frozenset(tags), frozenset(reads), frozenset(writes)
+    sets = frozenset(tags) or _NOTHING, frozenset(reads) or _NOTHING, frozenset(writes) or _NOTHING
     kind = facts.pop("kind", Kind.OPAQUE)
 
     def declare(kernel: F) -> F:
@@ -90,14 +91,15 @@ def expressions(names: Mapping[str, Any]) -> Callable[..., None]:
     The interpreter runs the expression as a function, and the compiled engine inlines it.
     """
 
-    def expression(schema: str, text: str, kind: Kind = Kind.PRIMITIVE, **facts: Any) -> None:
-        @cache
-        def function() -> Kernel:
-            parameters = ", ".join(p.name for p in parse_schema(schema).parameters)
-            compiled: Kernel = eval(f"lambda {parameters}: {text}", dict(names))
-            return compiled
+    @cache
+    def function(schema: str, text: str) -> Kernel:
+        parameters = ", ".join(p.name for p in parse_schema(schema).parameters)
+        compiled: Kernel = eval(f"lambda {parameters}: {text}", dict(names))
+        return compiled
 
-        op(schema, kind=kind, expression=(text, names), **facts)(lambda *args: function()(*args))
+    def expression(schema: str, text: str, kind: Kind = Kind.PRIMITIVE, **facts: Any) -> None:
+        declare = op(schema, kind=kind, expression=(text, names), **facts)
+        declare(lambda *args: function(schema, text)(*args))
 
     return expression
 

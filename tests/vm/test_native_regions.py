@@ -20,11 +20,11 @@ def native(monkeypatch):
         yield
 
 
-def check(plain, *args, tolerance=2e-5):
+def check(plain, *args, tolerance=2e-5, native=True):
     scripted = torch.jit.script(plain)
     got, expected = scripted(*args), plain(*args)
     ((variant,),) = getattr(scripted, "forward", scripted)._run.variants.values()
-    assert variant.regions
+    assert bool(variant.regions) == native
     for ours, theirs in zip(tensors_in(got), tensors_in(expected), strict=True):
         assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
         finite = np.nan_to_num(theirs.numpy(), posinf=0, neginf=0).astype(float)
@@ -84,6 +84,13 @@ LAYERS = {
 def test_layer(name):
     make, shape = LAYERS[name]
     check(make().eval(), signed(*shape))
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_layer_as_tuned_numpy(name, monkeypatch):
+    monkeypatch.setenv("EMBERVM_ENGINE", "compiled")
+    make, shape = LAYERS[name]
+    check(make().eval(), signed(1, *shape[1:]) if "conv" in name else signed(*shape), native=False)
 
 
 def elementary(x: Tensor):

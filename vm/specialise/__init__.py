@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from operator import itemgetter
 from typing import Any
@@ -15,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from embervm.ops import dtypes, types
-from embervm.ops.modes import state
+from embervm.ops.modes import Modes, state
 from embervm.ops.tensor import Tensor, overriding_tensors, tensors_in
 from embervm.vm import native
 from embervm.vm.codegen import generate
@@ -87,7 +88,8 @@ class Specialiser:
         self.engine = forced_engine()
         self.variants: dict[Hashable, list[Variant]] = {}
         self.counts: dict[Hashable, int] = {}
-        self.traces = self.failures = 0
+        self.traces = 0
+        self.failures = Counter[Modes]()  # a call that autograd records says nothing of others
         self.lock = threading.Lock()
         parts = {part for parameter in function.parameters for part in parameter.type.parts}
         self.is_active = types.TENSOR in parts and self.engine != "interpreter"
@@ -103,7 +105,11 @@ class Specialiser:
         return NotImplemented
 
     def __call__(self, *args: Any) -> Any:
-        if self.is_active and not (state.modes.layered or overriding_tensors):
+        modes = state.modes
+        is_worth_trying = self.is_active and (
+            self.variants or self.failures[modes] < _MOST_FAILURES
+        )
+        if is_worth_trying and not (modes.layered or overriding_tensors):
             result = self.attempt(args)
             if result is NotImplemented and self.miss(args):
                 result = self.attempt(args)
@@ -114,6 +120,8 @@ class Specialiser:
     def miss(self, args: Sequence[Any]) -> bool:
         """Count a call that no variant takes, and add one if its form is hot."""
         key = state.modes, dtypes._default, *map(form_of, args)
+        if self.failures[state.modes] >= _MOST_FAILURES:
+            return False
         if len(self.counts) > _MOST_COUNTERS:
             self.counts.clear()
         count = self.counts[key] = self.counts.get(key, 0) + 1
@@ -135,13 +143,12 @@ class Specialiser:
         self.variants = {k: variants for k, variants in fresh if variants}
         if sum(map(len, self.variants.values())) >= _MOST_VARIANTS or self.traces >= _MOST_TRACES:
             return False
-        self.traces += 1
         try:
             variant = Variant(self.function, self.bound, args, self.engine)
         except Unspecialisable:
-            self.failures += 1
-            self.counts[key] = -(10**self.failures)
-            self.is_active = bool(self.variants) or self.failures < _MOST_FAILURES
+            self.failures[state.modes] += 1
+            self.counts[key] = -(10 ** self.failures[state.modes])
             return False
+        self.traces += 1
         self.variants = self.variants | {key: [variant, *self.variants.get(key, [])]}
         return True

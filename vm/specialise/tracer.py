@@ -147,6 +147,7 @@ class _Tracer:
         def latest(symbol: Symbol) -> Symbol:
             if not (symbol.is_external and symbol.root is symbol):
                 self.recorder.must_vary(symbol.latest)
+            symbol.latest.root.has_views = True  # whoever holds it sees later writes
             return symbol.latest
 
         def refuse_if_own(thing: Any) -> Any:
@@ -216,8 +217,11 @@ class _Tracer:
 
     def simple(self, node: Node, args: list[Any], caller: Position | None) -> list[Any]:
         if node.form is Form.CONSTANT:
-            is_plain = not isinstance(node.detail, Tensor | tuple)
-            return [node.detail if is_plain else self.fetch([node.detail], 0)]
+            if not isinstance(node.detail, Tensor | tuple):
+                return [node.detail]
+            if id(node.detail) not in self.externals:
+                self.externals[id(node.detail)] = self.fetch([node.detail], 0)
+            return [self.externals[id(node.detail)]]
         position = _called(node.position, caller)
         if node.form is Form.CALL:
             return [self.function(node.detail.graph, args, position)]

@@ -12,6 +12,7 @@ from embervm.ops.operator import Kernel, Kind, Operator
 from embervm.ops.pointwise import cast
 from embervm.ops.schema import Argument, Schema
 from embervm.ops.tensor import box
+from embervm.vm.specialise.formulas import flattened
 from embervm.vm.specialise.trace import (
     Call,
     Layout,
@@ -76,9 +77,15 @@ def _bare_formula(call: Call) -> Call | None:
     count = len(symbols_in(args))
     if not all(isinstance(arg, Symbol) for arg in args[:count]):
         return None
-    names = {f"k{i}": arg for i, arg in enumerate(args[count:])}
-    text = f"formula({', '.join([*(f'a{i}' for i in range(count)), *names])})"
-    operator = inlined(call.operator.name[6:], text, count, formula=call.operator.formula, **names)
+    formula, rest = call.operator.formula, args[count:]
+    assert formula
+    # NumPy is quickest when no operand has to be broadcast, even by leading ones.
+    ranks = [len(arg.layout.shape) or len(shape) for arg in args[:count]]
+    operands = [f"a{i}" + "[None]" * (len(shape) - rank) for i, rank in enumerate(ranks)]
+    whole = f"formula({', '.join(operands)}, *rest)"
+    flat = flattened(formula, operands, rest, result.layout)
+    text, names = flat or (whole, {"formula": formula, "rest": rest})
+    operator = inlined(call.operator.name[6:], text, count, **names)
     return replace(call, operator=operator, args=args[:count])
 
 
@@ -104,6 +111,51 @@ def _prepared_product(call: Call) -> Call | None:
         call,
         operator=inlined("linear", "add(r := a0.dot(matrix), addend, r)", 1, **names),
         args=[left],
+    )
+
+
+def _prepared_convolution(call: Call) -> Call | None:
+    """A small convolution is a gather by a fixed index and one `dot`."""
+    if call.operator.name not in ("aten::conv1d", "aten::conv2d", "aten::_convolution"):
+        return None
+    given = dict(zip((p.name for p in call.operator.schema.parameters), call.args))
+    source, weight, bias, result = (
+        given["input"],
+        given["weight"],
+        given["bias"],
+        call.result.layout,
+    )
+    is_plain = given["groups"] == 1 and not given.get("transposed") and call.operator.takes_arrays
+    is_fixed = (
+        weight.is_constant and (bias is None or bias.is_constant) and result.dtype == np.float32
+    )
+    outputs, _, *kernel = weight.layout.shape
+    if not (is_plain and is_fixed and result.shape[: -len(kernel)] == (1, outputs)):
+        return None
+    places = result.shape[2:]
+    if not 0 < np.prod(places) * np.prod(weight.layout.shape[1:]) < _SMALL // 4:
+        return None
+    stride, padding, dilation = (
+        np.resize(given[n], len(kernel)) for n in ("stride", "padding", "dilation")
+    )
+    numbers = np.arange(np.prod(source.layout.shape)).reshape(source.layout.shape[1:])
+    framed = np.pad(numbers, [(0, 0), *zip(padding, padding)], constant_values=-1)
+    taps, starts = (np.indices(shape).reshape(len(kernel), -1) for shape in (kernel, places))
+    spots = (taps.T * dilation).T[:, :, None] + (starts.T * stride).T[:, None]
+    index = framed[(slice(None), *spots)].reshape(-1, starts.shape[1])
+    is_used = (index >= 0).any(1)  # a tap that only ever meets padding is left out
+    matrix = weight.example._array.reshape(outputs, -1)
+    if not np.isfinite(matrix).all():
+        return None
+    names = {"matrix": matrix[:, is_used].copy(), "index": index[is_used], "shape": result.shape}
+    padded = (names["index"] < 0).any()  # then index -1 finds a zero after the input's elements
+    text = f"matrix.dot({'join((a0.ravel(), zero))' if padded else 'a0'}.take(index))"
+    if bias is not None:
+        names["addend"] = np.repeat(bias.example._array[:, None], starts.shape[1], 1)
+        text = f"add(r := {text}, addend, r)"
+    names |= {"join": np.concatenate, "zero": np.zeros(1, np.float32), "add": np.add}
+    return replace(
+        call, operator=inlined("convolution", f"{text}.reshape(shape)", 1, **names), args=[source]
     )
 
 
@@ -145,7 +197,12 @@ def tuned(trace: Trace) -> Trace:
     steps: list[Step] = []
     for step in trace.steps:
         if isinstance(step, Call):
-            steps += _subscripts(step) or [_bare_formula(step) or _prepared_product(step) or step]
+            steps += _subscripts(step) or [
+                _bare_formula(step)
+                or _prepared_product(step)
+                or _prepared_convolution(step)
+                or step
+            ]
         else:
             steps.append(step)
     return replace(trace, steps=live_steps(steps, trace.result))

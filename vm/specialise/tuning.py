@@ -177,7 +177,7 @@ def _subscript(source: Layout, view: Symbol) -> tuple[Any, ...] | None:
 
 def _subscripts(call: Call) -> list[Call] | None:
     """Whatever operator took the views, a constant subscript spares its checks."""
-    source, views = call.args[0], symbols_in(call.result)
+    source, views = next(iter(call.args), None), symbols_in(call.result)
     if not (call.is_view and isinstance(source, Symbol) and call.operator.grads):
         return None
     calls = []

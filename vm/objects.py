@@ -13,7 +13,7 @@ from embervm.ops.types import Type
 if TYPE_CHECKING:
     from embervm.vm.function import Function
 
-# The lists of names in the source of a module's class, and the fields of a ClassType that hold them.
+# The lists of names in the source of a module's class, and the ClassType fields that hold them.
 NAME_LISTS = {
     "__parameters__": "parameters",
     "__buffers__": "buffers",

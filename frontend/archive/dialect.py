@@ -159,6 +159,8 @@ class ArchiveScope(Scope):
     def operator(self, name: str) -> Any:
         if name == "aten::wait":
             return directives.wait
+        if name == "prim::enumerate":  # `save` writes it on a bare list, as the built-in takes
+            return enumerate
         return _FORMS.get(name) or upgrader(name, self.program.version) or _operator(name)
 
 

@@ -182,7 +182,9 @@ def _of_enum(lowering: Lowering, owner: Value, enum: EnumType, name: str) -> Ope
 
 def _of_exception(lowering: Lowering, error: Value, name: str) -> Operand | None:
     """Exceptions stay Python objects. A field has the type that its class or `__init__` gives."""
-    type_ = types.list_of(types.ANY) if name == "args" else None
+    if name == "args":
+        return lowering.op("prim::exception_args", error)
+    type_ = None
     for cls in lowering.caught[::-1]:
         type_ = type_ or exception_field(cls, name)
     if type_ is None:

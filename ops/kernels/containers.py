@@ -312,6 +312,7 @@ _declare(
     tags=TOTAL | {Tag.sees_identity},
 )
 expression("prim::class_name(Any value) -> str", "class_name(value)", tags=TOTAL)
+expression("prim::exception_args(Any error) -> Any[]", "[*getattr(error, 'args', ())]", tags=TOTAL)
 expression("aten::hash.generic(t value) -> int", "hash(value)")
 for _name in ("aten::_unwrap_optional", "prim::unchecked_unwrap_optional"):
     expression(f"{_name}(t(a)? optional) -> t(a)", "present(optional)", tags=_MOVES)

@@ -200,3 +200,18 @@ def test_eager_arithmetic_on_two_numbers_gives_a_tensor():
 @pytest.mark.parametrize("name", ["dict", "append", "len", "list"])
 def test_operators_on_containers_are_not_public(name):
     assert not hasattr(torch, name)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "line",
+    [
+        "rows = enumerate(words) ;; list(rows), [i for i, _ in rows]",
+        "rows = zip(words, words) ;; next(rows), list(rows)",
+        "ValueError(words[0], 2).args",
+    ],
+)
+def test_iterators_and_exceptions_survive_saving(line):
+    scripted = torch.script(define(one_liner(line)).main)
+    torch.save(scripted, buffer := io.BytesIO())
+    assert torch.load(io.BytesIO(buffer.getvalue()))(["a", "b"]) == scripted(["a", "b"])

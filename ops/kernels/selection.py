@@ -10,7 +10,7 @@ import numpy as np
 from embervm.ops import dtypes
 from embervm.ops.dtypes import Array, Number, NumpyDtype
 from embervm.ops.functions import aten, wrapper
-from embervm.ops.operator import Kernel, Kind
+from embervm.ops.operator import Kernel, Kind, Tag
 from embervm.ops.pointwise import (
     HIGHEST,
     LOWEST,
@@ -63,7 +63,7 @@ def where(condition: Array, self: Array, other: Array) -> Array:
         raise
 
 
-@composite("aten::where(Tensor condition) -> Tensor[]")
+@composite("aten::where(Tensor condition) -> Tensor[]", tags={Tag.dynamic_output_shape})
 def where_true(condition: Tensor) -> AnyTensor:
     return list(aten.nonzero(condition if condition.ndim else condition.unsqueeze(0)).unbind(1))
 

@@ -182,7 +182,12 @@ def shape_as_tensor(self: Array) -> Array:
     "aten::result_type.Scalar_Scalar(Scalar scalar1, Scalar scalar2) -> ScalarType",
 )
 def result_type(first: Array | Number, second: Array | Number) -> int:
-    return int(dtypes.from_numpy_dtype(dtypes.result_type(first, second)))
+    # Specialised code passes stand-ins for arrays, so only a dtype and a rank are read.
+    operands = (
+        side if isinstance(side, int | float | complex) else np.empty([0] * side.ndim, side.dtype)
+        for side in (first, second)
+    )
+    return int(dtypes.from_numpy_dtype(dtypes.result_type(*operands)))
 
 
 @op("aten::promote_types(ScalarType type1, ScalarType type2) -> ScalarType")

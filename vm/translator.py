@@ -114,7 +114,7 @@ class _Translator:
         """Evaluate what is pending, so that the next statement runs after it."""
         for depth, pending in enumerate(self.stack):
             if not _is_atom(pending) or getattr(pending, "id", None) == overwritten:
-                self.body.append(self.assignment(slot := f"s{depth}_{self.line}", pending))
+                self.body.append(self.assignment(slot := f"d{depth}", pending))
                 self.stack[depth] = self.name(slot)
 
     def statement(self, statement: ast.stmt, overwritten: str = "") -> None:

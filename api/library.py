@@ -152,7 +152,7 @@ class _Checked:
             raise self.operator.refuse(
                 f"it needs to write to an argument that its schema does not mark: {error}"
             ) from error
-        taken = _arrays_in(args)
+        taken, returned = _arrays_in(args), self.operator.counted(returned)
         results = [
             self._checked(declared, result, None if source is None else args[source], taken)
             for declared, source, result in zip(

@@ -237,18 +237,16 @@ class Operator:
         return quantizer.following_rule(self.name, run) if has_rule and self.takes_arrays else run
 
     def _counting_results(self, kernel: Kernel) -> Kernel:
+        return lambda *args: self.counted(kernel(*args))
+
+    def counted(self, given: Any) -> Any:
+        """What a kernel gave, if that is as many results as the schema declares."""
         declared = len(self.schema.results)
-
-        def counted(*args: Any) -> Any:
-            given = kernel(*args)
-            if declared:
-                if isinstance(given, (tuple, list)) and len(given) == declared:
-                    return given
-            elif given is None:
-                return None
-            raise self.refuse(f"wrong stack effect: {declared} results declared, {given!r} given")
-
-        return counted
+        if isinstance(given, (tuple, list)) and len(given) == declared > 0:
+            return given
+        if declared == 1 or (not declared and given is None):
+            return given
+        raise self.refuse(f"wrong stack effect: {declared} results declared, {given!r} given")
 
     def is_active(self, args: Sequence[Any]) -> bool:
         """Whether a call may draw or mutate. Arguments that are not known are `UNKNOWN`."""

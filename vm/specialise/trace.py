@@ -6,6 +6,8 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn
 
+import numpy as np
+
 from embervm.ops.dtypes import Array, NumpyDtype
 from embervm.ops.operator import Operator
 from embervm.ops.tensor import Tensor, map_tensors
@@ -72,6 +74,8 @@ class Blind:
     def __init__(self, array: Array) -> None:
         for name in ("dtype", "shape", "strides", "ndim", "size", "itemsize", "nbytes", "flags"):
             setattr(self, name, getattr(array, name))
+
+    __class__ = np.ndarray  # type: ignore[assignment]  # kernels must not take it for a number
 
     def __len__(self) -> int:
         return int(vars(self)["shape"][0])

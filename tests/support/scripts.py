@@ -7,6 +7,7 @@ import inspect
 import io
 import itertools
 import linecache
+import math
 import re
 import sys
 import types
@@ -84,6 +85,19 @@ def arguments(function, round_):
     return [makers[name]()[round_] for name in parameters if name in makers]
 
 
+@dataclasses.dataclass
+class Rounded:
+    """A float that engines may round differently. Its sign counts even if it is zero."""
+
+    value: float
+
+    def __eq__(self, other):
+        if not isinstance(other, Rounded):
+            return False
+        is_close = self.value and math.isclose(self.value, other.value, rel_tol=1e-5)
+        return is_close or repr(self.value) == repr(other.value)
+
+
 def plain(value):
     """A value as nested lists that compare by type as well. Lists and tuples count as one."""
     if isinstance(value, embervm.Tensor):
@@ -97,7 +111,7 @@ def plain(value):
         return ["set", *map(plain, sorted(value))]
     if dataclasses.is_dataclass(value) or type(value).__repr__ is object.__repr__:
         return [type(value).__name__, plain(vars(value))]
-    return f"{value:.5g} float" if isinstance(value, float) else repr(value)
+    return Rounded(value) if isinstance(value, float) else repr(value)
 
 
 def outcome(function, args):

@@ -46,14 +46,14 @@ def exp(x: Any) -> Any:
 def expm1(x: Any) -> Any:
     n, rest = _split(x, -30.0, 89.0)
     half = Map("power_of_two", n - 1)
-    return (rest * half + (half - 0.5)) * 2
+    return np.copysign((rest * half + (half - 0.5)) * 2, x)
 
 
 def tanh(x: Any) -> Any:
     n, rest = _split(x + x, -20.0, 20.0)
     scale = Map("power_of_two", n)
     below = rest * scale + (scale - 1)
-    return below / (below + 2)
+    return np.copysign(below / (below + 2), x)  # for the sake of -0
 
 
 def log(x: Any) -> Any:

@@ -9,7 +9,10 @@ from __future__ import annotations
 
 import ast
 import builtins
+import warnings
 from collections.abc import Callable
+from contextlib import nullcontext
+from itertools import pairwise
 from typing import Any
 
 from embervm.ops.dispatch import caller
@@ -43,7 +46,11 @@ def translate(code: Code) -> Callable[..., Any]:
         raise RuntimeError(f"the code of {code.name} has not been verified")
     translator = _Translator(code)
     module = ast.Module([translator.function()], [])
-    exec(compile(module, "<embervm>", "exec"), translator.table)
+    # Python 3.14 warns of exits from `finally`. The filter is global, so it is set only if needed.
+    pairs = pairwise(instruction.opcode for instruction in code.instructions)
+    has_cleanup = any(a is Opcode.FINALLY and b is not Opcode.RESTORE_MODE for a, b in pairs)
+    with warnings.catch_warnings(action="ignore") if has_cleanup else nullcontext():
+        exec(compile(module, "<embervm>", "exec"), translator.table)
     function: Callable[..., Any] = translator.table.pop("run")
     return function
 

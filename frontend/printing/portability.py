@@ -51,7 +51,7 @@ _OWN = {
     get_autocast_cpu_dtype is_inference_mode_enabled is_integer isascii isqrt perm qscheme
     removeprefix removesuffix repr set_autocast_cpu_dtype set_autocast_cpu_enabled translate ulp
     _format_all data_ptr prim::class_name prim::grad_fn prim::nested_list prim::print_with
-    prim::_max_by prim::_min_by prim::set_grad prim::solve
+    prim::_max_by prim::_min_by prim::exception_args prim::set_grad prim::solve
 
     Bool.any Complex.str Int.base __ior__.Dict __or__.Dict backward.inputs dist.float
     div.complex_float div.complex_int div.float_complex div.int_complex endswith.any exp2.float

@@ -122,7 +122,10 @@ class Spinner(torch.nn.Module):
         return spin(self.progress)
 
 
-def test_another_thread_runs_and_can_interrupt(native_runs, monkeypatch):
+def test_another_thread_runs_and_can_interrupt(native_runs, monkeypatch, request):
+    # A process that was started in the background ignores the signal.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     monkeypatch.setenv("EMBERVM_ENGINE", "native")
     spinner, finish = torch.jit.script(Spinner()), handover._built_in
 

@@ -182,23 +182,35 @@ def _kernel_maker(text: str, count: int) -> Callable[[Any], Kernel]:
     return maker
 
 
+def generated(
+    name: str,
+    kernel: Kernel,
+    kind: Kind,
+    takes: Sequence[Type],
+    results: Sequence[Type],
+    **facts: Any,
+) -> Operator:
+    """An operator that is in no table, but is made for one place. Its inputs are `a0`, `a1`..."""
+    operator = Operator(name, kernel, kind, adapted=True, **facts)
+    parameters = tuple([Argument(f"a{i}", type_) for i, type_ in enumerate(takes)])
+    operator.schema = Schema(name, parameters, tuple([Argument("", type_) for type_ in results]))
+    return operator
+
+
 def primitive(name: str, inputs: Sequence[Type], detail: Any = None) -> Operator:
     rule = RULES[name](detail, inputs)
-    takes = inputs if rule.takes is None else rule.takes
-    parameters = tuple([Argument(f"a{i}", type_) for i, type_ in enumerate(takes)])
-    results = tuple([Argument("", type_) for type_ in rule.results])
-    operator = Operator(
+    return generated(
         f"prim::{name}",
         _kernel_maker(rule.text, len(inputs))(detail),
         Kind.PRIMITIVE,
-        rule.tags,
-        frozenset(rule.reads),
-        frozenset(rule.writes),
+        inputs if rule.takes is None else rule.takes,
+        rule.results,
+        tags=rule.tags,
+        reads=frozenset(rule.reads),
+        writes=frozenset(rule.writes),
         expression=(rule.text, _NAMES),
         detail=detail,
     )
-    operator.schema = Schema(operator.text, parameters, results)
-    return operator
 
 
 def is_structural(operator: Operator) -> bool:

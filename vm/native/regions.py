@@ -26,7 +26,7 @@ from embervm.vm.specialise.trace import (
     outputs_of,
     symbols_in,
 )
-from embervm.vm.specialise.tuning import generated, promoted_operands
+from embervm.vm.specialise.tuning import array_operator, promoted_operands
 
 __all__ = ["windows", "with_regions"]
 
@@ -191,7 +191,7 @@ class _Builder:
         inputs = [(symbol, view) for symbol, view in self.inputs.values() if view.buffer in read]
         typed = [(view, symbol.layout.dtype) for view, symbol in zip(views, outputs)]
         regions.append(region := Region(self.program.kernels, [view for _, view in inputs], typed))
-        operator = generated("native_region", region.run, len(inputs), len(outputs))
+        operator = array_operator("native_region", region.run, len(inputs), len(outputs))
         result = outputs[0] if len(outputs) == 1 else tuple(outputs)
         call = Call(operator, [symbol for symbol, _ in inputs], result, self.calls[0].position)
         return [call, *reversed(after)]

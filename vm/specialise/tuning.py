@@ -10,8 +10,8 @@ import numpy as np
 from embervm.ops import dtypes, types
 from embervm.ops.operator import Kernel, Kind, Operator
 from embervm.ops.pointwise import cast
-from embervm.ops.schema import Argument, Schema
 from embervm.ops.tensor import box
+from embervm.vm.primitives import generated
 from embervm.vm.specialise.formulas import flattened
 from embervm.vm.specialise.trace import (
     Call,
@@ -27,18 +27,16 @@ from embervm.vm.specialise.trace import (
 _SMALL = 1 << 15  # elements; above this, a kernel's own overhead does not matter
 
 
-def generated(name: str, kernel: Kernel, inputs: int, outputs: int) -> Operator:
+def array_operator(name: str, kernel: Kernel, inputs: int, outputs: int) -> Operator:
     """An operator from arrays to fresh arrays, made for one place in one trace."""
-    operator = Operator(f"prim::{name}", kernel, Kind.OPAQUE, adapted=True)
-    parameters = tuple(Argument(f"a{i}", types.TENSOR) for i in range(inputs))
-    operator.schema = Schema(operator.text, parameters, (Argument("", types.TENSOR),) * outputs)
-    return operator
+    takes, results = [types.TENSOR] * inputs, [types.TENSOR] * outputs
+    return generated(f"prim::{name}", kernel, Kind.OPAQUE, takes, results)
 
 
 def inlined(name: str, text: str, inputs: int, /, **names: Any) -> Operator:
     """Such an operator from an expression of the project's own, which gives an array."""
     kernel = eval(f"lambda {', '.join(f'a{i}' for i in range(inputs))}: {text}", names)
-    operator = generated(name, kernel, inputs, 1)
+    operator = array_operator(name, kernel, inputs, 1)
     operator.expression = text, names
     return operator
 

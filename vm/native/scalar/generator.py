@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from embervm.ops import types
+from embervm.ops.instances import is_instance
 from embervm.ops.table import lookup
 from embervm.ops.types import Type
 from embervm.ops.variants import instantiated
@@ -149,6 +150,8 @@ class _Generator:
         return words
 
     def literal(self, constant: Any, type_: Type) -> list[Word]:
+        if not is_instance(constant, type_):  # a false cast was folded
+            raise NotNative
         if type_.name == "Tuple":
             items = [constant] * len(type_.args) if constant is UNINITIALIZED else constant
             return [word for pair in zip(items, type_.args) for word in self.literal(*pair)]

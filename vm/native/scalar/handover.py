@@ -33,7 +33,7 @@ _MOST_CREDIT = 1e-3  # what machine code may lose before Python goes first again
 _QUIET = 3e-4  # how long a loop that has proved short goes unwatched
 
 _LONGEST_STRETCH = 1024  # rounds between two looks at the clock
-_METH_FASTCALL = 0x80
+_NAME, _METH_FASTCALL = b"native_loop", 0x80
 _Entry = Callable[..., tuple[Any, ...]]
 
 
@@ -61,13 +61,15 @@ def _built_in(text: str) -> _Entry:
     from embervm.vm.native.jit import load_module
 
     needs = _runtime(), (library := load_module(text))
-    definition = _MethodDefinition(b"native_loop", library.address(ENTRY), _METH_FASTCALL, None)
+    fields = _MethodDefinition(_NAME, library.address(ENTRY), _METH_FASTCALL, None)
+    # The function reads this as it dies, by when the collector may have emptied a Structure.
+    definition = bytes(fields)
     objects = [ctypes.py_object] * 2
-    prototype = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, *objects)
+    prototype = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_char_p, *objects)
     make = prototype(("PyCFunction_NewEx", ctypes.pythonapi))
     # In the place of a module, the function holds on to what it needs.
     holder = definition, needs
-    function: _Entry = make(ctypes.addressof(definition), UNINITIALIZED, holder)
+    function: _Entry = make(definition, UNINITIALIZED, holder)
     return function
 
 

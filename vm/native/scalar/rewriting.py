@@ -19,7 +19,6 @@ from typing import Any
 
 from embervm.ops import types
 from embervm.ops.operator import Heap, Kind, Operator
-from embervm.ops.schema import Argument, Schema
 from embervm.ops.table import lookup
 from embervm.ops.types import ANY, INT, Type
 from embervm.ops.variants import instantiated
@@ -40,7 +39,7 @@ from embervm.vm.native.scalar.generator import NativeLoop, generate_loop, privat
 from embervm.vm.native.scalar.handover import Handover
 from embervm.vm.native.scalar.lowerings import NotNative
 from embervm.vm.passes.rewriting import Rewriter
-from embervm.vm.primitives import primitive
+from embervm.vm.primitives import generated, primitive
 
 _PROGRESS = types.list_of(INT)
 _ENDLESS = types.generic("Iterable", types.NONE)
@@ -154,7 +153,6 @@ class _Continuer(Rewriter):
         results: Sequence[Type],
         **facts: Any,
     ) -> list[Value]:
-        takes = tuple(Argument(f"a{i}", value.type) for i, value in enumerate(inputs))
-        schema = Schema(name, takes, tuple(Argument("", type_) for type_ in results))
-        facts |= {"writes": frozenset({Heap.EVERYTHING}), "signature": schema, "adapted": True}
-        return self.apply(Operator(name, kernel, Kind.PRIMITIVE, **facts), *inputs)
+        takes, writes = [value.type for value in inputs], frozenset({Heap.EVERYTHING})
+        operator = generated(name, kernel, Kind.PRIMITIVE, takes, results, writes=writes, **facts)
+        return self.apply(operator, *inputs)

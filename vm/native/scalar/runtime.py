@@ -3,6 +3,8 @@
 A loop works on copies of Python's lists, so it needs no GIL. A copy remembers its original: one
 that is reached twice is copied once, and one that was written to is copied back. Lists made on the
 way are freed by marking and sweeping, which leaves nothing to do on any path out of the loop.
+
+An archive can lie about types, so each value is checked as it is copied in.
 """
 
 from __future__ import annotations
@@ -157,19 +159,29 @@ def _import_item(code: Assembler, heap: Word, object_: Word, kind: Word) -> Word
         bits.set(code.call("PyLong_AsLongLong", object_))
     with code.when(kind >= _NESTING):
         bits.set(_import_list(code, heap, object_, kind))
+        code.give_if(bits.get().eq(0), 0)
     return bits.get()
+
+
+def _refuse_if(code: Assembler, condition: Word) -> None:
+    with code.when(condition, rarely=True):
+        code.call("PyErr_BadArgument", gives=_C_INT)
+        code.give(0)
 
 
 @_routine
 def _import_list(code: Assembler, heap: Word, original: Word, kind: Word) -> Operand:
+    _refuse_if(code, (length := code.call("PyList_Size", original)) < 0)
     with code.when(heap[_COPIES].eq(0)):
         heap[_COPIES] = code.call("PyDict_New")
     code.give_if(heap[_COPIES].eq(0), 0)
     code.give_if((key := code.call("PyLong_FromLongLong", original)).eq(0), 0)
     with code.when((known := code.call("PyDict_GetItem", heap[_COPIES], key)).ne(0)):
         _drop(code, key)
-        code.give(code.call("PyLong_AsLongLong", known))
-    list_ = new_list(code, heap, kind, code.call("PyList_Size", original))
+        copy = code.call("PyLong_AsLongLong", known)
+        _refuse_if(code, copy[KIND].ne(kind))  # or its numbers could be taken for addresses
+        code.give(copy)
+    list_ = new_list(code, heap, kind, length)
     with code.when((address := code.call("PyLong_FromLongLong", list_)).ne(0)):
         code.call("PyDict_SetItem", heap[_COPIES], key, address, gives=_C_INT)
     _drop(code, key)
@@ -195,7 +207,11 @@ def enter(code: Assembler, heap: Word, unset: Word, args: Word, slots: Word, n: 
         with code.when(argument.ne(unset)):
             slots[index] = _import_item(code, heap, argument, kind)
         with code.when(argument.eq(unset) & (kind >= _NESTING)):
-            slots[index] = new_list(code, heap, kind, 0)
+            # Like any argument it needs an original, which keeps it from being swept.
+            code.give_if((empty := code.call("PyList_New", 0)).eq(0), 0)
+            slots[index] = _import_list(code, heap, empty, kind)
+            _drop(code, empty)
+            code.give_if(slots[index].eq(0), 0)
     return code.call("PyErr_Occurred").eq(0).bits()
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from embervm.ops import dtypes, types
 from embervm.ops.operator import Kernel, Kind, Operator
 from embervm.ops.pointwise import cast
+from embervm.ops.schema import Argument, Schema
 from embervm.ops.tensor import box
 from embervm.vm.primitives import generated
 from embervm.vm.specialise.formulas import flattened

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections import namedtuple
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -43,13 +43,17 @@ CLASS_TYPES: dict[Any, Type] = {
     Generator: types.GENERATOR,
 }
 _SEQUENCES = (list, tuple, range)
+_derived_types: WeakKeyDictionary[type, Type | None] = WeakKeyDictionary()
 
 
-@cache
 def class_type(cls: Any) -> Type | None:
     """The type of a class's instances, for classes that hold no other values."""
-    found = (type_ for base, type_ in CLASS_TYPES.items() if issubclass(cls, base))
-    return next(found, None) or OPAQUE_TYPES.get(getattr(cls, "qualified_name", ""))
+    try:
+        return CLASS_TYPES.get(cls) or _derived_types[cls]
+    except KeyError:
+        bases = (type_ for base, type_ in CLASS_TYPES.items() if issubclass(cls, base))
+        found = next(bases, None) or OPAQUE_TYPES.get(getattr(cls, "qualified_name", ""))
+        return _derived_types.setdefault(cls, found)
 
 
 def form_of(value: Any) -> Any:

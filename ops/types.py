@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import threading
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 from weakref import WeakValueDictionary
@@ -70,16 +71,28 @@ class NamedTupleType(Type):
         return self.label
 
 
-_interned: WeakValueDictionary[object, Type] = WeakValueDictionary()
+_interned: WeakValueDictionary[Hashable, Type] = WeakValueDictionary()
+_interning = threading.RLock()  # a weak dict's `setdefault` is not atomic
+
+
+def interned(key: Hashable, make: Callable[[], Type]) -> Type:
+    """The one type for `key`, which must name the type's parts by their `id`.
+
+    A class's code refers to the types made from it, so a key that held the class would never go.
+    """
+    if found := _interned.get(key):
+        return found
+    with _interning:
+        return _interned.setdefault(key, make())
 
 
 def generic(name: str, *args: Type) -> Type:
-    key = name, frozenset(args) if name == "Union" else args
-    return _interned.setdefault(key, Type(name, args))
+    parts = (frozenset if name == "Union" else tuple)(map(id, args))
+    return interned((name, parts), lambda: Type(name, args))
 
 
 def variable(name: str) -> Type:
-    return _interned.setdefault(name, Variable(name))
+    return interned(name, lambda: Variable(name))
 
 
 TENSOR = Type("Tensor")

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from functools import cache
 from typing import Any
+from weakref import WeakValueDictionary
 
 from embervm.ops.errors import explain
 from embervm.vm.bytecode import Instruction, Opcode
@@ -44,13 +44,19 @@ def _kernel_arguments(error: Exception) -> list[object]:
     return [part for value in values for part in (value if isinstance(value, tuple) else [value])]
 
 
-@cache
+# Weak, so that the exception classes of an archive go when it does.
+_twins: WeakValueDictionary[tuple[int, int], type[Exception]] = WeakValueDictionary()
+
+
 def _either(own: type[Exception], other: type[Exception]) -> type[Exception]:
+    if known := _twins.get(key := (id(own), id(other))):
+        return known
+
     def reduce(error: Exception) -> tuple[Any, ...]:
         return _rebuild, (own, other, error.args), vars(error)
 
     members = {"__module__": own.__module__, "__qualname__": own.__qualname__, "__reduce__": reduce}
-    return type(own.__name__, (own, other), members)
+    return _twins.setdefault(key, type(own.__name__, (own, other), members))
 
 
 def _rebuild(own: Any, other: Any, args: tuple[Any, ...]) -> Exception:

@@ -11,7 +11,6 @@ import sys
 import typing
 from collections.abc import Hashable, Iterator
 from contextlib import suppress
-from functools import cache
 from typing import Any
 
 from embervm.frontend.annotations import Vague, resolve
@@ -196,9 +195,9 @@ def _named_tuple(cls: Any) -> Type:
     return NamedTupleType(qualified_name(cls), items, cls, cls._field_defaults)
 
 
-@cache
 def _retyped(cls: Any, label: str, items: tuple[Type, ...]) -> Type:
-    return NamedTupleType(label, items, cls, cls._field_defaults)
+    key = label, id(cls), *map(id, items)
+    return types.interned(key, lambda: NamedTupleType(label, items, cls, cls._field_defaults))
 
 
 def named_tuple_of(type_: NamedTupleType, items: tuple[Type, ...]) -> Type:

@@ -41,7 +41,11 @@ class Modes:
         self.layered: bool = self.values[Mode.AUTOCAST] or self.values[Mode.WATCHED]
 
 
-_interned = cache(Modes)
+_known: dict[tuple[int, ...], Modes] = {}
+
+
+def _interned(values: tuple[int, ...]) -> Modes:
+    return _known.setdefault(values, Modes(values))  # `cache` could give two threads one each
 
 
 @cache

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import threading
 import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 Gradients = Sequence["Tensor | None"]
 _clock = itertools.count()
+_leaves = threading.RLock()  # the tapes of all threads end at the same parameters
 
 
 class Edge(NamedTuple):
@@ -69,12 +71,13 @@ class Accumulator(Node):
 def accumulate(tensor: Tensor | None, grad: Tensor) -> None:
     if tensor is None:
         return
-    if tensor._grad is None:
-        tensor._grad = grad.clone(memory_format=0)
-    elif grad.requires_grad or tensor._grad.requires_grad:
-        tensor._grad = tensor._grad + grad
-    else:
-        tensor._grad.add_(grad)
+    with _leaves:
+        if tensor._grad is None:
+            tensor._grad = grad.clone(memory_format=0)
+        elif grad.requires_grad or tensor._grad.requires_grad:
+            tensor._grad = tensor._grad + grad
+        else:
+            tensor._grad.add_(grad)
 
 
 class Placement:
@@ -157,7 +160,8 @@ def edge_to(tensor: Tensor) -> Edge | None:
     if not tensor._requires_grad:
         return None
     if node is None:
-        node = tensor._node = Accumulator(tensor)
+        with _leaves:
+            node = tensor._node = tensor._node or Accumulator(tensor)
     return Edge(node, tensor._output, tensor._array.shape, tensor._array.dtype)
 
 

@@ -381,7 +381,8 @@ def box_view(array: Array, source: Tensor) -> Tensor:
 
 def storage_of(tensor: Tensor) -> Storage:
     if tensor._storage is None:
-        tensor._storage = Storage()
+        made = Storage()  # during which another thread may have given it one
+        tensor._storage = tensor._storage or made
     return tensor._storage
 
 

@@ -8,6 +8,7 @@ a few rounds over a long list are not worth copying the list.
 from __future__ import annotations
 
 import ctypes
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from itertools import chain, islice
@@ -35,6 +36,8 @@ _QUIET = 3e-4  # how long a loop that has proved short goes unwatched
 _LONGEST_STRETCH = 1024  # rounds between two looks at the clock
 _NAME, _METH_FASTCALL = b"native_loop", 0x80
 _Entry = Callable[..., tuple[Any, ...]]
+# Were two runtimes published at once, a loop could link to the one that it does not keep alive.
+_linking = threading.RLock()
 
 
 class _MethodDefinition(ctypes.Structure):
@@ -115,7 +118,8 @@ class Handover:
     def run(self, *args: Any) -> tuple[int, tuple[Any, ...]]:
         """Run the remaining rounds. Return the number of the exit, and its values."""
         if not self.entry:
-            self.entry, self.adds_up = _built_in(self.loop.text), False
+            with _linking:
+                self.entry, self.adds_up = self.entry or _built_in(self.loop.text), False
         result = self.entry(*args)
         cost = _CALL + result[0] * _ITEM
         credit = self.credit + result[1] * _OPERATOR - cost

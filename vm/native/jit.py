@@ -84,6 +84,13 @@ def load_module(text: str, optimise: bool = True) -> Library:
     return Library(object_code)
 
 
+def _free(passes: llvm.ModulePassManager) -> None:
+    """llvmlite's `close` leaks the passes: an empty method of `ObjectRef` hides the real one."""
+    if dispose := getattr(super(llvm.ffi.ObjectRef, passes), "_dispose", None):
+        dispose()
+        passes.detach()
+
+
 def _compile(text: str, optimise: bool) -> bytes:
     # A context of its own lets LLVM forget the module's types and constants afterwards.
     with (
@@ -101,5 +108,6 @@ def _compile(text: str, optimise: bool) -> bytes:
                 builder.getModulePassManager() as passes,
             ):
                 passes.run(module, builder)
+                _free(passes)
         object_code: bytes = machine.emit_object(module)
         return object_code

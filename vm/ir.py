@@ -184,16 +184,13 @@ def copy_nodes(
         values[value] = twin = Value(value.type, node, value.name)
         return twin
 
-    def called(position: Position | None) -> Position | None:
-        return position._replace(caller=called(position.caller)) if position else caller
-
     copies = []
     for node in nodes:
         blocks = [
             Block([fresh(p, None) for p in b.parameters], copy_nodes(b.nodes, values, caller))
             for b in node.blocks
         ]
-        position = called(node.position) if caller else node.position
+        position = node.position.called_from(caller) if node.position else caller
         inputs = [values.get(value, value) for value in node.inputs]
         copy = Node(node.form, inputs, (), node.detail, blocks, position)
         copy.outputs = [fresh(output, copy) for output in node.outputs]

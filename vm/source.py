@@ -46,6 +46,12 @@ class Position(NamedTuple):
     def line(self) -> int:
         return self.source.line_number(self.start)
 
+    def called_from(self, call: Position | None) -> Position:
+        """The same place, in code that is inlined at `call`."""
+        if call is None:
+            return self
+        return self._replace(caller=self.caller.called_from(call) if self.caller else call)
+
     def show(self) -> str:
         """The place as one entry of a Python traceback: heading, source line and underline."""
         heading = f'  File "{printable(self.source.filename)}", line {self.line}'

@@ -222,7 +222,7 @@ class _Tracer:
             if id(node.detail) not in self.externals:
                 self.externals[id(node.detail)] = self.fetch([node.detail], 0)
             return [self.externals[id(node.detail)]]
-        position = _called(node.position, caller)
+        position = node.position.called_from(caller) if node.position else caller
         if node.form is Form.CALL:
             return [self.function(node.detail.graph, args, position)]
         operator: Operator = node.detail
@@ -271,9 +271,3 @@ class _Tracer:
 
 
 _UNREPEATABLE = frozenset({Heap.EVERYTHING, Heap.OUTSIDE, Heap.GENERATOR})
-
-
-def _called(position: Position | None, caller: Position | None) -> Position | None:
-    if position is None or caller is None:
-        return position or caller
-    return position._replace(caller=_called(position.caller, caller))

@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from embervm.ops.types import Type
-from embervm.vm.ir import Form, Graph, Node, Value, copy_nodes, feeders, walk
+from embervm.vm.ir import Block, Form, Graph, Node, Value, copy_nodes, feeders, walk
 from embervm.vm.passes.rewriting import Rewriter
 from embervm.vm.source import Position
 
-_MOST_NODES = 100_000  # copied into one function
-_DEEPEST = 40  # calls within calls, and early returns within one function
+# A function may grow by so many nodes, and by so many more for each of its own.
+_ALLOWANCE, _GROWTH = 10_000, 10
+_MOST_RETURNS = 40  # each nests the rest of its function once more
+_DEEPEST = 64  # calls and blocks within each other, since passes recurse on both
 
 
 def _returns(node: Node) -> bool:
@@ -30,7 +32,7 @@ def _yielding(nodes: list[Node], result: Type, depth: int = 0) -> list[Node] | N
     open_ends = feeders(node)
     is_guard = node.form is Form.IF and len(open_ends) < 2
     is_last = node.form in (Form.SCOPE, Form.FINALLY) and not open_ends
-    if depth > _DEEPEST or not (is_guard or is_last):
+    if depth > _MOST_RETURNS or not (is_guard or is_last):
         return None
     if node.form is Form.FINALLY and any(map(_returns, node.blocks[1].nodes)):
         return None
@@ -51,25 +53,41 @@ def inlined(graph: Graph, args: Sequence[Value], call: Position | None) -> list[
     return _yielding(nodes, graph.result)
 
 
+def _height(nodes: list[Node]) -> int:
+    return max((1 + _height(block.nodes) for node in nodes for block in node.blocks), default=0)
+
+
+def size_of(nodes: list[Node]) -> int:
+    return sum(1 for _ in walk(nodes))
+
+
 class _Inliner(Rewriter):
-    def __init__(self) -> None:
+    def __init__(self, budget: int) -> None:
         super().__init__()
-        self.active: list[Any] = []
-        self.budget = _MOST_NODES
+        self.budget = budget
+        self.depth = 0
+        self.barred: set[Any] = set()  # callees that are being inlined, or that did not fit
+
+    def rewrite(self, block: Block) -> None:
+        self.depth += 1
+        super().rewrite(block)
+        self.depth -= 1
 
     def visit(self, node: Node) -> None:
         callee = node.detail
-        fits = self.budget > 0 and len(self.active) < _DEEPEST
-        if node.form is Form.CALL and fits and callee not in self.active:
+        has_room = self.budget > 0 and self.depth < _DEEPEST
+        if node.form is Form.CALL and has_room and callee not in self.barred:
+            self.barred.add(callee)
             body = inlined(callee.graph, node.inputs, node.position)
-            if body is not None:
-                self.budget -= sum(1 for _ in walk(body))
-                self.active.append(callee)
+            if body is not None and self.depth + _height(body) < _DEEPEST:
+                self.budget -= size_of(body)
+                self.depth += 1
                 self.splice(node, body)
-                self.active.pop()
+                self.depth -= 1
+                self.barred.remove(callee)
                 return
         super().visit(node)
 
 
 def inline_calls(graph: Graph) -> None:
-    _Inliner().rewrite(graph.body)
+    _Inliner(_ALLOWANCE + _GROWTH * size_of(graph.body.nodes)).rewrite(graph.body)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from itertools import chain
 from typing import Any
 
 from embervm.ops import types
@@ -75,9 +76,8 @@ class _Generator:
             self.claim_operands(statements[-1], nodes, 0)
         spans = []
         for node in reversed(statements):
-            start = len(self.emitted)
+            spans.append((len(self.emitted), node))
             self.statement(node, outputs)
-            spans.append((start, len(self.emitted), node))
         owned = [*block.parameters, *(value for node in statements for value in node.outputs)]
         self.release([value for value in owned if value not in self.kept], spans)
 
@@ -90,18 +90,23 @@ class _Generator:
                 self.operands.add(maker := earlier.pop())
                 self.claim_operands(maker, earlier, depth + 1)
 
-    def release(self, owned: list[Value], spans: list[tuple[int, int, Node]]) -> None:
+    def release(self, owned: list[Value], spans: list[tuple[int, Node]]) -> None:
         """Free each tensor at its last use, or after the region that holds that use."""
         held = {self.registers[v] for v in owned if v in self.registers and v.type.parts & _HEAVY}
-        for start, end, node in reversed(spans):
-            for at in range(end - 1, start - 1, -1) if held else ():
-                opcode, register, position = self.emitted[at]
+        done = []
+        while held and spans:
+            start, node = spans.pop()
+            statement, self.emitted[start:] = self.emitted[start:], []
+            for at in reversed(range(len(statement))):
+                opcode, register, position = statement[at]
                 if opcode is Opcode.LOAD and register in held:
                     held.remove(register)
                     if node.blocks:
-                        self.emitted.insert(end, Instruction(Opcode.CLEAR, register, position))
+                        statement.append(Instruction(Opcode.CLEAR, register, position))
                     else:
-                        self.emitted[at] = Instruction(Opcode.MOVE, register, position)
+                        statement[at] = Instruction(Opcode.MOVE, register, position)
+            done.append(statement)
+        self.emitted += chain.from_iterable(reversed(done))
 
     def push(self, values: list[Value], user: Node) -> None:
         for value in values:

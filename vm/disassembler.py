@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from embervm.vm.bytecode import DIVIDERS, OPENERS, Code, Instruction, Opcode
 from embervm.vm.ir_text import show_operator, show_value, unique_names
 from embervm.vm.source import Position, printable
-from embervm.vm.verifier import verify
+from embervm.vm.verifier import stacks_of
 
 _STACK_COLUMN = 64
 _PACKAGES = re.compile(r"\w+\.")  # left out of the names of classes on the stack
@@ -44,7 +44,7 @@ def disassemble(code: Code) -> str:
     parameters = [f"{name}: {type_}" for name, type_ in zip(registers, code.registers)]
     lines = [f"{code.name}({', '.join(parameters[: code.arguments])}) -> {code.result}"]
     depth, heading = 0, ""
-    for at, (instruction, stack) in enumerate(zip(code.instructions, verify(code))):
+    for at, (instruction, stack) in enumerate(zip(code.instructions, stacks_of(code))):
         opcode, _, position = instruction
         continues_region = opcode in DIVIDERS or opcode is Opcode.END
         if position and not continues_region and heading != _heading(position):
@@ -52,9 +52,7 @@ def disassemble(code: Code) -> str:
             lines += ["", heading]
         depth -= continues_region
         action = f"{at:>5}  {'  ' * depth}{show_instruction(instruction, registers)}"
-        lines.append(
-            f"{action:<{_STACK_COLUMN}} {len(stack)} {_PACKAGES.sub('', str(list(stack)))}"
-        )
+        lines.append(f"{action:<{_STACK_COLUMN}} {len(stack)} {_PACKAGES.sub('', str(stack))}")
         depth += opcode in OPENERS or opcode in DIVIDERS
     return "\n".join(map(printable, lines))
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ast
 import operator
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Any
@@ -90,14 +91,15 @@ class Template:
         self.temporaries = {name.id for name in names if isinstance(name.ctx, ast.Store)}
         self.temporaries |= {node.arg for node in nodes if isinstance(node, ast.arg)}
         unrun = {part for test in filter(None, map(_shortcut, nodes)) for part in ast.walk(test)}
-        uses = [name.id for name in names if name not in unrun]
-        self._nestable = [name for name in iter(_opening(self.tree).__next__, None)]  # noqa: C416
-        self._nestable = [n for n in self._nestable if n in parameters and uses.count(n) == 1]
+        uses = Counter(name.id for name in names if name not in unrun)
+        places = {name: at for at, name in enumerate(parameters)}
+        opening = iter(_opening(self.tree).__next__, None)
+        self._nestable = [places[name] for name in opening if name in places and uses[name] == 1]
 
     def can_nest(self, positions: Sequence[int]) -> bool:
         """Whether these operands may be whole expressions: each runs once, first, and in order."""
-        wanted = [self.parameters[position] for position in positions]
-        return [name for name in self._nestable if name in wanted] == wanted
+        wanted = set(positions)
+        return [at for at in self._nestable if at in wanted] == list(positions)
 
     def fill(
         self, operands: Sequence[ast.expr], outer: Callable[[str], ast.expr], line: int

@@ -66,9 +66,11 @@ class _Translator:
         self.keys: dict[int, str] = {}
         self.line = 1
         self.stack: list[ast.expr] = []
+        self.settled = 0  # how many entries, from the bottom, are known to be atoms
+        self.readers: dict[str, list[int]] = {}  # where each name has been seen among those
         self.body: list[ast.stmt] = []
         self.regions: list[tuple[Any, list[ast.stmt]]] = []
-        self.moved: list[str] = []  # registers to clear once no pending expression reads them
+        self.moved: dict[str, None] = {}  # registers to clear once nothing pending reads them
         self.temporaries = 0
 
     def node(self, kind: Any, *fields: Any, **named: Any) -> Any:
@@ -114,31 +116,45 @@ class _Translator:
 
     def temporary(self) -> str:
         self.temporaries += 1
-        self.moved.append(f"s{self.temporaries}")
-        return self.moved[-1]
+        self.moved[name := f"s{self.temporaries}"] = None
+        return name
 
     def spill(self, overwritten: str = "") -> None:
         """Evaluate what is pending, so that the next statement runs after it."""
-        for depth, pending in enumerate(self.stack):
-            if not _is_atom(pending) or getattr(pending, "id", None) == overwritten:
-                self.body.append(self.assignment(slot := f"d{depth}", pending))
-                self.stack[depth] = self.name(slot)
+        stack = self.stack
+        for depth in range(self.settled, len(stack)):
+            if isinstance(pending := stack[depth], ast.Name):
+                self.readers.setdefault(pending.id, []).append(depth)
+            elif not _is_atom(pending):
+                self.keep(depth)
+        self.settled = len(stack)
+        for depth in self.readers.pop(overwritten, ()):
+            if depth < len(stack) and getattr(stack[depth], "id", None) == overwritten:
+                self.keep(depth)
+
+    def keep(self, depth: int) -> None:
+        self.body.append(self.assignment(slot := f"d{depth}", self.stack[depth]))
+        self.stack[depth] = self.name(slot)
 
     def statement(self, statement: ast.stmt, overwritten: str = "") -> None:
         self.spill(overwritten)
         self.body.append(statement)
-        self.moved = [register for register in self.moved if register != overwritten]
+        self.moved.pop(overwritten, None)
         self.clear_moved()
 
     def clear_moved(self) -> None:
         if self.moved and not self.stack:
             self.body += [self.assignment(name, self.constant(None)) for name in self.moved]
-            self.moved = []
+            self.moved = {}
 
     def pop(self, count: int) -> list[ast.expr]:
         depth = len(self.stack) - count
         popped, self.stack[depth:] = self.stack[depth:], []
+        self.settled = min(self.settled, depth)
         return popped
+
+    def top(self) -> ast.expr:
+        return self.pop(1)[0]
 
     def instruction(self, opcode: Opcode, operand: Any) -> None:
         match opcode:
@@ -147,14 +163,14 @@ class _Translator:
             case Opcode.LOAD | Opcode.MOVE:
                 self.stack.append(self.name(f"r{operand}"))
                 if opcode is Opcode.MOVE:
-                    self.moved.append(f"r{operand}")
+                    self.moved[f"r{operand}"] = None
             case Opcode.STORE:
-                self.statement(self.assignment(f"r{operand}", self.stack.pop()), f"r{operand}")
+                self.statement(self.assignment(f"r{operand}", self.top()), f"r{operand}")
             case Opcode.CLEAR:
-                self.moved.append(f"r{operand}")
+                self.moved[f"r{operand}"] = None
                 self.clear_moved()
             case Opcode.POP:
-                self.statement(self.node(ast.Expr, self.stack.pop()))
+                self.statement(self.node(ast.Expr, self.top()))
             case Opcode.OP:
                 self.operator(*operand)
             case Opcode.CALL:
@@ -163,9 +179,9 @@ class _Translator:
             case Opcode.BREAK | Opcode.CONTINUE:
                 self.statement(self.node(ast.Break if opcode is Opcode.BREAK else ast.Continue))
             case Opcode.RETURN | Opcode.RAISE:
-                self.moved = []
+                self.moved = {}
                 kind = ast.Return if opcode is Opcode.RETURN else ast.Raise
-                self.statement(self.node(kind, self.stack.pop()))
+                self.statement(self.node(kind, self.top()))
             case Opcode.SAVE_MODE:
                 saved = self.call(get_mode, self.constant(operand[0]))
                 self.statement(self.assignment(f"r{operand[1]}", saved))
@@ -225,15 +241,15 @@ class _Translator:
         if self.moved:
             self.spill()
         if opcode is Opcode.IF:
-            region = self.node(ast.If, self.stack.pop(), [], [])
+            region = self.node(ast.If, self.top(), [], [])
         elif opcode is Opcode.FOR:
-            region = self.node(ast.For, self.name(f"r{operand}", _STORE), self.stack.pop(), [], [])
+            region = self.node(ast.For, self.name(f"r{operand}", _STORE), self.top(), [], [])
         elif opcode is Opcode.LOOP:
             region = self.node(ast.While, self.constant(True), [], [])
         else:
             region = self.node(ast.Try, [], [], [], [])
         header = getattr(region, "test", None) or getattr(region, "iter", None)
-        self.moved = [name for name in self.moved if name != getattr(header, "id", None)]
+        self.moved.pop(getattr(header, "id", ""), None)
         self.clear_moved()
         self.body.append(region)
         self.regions.append((region, self.body))

@@ -14,6 +14,7 @@ Its invariants, by the name that a refusal gives:
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from embervm.ops import types
@@ -45,17 +46,21 @@ class _Region:
     saved: tuple[Mode, int] | None = None
 
 
-def verify(code: Code) -> list[tuple[Type, ...]]:
-    """Return the types on the stack after each instruction, or raise VerificationError."""
+def verify(code: Code) -> None:
+    """Raise VerificationError unless every invariant holds."""
+    for _ in stacks_of(code):
+        pass
+
+
+def stacks_of(code: Code) -> Iterator[list[Type]]:
+    """Verify the code, and show the stack's types after each instruction, until the next."""
     verifier = _Verifier(code)
-    stacks = []
     for verifier.at, instruction in enumerate(code.instructions):
         verifier.step(instruction)
-        stacks.append(tuple(verifier.stack))
+        yield verifier.stack
     verifier.require(not verifier.regions, "structure", "a region is never closed")
     verifier.require(verifier.ready < 0, "result", "a path runs off the end")
     code.verified = True
-    return stacks
 
 
 class _Verifier:
@@ -66,6 +71,7 @@ class _Verifier:
         self.ready = (1 << code.arguments) - 1
         self.regions: list[_Region] = []
         self.held: set[int] = set()  # registers that hold a saved mode
+        self.constants: set[tuple[int, Type]] = set()  # found to fit; a long list may recur often
         self.require(code.arguments <= len(code.registers), "operand", "too few registers")
 
     def require(self, condition: object, invariant: str, message: str) -> None:
@@ -93,7 +99,9 @@ class _Verifier:
             case "register", int(register):
                 return 0 <= register < len(self.code.registers)
             case "constant", (value, Type() as type_):
-                return is_instance(value, type_)
+                if (id(value), type_) not in self.constants and is_instance(value, type_):
+                    self.constants.add((id(value), type_))
+                return (id(value), type_) in self.constants
             case "operator", (Operator(), int(count)):
                 return count >= 0
             case "mode", (Mode(), register):

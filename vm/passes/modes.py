@@ -30,7 +30,7 @@ class _Pairer(Rewriter):
             earlier = [inner for inner in self.nodes[-8:] if inner.form is not Form.CONSTANT][-2:]
             if len(cleanup) == len(earlier) == 2 and self.is_pair(*earlier, *cleanup):
                 setter = earlier[1]
-                self.nodes.remove(setter)
+                self.nodes[-8:] = [inner for inner in self.nodes[-8:] if inner is not setter]
                 node.blocks[0].nodes.insert(0, setter)
                 node.form, node.detail, node.blocks = (
                     Form.SCOPE,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from functools import cache
 
 from embervm.ops.operator import Heap
 from embervm.vm.ir import LOOPS, Block, Form, Graph, Node, Value
@@ -35,6 +36,7 @@ class _Merger(Rewriter):
         self.added: list[Hashable] = []
         self.written: dict[Hashable, int] = {}
         self.clock = 0
+        self.identity = cache(_identity)  # a long constant list may have many uses
 
     def write(self, places: Places) -> None:
         self.clock += 1
@@ -51,7 +53,7 @@ class _Merger(Rewriter):
         reads, writes = effects_of(node)
         if node.form is Form.OP and not writes and is_shareable(node, self.exposed):
             detail = node.detail.detail
-            key = node.detail.full_name, detail, *map(_identity, node.inputs)
+            key = node.detail.full_name, detail, *map(self.identity, node.inputs)
             earlier, time = self.available.get(key, (None, 0))
             stale = reads and any(self.written.get(p, 0) > time for p in (*reads, Heap.EVERYTHING))
             if earlier and not stale and _types(earlier) == _types(node):

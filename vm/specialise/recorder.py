@@ -48,6 +48,7 @@ class Recorder:
         self.entry = entry
         self.varying = varying  # the origins that must not be constant, from earlier attempts
         self.steps: list[Step] = []
+        self.read: set[int] = set()  # the roots of the calls' operands, by `id`
         self.calls = 0
 
     def must_vary(self, symbol: Symbol) -> None:
@@ -143,7 +144,7 @@ class Recorder:
                 target.successor = None if value is target else value
                 return value
         if is_constant and not root.is_external and root.origin not in self.varying:
-            if any(root is symbol.root for step in self.steps for symbol in inputs_of(step)):
+            if id(root) in self.read:
                 self.must_vary(target)  # a step has yet to read the old values
             self.run(operator, args)
             return target
@@ -160,6 +161,7 @@ class Recorder:
         call.may_fail = call.operator.kind is Kind.COMPOSITE or (has_integers and not is_simple)
         if not (call.is_view or call.writes):
             call.args = map_symbols(call.args, lambda symbol: symbol.twin or symbol)
+        self.read.update(id(symbol.root) for symbol in inputs_of(call))
         self.steps.append(call)
 
 

@@ -57,9 +57,11 @@ class Symbol:
 
     @property
     def latest(self) -> Symbol:
-        while self.successor:
-            self = self.successor
-        return self
+        last = self
+        while last.successor:
+            last = last.successor
+        self.successor = self.successor and last  # so that the next search is short
+        return last
 
     def __bool__(self) -> bool:
         return True

@@ -70,9 +70,10 @@ def archive_members(scripted: Any, unit: Unit) -> Members:
         raise for_caller(error) from None
     code.define_all()
     with constants.marked(pickle.TUPLE):
-        for value, type_ in unit.constants:  # which grows, if one of them brings code with it
+        for count, (value, type_) in enumerate(unit.constants, 1):
             constants.typed(value, type_)
-            code.define_all()
+            if count == len(unit.constants):  # they may bring code, and that more constants
+                code.define_all()
     files = code.files()
     if unit.refusals:
         raise ArchiveError(

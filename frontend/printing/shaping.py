@@ -22,6 +22,7 @@ from embervm.vm.passes.rewriting import Rewriter
 from embervm.vm.primitives import primitive
 
 _GUARDED = (Form.SCOPE, Form.FINALLY)
+_DEEPEST = 40  # blocks that early exits may be turned into
 
 
 def _jumps(node: Node) -> set[Form]:
@@ -77,9 +78,10 @@ class _Shaper(Rewriter):
     def pass_in_lists(self, region: Node) -> None:
         """PyTorch loses the variables of a `with` block that may be left early."""
         body, reads = region.blocks[0], []
-        before = next((n for n in reversed(self.nodes) if n.form is not Form.CONSTANT), None)
-        entry = [before] if before and is_with(before, region) else []
-        self.nodes = [node for node in self.nodes if node not in entry]
+        at = len(self.nodes) - 1
+        while at >= 0 and self.nodes[at].form is Form.CONSTANT:
+            at -= 1
+        entry = [self.nodes.pop(at)] if at >= 0 and is_with(self.nodes[at], region) else []
         for output, value in zip(region.outputs, body.exit.inputs):
             empty = primitive("ListConstruct", [], types.list_of(output.type))
             (holder,) = self.emit(operator_node(empty, [], None))
@@ -90,19 +92,24 @@ class _Shaper(Rewriter):
         self.nodes += [*entry, region, *reads]
 
 
-def _nest_after_jumps(block: Block, unit: Unit) -> None:
+def _nest_after_jumps(block: Block, unit: Unit, depth: int = 0) -> None:
     """PyTorch cannot compile a `with` that jumps out, after a statement that may have jumped."""
+    last = max((at for at, node in enumerate(block.nodes) if _has_jumping_with([node])), default=0)
+    can_nest = block.exit.form is not Form.YIELD and depth < _DEEPEST
     for at, node in enumerate(block.nodes):
         if node.form in _GUARDED and _returns_before_loop_exit(node):
             unit.beyond("a with block that returns before it leaves a loop")
-        if node.blocks and _jumps(node) and _has_jumping_with(rest := block.nodes[at + 1 :]):
+        if at < last and node.blocks and _jumps(node):
             arms = [arm for arm in node.blocks if arm.exit.form is Form.YIELD]
-            if node.form is Form.IF and len(arms) == 1 and block.exit.form is not Form.YIELD:
-                arms[0].nodes, block.nodes[at + 1 :] = rest, [Node(Form.UNREACHABLE)]
+            if node.form is Form.IF and len(arms) == 1 and can_nest:
+                arms[0].nodes, block.nodes[at + 1 :] = (
+                    block.nodes[at + 1 :],
+                    [Node(Form.UNREACHABLE)],
+                )
             else:
                 unit.beyond("a with block that is left early, after another early exit")
         for inner in node.blocks:
-            _nest_after_jumps(inner, unit)
+            _nest_after_jumps(inner, unit, depth + 1)
 
 
 def shaped(graph: Graph, unit: Unit) -> Graph:

@@ -26,7 +26,7 @@ class Variables:
         self.texts: dict[Value, str] = {}  # expressions that may be repeated, mostly names
         self.users: dict[Value, list[Node]] = {}
         self.harmless: set[str] = set()  # reserved names that this function has no use for
-        self._waiting: list[tuple[Value, str]] = []  # not evaluated yet, in program order
+        self._waiting: dict[Value, str] = {}  # not evaluated yet, in program order
         self._taken = set(RESERVED)
         self._counts = Counter[str]()
         for node in walk(graph.body.nodes):
@@ -63,9 +63,9 @@ class Variables:
         """An expression for each. The caller must use each once, and in this order."""
         nested: dict[Value, str] = {}
         for value in reversed(values):
-            if self._waiting and self._waiting[-1][0] is value:
-                nested[value] = self._waiting.pop()[1]
-        if any(value in values for value, _ in self._waiting):
+            if next(reversed(self._waiting), None) is value:
+                nested[value] = self._waiting.popitem()[1]
+        if any(value in self._waiting for value in values):
             self.settle()
         return [nested.get(value) or self.text(value) for value in values]
 
@@ -75,7 +75,7 @@ class Variables:
         return list(map(self.text, values))
 
     def settle(self) -> None:
-        self.lines += [f"{self.declare(value)} = {text}" for value, text in self._waiting]
+        self.lines += [f"{self.declare(value)} = {text}" for value, text in self._waiting.items()]
         self._waiting.clear()
 
     def emit(self, *lines: str) -> None:
@@ -88,7 +88,7 @@ class Variables:
         if not users:
             self.emit(text)
             return
-        self._waiting.append((value, text))
+        self._waiting[value] = text
         is_passed_on = users[0].form in EXITS
         if len(users) > 1 or (value.name and not is_passed_on) or len(text) > _LONGEST_NESTED:
             self.settle()

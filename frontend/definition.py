@@ -81,6 +81,25 @@ class Definition:
         used = {node.id for node in ast.walk(self.node) if isinstance(node, ast.Name)}
         return sorted(used - self.local_names)
 
+    @cached_property
+    def last_assignments(self) -> dict[str, int]:
+        """For each variable, the offset in the source after which it is not assigned again."""
+        ends: dict[str, int] = {}
+        pending: list[Any] = list(self.node.body)
+        while pending:
+            if isinstance(statement := pending.pop(), ast.If | ast.With):
+                pending += [*statement.body, *getattr(statement, "orelse", ())]
+            else:
+                for name in assignments([statement]):
+                    ends[name] = max(ends.get(name, 0), statement.end_col_offset)
+        return ends
+
+    @cached_property
+    def cell_names(self) -> frozenset[str]:
+        """The variables that the syntax alone shows a handler or a nested function to share."""
+        guarded = (node for node in own_nodes(self.node.body) if isinstance(node, ast.Try))
+        return self.local_names & {*assignments(guarded), *nonlocals(self.node)}
+
     def mangled(self, name: str) -> str:
         """An attribute's name as Python stores it: `__x` is private to the class."""
         if self.defined_in and name.startswith("__") and not name.endswith("__"):

@@ -2,6 +2,10 @@
 
 Code is lowered with what is known so far. When a use shows more, such as what an empty list holds
 or that a loop widens a variable, that is noted as a lesson and the code is lowered again.
+
+Starting again for each lesson would take quadratic time. So where it can, only the statement that
+found the lesson is repeated. The attempt goes on as a draft, which is good for finding more
+lessons, and is then thrown away.
 """
 
 from __future__ import annotations
@@ -26,8 +30,9 @@ _ages = itertools.count()
 class Retry(Exception):
     """Something has been added to `lessons`, so whoever owns them starts again."""
 
-    def __init__(self, lessons: Lessons) -> None:
+    def __init__(self, lessons: Lessons, is_local: bool = False) -> None:
         self.lessons = lessons
+        self.is_local = is_local  # the statements before this one have nothing new to teach
 
 
 class Hole(Type):
@@ -37,15 +42,23 @@ class Hole(Type):
         super().__init__("?")
         self.lessons, self.default = lessons, default
         self.content: Type | None = None
+        self.was_assumed_empty = False
+
+
+def assume_empty(type_: Type) -> Type:
+    """The type with nothing in its holes. What follows from that is wrong once one is filled."""
+    for hole in (holes := holes_in(type_)):
+        hole.was_assumed_empty = True
+    return types.substitute(type_, dict.fromkeys(holes, NEVER))
 
 
 def holes_in(type_: Type) -> list[Hole]:
     return [part for part in type_.parts if isinstance(part, Hole)]
 
 
-def _resolved(type_: Type) -> Type:
+def resolved(type_: Type) -> Type:
     def content(leaf: Type) -> Type:
-        return _resolved(leaf.content) if isinstance(leaf, Hole) and leaf.content else leaf
+        return resolved(leaf.content) if isinstance(leaf, Hole) and leaf.content else leaf
 
     return types.replace(type_, content)
 
@@ -56,6 +69,7 @@ class Lessons:
     def __init__(self) -> None:
         self.age = next(_ages)  # a callee's lessons are younger, and do not last as long
         self.cells: set[str] = set()  # the variables that handlers or closures see
+        self.is_draft = False
         self._types: dict[Hashable, Type] = {}
         self._revisions = Counter[Hashable]()
         self._holes: dict[Hashable, Hole] = {}
@@ -63,17 +77,25 @@ class Lessons:
     def attempt(self, work: Callable[[], T]) -> T:
         """Repeat `work` until it has nothing left to learn."""
         while True:
+            self.is_draft = False
             try:
                 result = work()
             except Retry as retry:
                 if retry.lessons is not self:
                     raise
             except CompileError:
-                if not self._default_holes():
+                if not (self.is_draft or self._default_holes()):
                     raise
             else:
-                if not self._default_holes():
+                if not (self.is_draft or self._default_holes()):
                     return result
+
+    def goes_on_after(self, retry: Retry) -> bool:
+        """Whether to repeat only the innermost statement."""
+        if retry.lessons is not self or not retry.is_local:
+            return False
+        self.is_draft = True
+        return True
 
     def _default_holes(self) -> bool:
         unfilled = [hole for hole in self._holes.values() if hole.content is None]
@@ -82,15 +104,17 @@ class Lessons:
         return bool(unfilled)
 
     def type_for(self, key: Hashable) -> Type | None:
-        return _resolved(self._types[key]) if key in self._types else None
+        return resolved(self._types[key]) if key in self._types else None
 
-    def revise(self, key: Hashable, type_: Type) -> None:
+    def revise(self, key: Hashable, type_: Type, is_local: bool = False) -> None:
         """Start again with a better type, unless the types for `key` do not settle."""
+        if self.is_draft and not is_local:  # it may be blaming the wrong place
+            raise Retry(self)
         type_ = self.with_holes(type_, key)
         if self._revisions[key] < _MOST_REVISIONS and self.type_for(key) is not type_:
             self._revisions[key] += 1
             self._types[key] = type_
-            raise Retry(self)
+            raise Retry(self, is_local)
 
     def require_cells(self, names: set[str]) -> None:
         if not names <= self.cells:
@@ -101,7 +125,7 @@ class Lessons:
         """Give each empty container in a type the holes that belong to `key`."""
         is_fleeting = isinstance(type_, Hole) and type_.lessons.age > self.age
         if default and (type_ is NEVER or is_fleeting):
-            return _resolved(self._holes.setdefault(key, Hole(self, default)))
+            return resolved(self._holes.setdefault(key, Hole(self, default)))
         defaults = DEFAULT_ITEMS.get(type_.name, [None] * len(type_.args))
         args = tuple(
             self.with_holes(arg, (key, at), defaults[at]) for at, arg in enumerate(type_.args)
@@ -116,8 +140,10 @@ def unify(a: Type, b: Type) -> None:
         hole = max(holes, key=lambda hole: hole.lessons.age)
         other = b if hole is a else a
         if other is not NEVER and hole not in other.parts and not other.is_open:
+            if hole.content and hole.lessons.is_draft:
+                raise Retry(hole.lessons)
             hole.content = hole.lessons.with_holes(other, hole)
-            raise Retry(hole.lessons)
+            raise Retry(hole.lessons, is_local=not hole.was_assumed_empty)
         return
     for ours, theirs in itertools.product(a.options, b.options):
         if ours.name == theirs.name and len(ours.args) == len(theirs.args):

@@ -7,7 +7,15 @@ from contextlib import suppress
 from functools import partial
 
 from embervm.frontend.definition import Definition
-from embervm.frontend.inference import DEFAULT_ITEMS, Lessons, holes_in, merged_type, unify, widened
+from embervm.frontend.inference import (
+    DEFAULT_ITEMS,
+    Lessons,
+    assume_empty,
+    holes_in,
+    merged_type,
+    unify,
+    widened,
+)
 from embervm.frontend.lowering.emitter import Emitter
 from embervm.ops import table, types
 from embervm.ops.binding import Binding, Mismatch, conversion_cost, is_repeated, resolve
@@ -253,8 +261,8 @@ class Builder(Emitter):
 
     def eased(self, value: Value) -> Value:
         """For a second try at a call: what a value is presumed to be, or without its holes."""
-        if holes := holes_in(value.type):
-            return self.cast(value, types.substitute(value.type, dict.fromkeys(holes, NEVER)))
+        if holes_in(value.type):
+            return self.cast(value, assume_empty(value.type))
         items = _displayed(value) if value in self.fresh and value.type.name == "List" else []
         if (present := [self.present(item) for item in items]) != items:
             return self.container("List", present)

@@ -7,11 +7,11 @@ change afterwards are passed as their cells.
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from embervm.frontend.definition import as_function, assignments, nonlocals, parameter_nodes
+from embervm.frontend.definition import as_function, nonlocals, parameter_nodes
 from embervm.frontend.lowering.context import Lowering, lowers
 from embervm.frontend.lowering.functions import emit_call, lower_function
 from embervm.frontend.lowering.operands import (
@@ -72,15 +72,6 @@ def _seen_variables(lowering: Lowering, nested: Nested) -> list[str]:
     return sorted(names)
 
 
-def _assigned_after(body: Iterable[Any], offset: int) -> Iterator[str]:
-    """The variables that may be assigned once control has passed a place in the source."""
-    for statement in body:
-        if isinstance(statement, ast.If | ast.With):
-            yield from _assigned_after([*statement.body, *getattr(statement, "orelse", ())], offset)
-        elif statement.end_col_offset > offset:
-            yield from assignments([statement])
-
-
 def closed(lowering: Lowering, nested: Nested, escapes: bool = True) -> Nested:
     """The function together with what it captures. One that `escapes` may be called later."""
     if nested.captured is not None:
@@ -88,11 +79,8 @@ def closed(lowering: Lowering, nested: Nested, escapes: bool = True) -> Nested:
     variables, names = lowering.variables, _seen_variables(lowering, nested)
     if escapes:
         offset = getattr(lowering.here, "col_offset", 0)
-        changing = {
-            *_assigned_after(lowering.definition.node.body, offset),
-            *nested.aliases.values(),
-        }
-        variables.share(changing.intersection(names))
+        ends, hidden = lowering.definition.last_assignments, nested.aliases.values()
+        variables.share({name for name in names if ends.get(name, 0) > offset or name in hidden})
     captured: dict[str, Operand] = {}
     for name in names:
         if name in variables.shared:

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from embervm.frontend.definition import Definition
-from embervm.frontend.inference import Hole, Lessons
+from embervm.frontend.inference import Hole, Lessons, Retry
 from embervm.frontend.lowering.builder import Builder
 from embervm.frontend.lowering.operands import (
     Choice,
@@ -78,7 +78,7 @@ class Condition(NamedTuple):
 
 @dataclass
 class Loop:
-    names: list[str]  # the variables that its body assigns
+    names: list[str]  # the variables that its body assigns, and that a `break` may take out
     exits: list[tuple[Node, Layer]] = field(default_factory=list)
     types: dict[str, Type] = field(default_factory=dict)  # theirs, as each round begins
     broke: str | None = None  # a variable to set on `break`
@@ -154,13 +154,22 @@ class Lowering(Builder):
         is_first = self.op("aten::eq", choice.selector, self.constant(start))
         return self.select(is_first, first, partial(self.among, choice, use, start + 1))
 
+    def statement(self, node: ast.stmt) -> None:
+        while True:
+            try:
+                self.lower(node)
+                return
+            except Retry as retry:
+                if not self.lessons.goes_on_after(retry):
+                    raise
+
     def statements(self, body: Sequence[ast.stmt]) -> None:
         """Lower statements until the block is closed; the rest cannot run."""
         for statement in body:
             if self.block.is_closed:
                 return
             try:
-                self.lower(statement)
+                self.statement(statement)
             except DeadEnd:
                 return
             except CompileError as error:

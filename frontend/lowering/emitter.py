@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, NoReturn
 
 from embervm.frontend.definition import Definition
-from embervm.frontend.inference import Hole, merged_type
+from embervm.frontend.inference import Hole, assume_empty, merged_type
 from embervm.frontend.lowering.operands import DeadEnd
 from embervm.ops import types
 from embervm.ops.operator import Operator
@@ -61,7 +61,8 @@ class Emitter:
 
     def require_possible(self, values: Sequence[Value]) -> None:
         """Nothing follows a call that only raises, or the taking of an item from nothing."""
-        if any(value.type is NEVER or isinstance(value.type, Hole) for value in values):
+        found = (assume_empty(v.type) if isinstance(v.type, Hole) else v.type for v in values)
+        if NEVER in found:
             self.fail(AssertionError, "this cannot be reached")
 
     def leave(self, form: Form, *values: Value) -> Node:

@@ -42,6 +42,8 @@ def lower_function(
 
     def attempt() -> Graph:
         definition.missing.clear()
+        if lessons.cells:  # finding the others one by one would take an attempt for each
+            lessons.cells |= definition.cell_names
         lowering = Lowering(definition, lessons, result, caller)
         _enter(lowering, inputs, nested)
         body: list[ast.stmt] = [*definition.node.body, _End()]

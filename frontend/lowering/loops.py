@@ -27,7 +27,7 @@ def _jump(lowering: Lowering, form: Form) -> None:
     """Its inputs are filled in when the loop is complete."""
     loop, variables = lowering.loops[-1], lowering.variables
     snapshot: Layer = {}
-    for name in loop.names:
+    for name in loop.names if form is Form.BREAK else loop.types:
         if isinstance(found := variables.lookup(name), Variable):
             operand = found.operand and variables.read(name, found)
             if isinstance(operand, Value) and _fits_if_present(
@@ -36,6 +36,8 @@ def _jump(lowering: Lowering, form: Form) -> None:
                 found = found._replace(type=(operand := lowering.present(operand)).type)
             snapshot[name] = found._replace(operand=operand)
     loop.exits.append((lowering.leave(form), snapshot))
+    if form is Form.BREAK:  # a new variable outlives the loop only if every `break` has it
+        loop.names = [name for name in loop.names if name in snapshot or name in loop.types]
 
 
 def _fits_if_present(lowering: Lowering, value: Value, wanted: Type | None) -> bool:
@@ -69,17 +71,18 @@ def _heads(lowering: Lowering, key: object, names: Sequence[str]) -> tuple[Layer
     return heads, initial
 
 
-def _check_rounds(lowering: Lowering, key: object, heads: Layer, loop: Loop, is_for: bool) -> None:
+def _check_rounds(
+    lowering: Lowering, key: object, heads: dict[str, Variable], loop: Loop, is_for: bool
+) -> None:
     """Each variable must come round with the type that it began with; else that is widened."""
     for exit_, snapshot in loop.exits:
         for name, head in heads.items() if is_for or exit_.form is Form.CONTINUE else ():
             found = snapshot.get(name)
-            if not isinstance(head, Variable):
-                continue
             if not isinstance(found, Variable) or isinstance(found.operand, Static):
                 raise lowering.error(f"'{name}' must still be a value when the loop repeats")
             if not types.is_subtype(found.type, head.type):
-                lowering.lessons.revise((key, name), merged_variable([head, found]).type)
+                wider = merged_variable([head, found]).type
+                lowering.lessons.revise((key, name), wider, is_local=True)
                 raise lowering.error(f"the type of '{name}' changes in every round of the loop")
 
 
@@ -93,6 +96,8 @@ def emit_loop(
     defined = {name: head for name, head in heads.items() if isinstance(head, Variable)}
     carried = {name: v.operand for name, v in defined.items() if isinstance(v.operand, Value)}
     loop.types = {name: head.type for name, head in defined.items()}
+    if items:  # it may end before its first round
+        loop.names = list(defined)
     item = [Value(items.type.args[0])] if items else []
 
     def round_() -> None:
@@ -106,7 +111,7 @@ def emit_loop(
         block = lowering.arm(round_, parameters=item, initial=heads).block
     finally:
         lowering.loops.pop()
-    _check_rounds(lowering, key, heads, loop, items is not None)
+    _check_rounds(lowering, key, defined, loop, items is not None)
     after = dict(heads) if items else _at_breaks(loop, heads)
     for name, variable in after.items():
         if isinstance(variable, Variable) and isinstance(variable.operand, Value):
@@ -114,7 +119,8 @@ def emit_loop(
                 carried[name] = Value(variable.type)
                 initial[name] = lowering.uninitialized(variable.type)
             elif not types.is_subtype(variable.type, carried[name].type):
-                lowering.lessons.revise((key, name), merged_type(variable.type, carried[name].type))
+                wider = merged_type(variable.type, carried[name].type)
+                lowering.lessons.revise((key, name), wider, is_local=True)
     for exit_, snapshot in loop.exits:
         for name, parameter in carried.items():
             given = getattr(snapshot.get(name), "operand", None)
@@ -134,15 +140,15 @@ def emit_loop(
 
 
 def _at_breaks(loop: Loop, heads: Layer) -> Layer:
-    after: Layer = {}
-    for name in heads:
+    reason = "'{}' is not assigned on every path out of the loop"
+    after: Layer = {name: Undefined(reason.format(name)) for name in heads}
+    for name in loop.names:
         found = [snapshot.get(name) for exit_, snapshot in loop.exits if exit_.form is Form.BREAK]
         defined = [
             v for v in found if isinstance(v, Variable) and not isinstance(v.operand, Static)
         ]
-        is_sure = defined and len(defined) == len(found)
-        reason = f"'{name}' is not assigned on every path out of the loop"
-        after[name] = merged_variable(defined) if is_sure else Undefined(reason)
+        if defined and len(defined) == len(found):
+            after[name] = merged_variable(defined)
     return after
 
 

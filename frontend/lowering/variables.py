@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
-from embervm.frontend.inference import merged_type, widened
+from embervm.frontend.inference import merged_type, resolved, widened
 from embervm.frontend.lowering.builder import Builder
 from embervm.frontend.lowering.operands import Choice, Operand, Shared, Static, map_values, thing_of
 from embervm.ops import types
@@ -48,6 +48,13 @@ def merged_variable(found: Sequence[Variable]) -> Variable:
     return Variable(first.operand, type_, merged_type(type_, *(v.bound for v in found)))
 
 
+def _updated(found: Variable | Undefined) -> Variable | Undefined:
+    """With the holes that have been filled since it was assigned."""
+    if isinstance(found, Undefined):
+        return found
+    return Variable(found.operand, resolved(found.type), resolved(found.bound))
+
+
 class Variables:
     def __init__(self, builder: Builder) -> None:
         self.builder = builder
@@ -66,7 +73,7 @@ class Variables:
         """By the name that a variable has to itself, whatever hides it."""
         for layer in self.layers[::-1]:
             if own in layer:
-                return layer[own]
+                return _updated(layer[own]) if self.builder.lessons.is_draft else layer[own]
         return None
 
     def share(self, names: set[str]) -> None:
@@ -75,7 +82,7 @@ class Variables:
         held = {
             n: v for n, v in found.items() if isinstance(v, Variable) and not thing_of(v.operand)
         }
-        self.builder.lessons.require_cells(held.keys() - self.cells.keys())
+        self.builder.lessons.require_cells({name for name in held if name not in self.cells})
         for name, variable in held.items():
             if name not in self.shared:
                 lessons, key = self.builder.lessons, ("shared", name)
@@ -213,6 +220,8 @@ class _Junction:
         self, name: str, outer: Variable | Undefined | None, keeps_partial: bool
     ) -> Variable | Undefined:
         found = [arm.layer.get(name, outer) for arm in self.arms]
+        if self.builder.lessons.is_draft:
+            found = [entry and _updated(entry) for entry in found]
         unsure = Undefined(f"'{name}' is not assigned on every path that leads here")
         if keeps_partial:  # the parts of a condition
             found = [v.partial or v if isinstance(v, Undefined) else v for v in found]

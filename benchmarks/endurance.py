@@ -41,7 +41,7 @@ def advance(steps: Iterator[Any], count: int) -> Footprint:
 def row(label: object, footprint: Footprint, *more: str) -> None:
     resident, objects, blocks = footprint
     cells = [label, f"{resident / 2**20:.2f}", f"{objects:,}", f"{blocks:,}", *more]
-    print("", *cells, "", sep=" | ", flush=True)
+    print(*cells, sep=" | ", flush=True)
 
 
 def growth(first: Footprint, last: Footprint) -> Footprint:
@@ -53,21 +53,24 @@ def is_flat(grown: Footprint) -> bool:
 
 
 def deviation(model: Any, chunks: Iterator[np.ndarray], extra: list[int]) -> float:
-    """Run the next calls on the interpreter too, from a copy of the state. They must agree."""
+    """Run the next calls on the interpreter too, from a copy of the state. They must agree.
+
+    The result is the largest difference, as a share of the largest value.
+    """
     sample = list(islice(chunks, COMPARED))
     with patch.dict(os.environ, EMBERVM_ENGINE="interpreter"):
         twin = torch.jit.load(io.BytesIO(saved(model)))
         expected = [twin(chunk, *extra) for chunk in sample]
     actual = [model(chunk, *extra) for chunk in sample]
-    np.testing.assert_allclose(actual, expected, rtol=1e-3, atol=1e-4)
-    return float(np.abs(np.subtract(actual, expected)).max())
+    np.testing.assert_allclose(actual, expected, rtol=1e-3, atol=1e-6)
+    return float(np.abs(np.subtract(actual, expected)).max() / np.abs(expected).max())
 
 
 def stream(options: argparse.Namespace) -> bool:
     model = torch.jit.load(options.archive) if options.archive else torch.jit.script(Detector())
     chunks, stretch = noise(tuple(options.shape)), options.calls // REPORTS
     calls = (model(chunk, *options.extra) for chunk in chunks)
-    print(" | calls | resident MiB | objects | blocks | CPU µs a call | off the interpreter by |")
+    print("calls | resident MiB | objects | blocks | CPU µs a call | off the interpreter by")
     footprints = []
     for report in range(1, REPORTS + 1):
         off, start = deviation(model, chunks, options.extra), time.process_time()
@@ -78,7 +81,7 @@ def stream(options: argparse.Namespace) -> bool:
 
 
 def habits(options: argparse.Namespace) -> bool:
-    print(" | habit | more resident MiB | more objects | more blocks | in steps |")
+    print("habit | more resident MiB | more objects | more blocks | in steps")
     verdicts = []
     for habit, count in HABITS.items():
         if habit.__name__ in (options.names or [habit.__name__]):
@@ -90,12 +93,12 @@ def habits(options: argparse.Namespace) -> bool:
 
 
 def threads(options: argparse.Namespace) -> bool:
-    print(" | engine | module | races | right results |")
+    print("engine | module | races | right results")
     for engine, is_loaded in product(["", *ENGINES], [False, True]):
         with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, XDG_CACHE_HOME=folder):
             right = sum(race(engine, is_loaded, options.calls) for _ in range(options.races))
         cells = engine or "default", "loaded" if is_loaded else "scripted", options.races, right
-        print("", *cells, "", sep=" | ", flush=True)
+        print(*cells, sep=" | ", flush=True)
     return True
 
 
@@ -116,7 +119,7 @@ def main() -> None:
 
     command = commands.add_parser("threads", help="race eight threads on one module")
     command.add_argument("--races", type=int, default=10, help="for each engine and module")
-    command.add_argument("--calls", type=int, default=200, help="on each thread, in each race")
+    command.add_argument("--calls", type=int, default=60, help="on each thread, in each race")
     command.set_defaults(run=threads)
 
     options = parser.parse_args()

@@ -114,6 +114,14 @@ def endless_sizes() -> Iterator[Any]:
         yield [model(np.ones((1, size), np.float32)) for _ in range(4)]
 
 
+def endless_scales() -> Iterator[Any]:
+    chunk = torch.ones(CHUNK)
+    for scale in count(1.0):
+        scales, zero_points = torch.tensor([scale]), torch.tensor([0])
+        torch.quantize_per_channel(chunk, scales, zero_points, 0, torch.qint8).dequantize()
+        yield torch.quantize_per_tensor(chunk, scale, 0, torch.qint8).relu().dequantize()
+
+
 def errors() -> Iterator[Any]:
     model = torch.jit.script(Detector())
     for chunk in noise():
@@ -200,6 +208,7 @@ HABITS: dict[Habit, int] = {
     training: 2_000,
     changing_weights: 2_000,
     endless_sizes: 2_000,
+    endless_scales: 10_000,
     errors: 5_000,
     short_lived_threads: 10_000,
     loading: 300,

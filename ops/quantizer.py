@@ -52,9 +52,10 @@ class Quantizer:
     def is_per_channel(self) -> bool:
         return self.scheme is not dtypes.per_tensor_affine
 
-    @cached_property
+    @property
     def element(self) -> NumpyDtype:
-        return dtypes.quantized_element(self.dtype.name, self.dtype.numpy[0], self)
+        """Not kept here: it refers back, and the collector cannot see a cycle through a dtype."""
+        return (_element if self.is_per_channel else _recent_element)(self)
 
     @cached_property
     def broadcast(self) -> tuple[Array, Array]:
@@ -98,6 +99,13 @@ class Quantizer:
                 f"Quantize only works on Float Tensor, got {dtypes.dtype_of(values)}"
             )
         return self.rounded(values * (1 / self.broadcast[0]), relu)
+
+
+def _element(quantizer: Quantizer) -> NumpyDtype:
+    return dtypes.quantized_element(quantizer.dtype.name, quantizer.dtype.numpy[0], quantizer)
+
+
+_recent_element = lru_cache(maxsize=4096)(_element)
 
 
 @lru_cache(maxsize=4096)

@@ -23,6 +23,7 @@ from embervm.ops.tensor import storage_of
         (habits.tensors_without_grad, 1000),
         (habits.training, 50),
         (habits.changing_weights, 100),
+        (habits.endless_scales, 4100),
         (habits.errors, 200),
         (habits.short_lived_threads, 300),
         (habits.loading, 8),

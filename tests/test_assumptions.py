@@ -1,0 +1,316 @@
+"""What the code takes for granted about its libraries. docs/dependencies.md says where and why."""
+
+import ctypes
+import gc
+import io
+import pickle
+import pickletools
+import struct
+import threading
+import weakref
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
+
+import lark
+import numpy as np
+import pytest
+from archives import zipped
+from numpy.lib.stride_tricks import as_strided
+
+from embervm.frontend.archive.output import write_zip
+from embervm.frontend.syntax.tokens import Token
+from embervm.ops import dtypes
+
+# NumPy
+
+
+def test_python_numbers_are_weak_but_numpys_are_not():
+    halves = np.ones(1, np.float16)
+    assert (halves * 1e-3).dtype == (halves + 3).dtype == np.float16
+    assert (halves * np.float32(1)).dtype == (halves * np.ones((), np.float32)).dtype == np.float32
+
+
+def test_reshape_can_refuse_to_copy_without_reading():
+    ghost = as_strided(np.zeros(1, np.float32), (1 << 20, 1 << 20), (4, 4 << 20))
+    assert ghost.T.reshape(-1, copy=False).ctypes.data == ghost.ctypes.data
+    with pytest.raises(ValueError, match="copy"):
+        ghost.reshape(-1, copy=False)
+
+
+def test_one_errstate_decorator_serves_nested_calls_and_threads():
+    inside, leave = threading.Barrier(3), threading.Barrier(3)
+
+    @np.errstate(all="ignore")
+    def quiet(depth):
+        if depth:
+            return quiet(depth - 1)
+        inside.wait(), leave.wait()
+        return np.geterr()["divide"]
+
+    with ThreadPoolExecutor(2) as pool, np.errstate(divide="raise"):
+        calls = pool.map(quiet, [1, 2])
+        inside.wait()
+        here = np.geterr()["divide"]
+        leave.wait()
+        assert [here, *calls] == ["raise", "ignore", "ignore"]
+
+
+def test_the_base_of_a_views_view_is_the_owner():
+    owner = np.zeros(24)
+    assert owner[2:].reshape(2, 11).T[1:].view(np.int64).base is owner
+    assert np.ndarray((2,), np.uint8, owner[1:], 3).base is owner
+
+
+@pytest.mark.parametrize(
+    "view", [lambda a: as_strided(a, (2,), (0,)), lambda a: np.broadcast_to(a[::2], (3, 2))]
+)
+def test_bases_lead_from_strided_views_to_the_owner(view):
+    link = view((owner := np.zeros(4))[1:])
+    while link.base is not None:
+        link = link.base
+    assert link is owner
+
+
+@pytest.mark.parametrize("view", [np.diagonal, lambda a: np.broadcast_to(a, (3, 2, 2))])
+@pytest.mark.parametrize("source", [np.transpose, lambda a: as_strided(a)[::-1]])
+def test_read_only_views_of_writable_memory_can_be_made_writable(view, source):
+    result = view(source(owner := np.zeros((2, 2))))
+    result.flags.writeable = True
+    result[...] = 1
+    assert owner.any()
+
+
+def test_the_ufunc_behind_clip():
+    clip, values = import_module("numpy._core.umath").clip, np.array([-2, 0.5, np.nan, 2])
+    assert isinstance(clip, np.ufunc) and clip.__name__ == "clip"
+    np.testing.assert_array_equal(clip(values, -1, 1), [-1, 0.5, np.nan, 1])
+    assert clip(0, 2, 1) == 1
+
+
+def test_a_title_follows_the_data_and_keeps_records_apart():
+    first, second = (np.zeros(4, dtypes.quantized_element("q", np.int8, t)) for t in (0.5, 0.25))
+    for result in (first[1:], first.copy(), first[[0]], np.concatenate([first, first])):
+        assert result.dtype.fields["q"][-1] == 0.5
+    assert first.dtype != second.dtype
+    for refused in (np.add, lambda a, b: np.concatenate([a, b]), lambda a, _: a.astype(float)):
+        with pytest.raises(TypeError):
+            refused(first, second)
+
+
+def test_metadata_stays_on_the_array_that_was_given_it():
+    marked = np.zeros(2).view(np.dtype(np.float64, metadata={"lengths": 1}))
+    assert np.asarray(marked).dtype.metadata == {"lengths": 1}
+    assert marked.dtype == np.float64 and hash(marked.dtype) == hash(np.dtype(np.float64))
+    assert marked.view(marked.dtype.type).dtype.metadata is None
+
+
+def test_a_cycle_through_an_array_subclass_is_collected():
+    table = np.zeros(1).view(type("Table", (np.ndarray,), {}))
+    table.held, reference = table, weakref.ref(table)
+    del table
+    gc.collect()
+    assert reference() is None
+
+
+def test_the_twister_is_seeded_and_stored_in_the_classic_way():
+    np.random.RandomState(twister := np.random.MT19937(0)).seed(5489)
+    state = twister.state["state"]
+    assert (state["key"][0], len(state["key"]), state["pos"]) == (5489, 624, 624)
+    assert twister.random_raw(10_000)[-1] == 4123659995  # as C++ requires of std::mt19937
+
+
+def test_a_private_mapping_outlives_its_file_and_never_writes_to_it(tmp_path):
+    (path := tmp_path / "weights").write_bytes(b"abcd")
+    with path.open("rb") as stream:
+        stream.seek(2)
+        mapped = np.memmap(stream, mode="c").view(np.ndarray)
+    mapped[0] = ord("z")
+    assert (mapped.tobytes(), path.read_bytes()) == (b"zbcd", b"abcd")
+
+
+# Lark
+
+
+class Letters(lark.lexer.Lexer):
+    def __init__(self, configuration):
+        self.names = {each.pattern.value: each.name for each in configuration.terminals}
+
+    def lex(self, text):
+        return (Token(self.names[letter], letter, at, at + 1) for at, letter in enumerate(text))
+
+
+class Texts:
+    @staticmethod
+    def start(children):
+        return [child and child.text for child in children]
+
+
+@pytest.fixture(params=["built", "restored"])
+def parser(request):
+    options = {"parser": "lalr", "lexer": Letters, "keep_all_tokens": True}
+    built = lark.Lark('start: "a" ["b"] "c"', transformer=Texts(), **options)
+    built.save(tables := io.BytesIO())
+    return built if request.param == "built" else lark.Lark.load(io.BytesIO(tables.getvalue()))
+
+
+def test_lark_takes_foreign_tokens_and_a_plain_transformer(parser):
+    assert (parser.parse("abc"), parser.parse("ac")) == (["a", "b", "c"], ["a", None, "c"])
+
+
+def test_lark_says_what_it_found_and_what_it_accepts(parser):
+    with pytest.raises(lark.UnexpectedToken) as wrong:
+        parser.parse("aa")
+    assert (wrong.value.token.col_offset, wrong.value.accepts) == (1, {"B", "C"})
+    with pytest.raises(lark.UnexpectedToken) as cut:
+        parser.parse("ab")
+    assert (cut.value.token.type, cut.value.accepts) == ("$END", {"C"})
+    assert {each.name: each.pattern.value for each in parser.terminals}["C"] == "c"
+
+
+# llvmlite
+
+
+@pytest.fixture
+def jit(tmp_path, monkeypatch):
+    pytest.importorskip("llvmlite")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    return import_module("embervm.vm.native.jit")
+
+
+def test_every_call_into_llvm_takes_one_lock(jit):
+    events = []
+    hooks = (lambda: events.append("taken")), (lambda: events.append("released"))
+    jit.llvm.ffi.register_lock_callback(*hooks)
+    try:
+        jit.llvm.get_process_triple()
+    finally:
+        jit.llvm.ffi.unregister_lock_callback(*hooks)
+    assert events[0] == "taken" and events[-1] == "released"
+
+
+def test_the_tuning_options_have_the_names_that_are_set(jit):
+    options = type(jit.llvm.create_pipeline_tuning_options(speed_level=2))
+    assert isinstance(options.loop_vectorization, property)
+    assert isinstance(options.slp_vectorization, property)
+
+
+def test_the_passes_are_freed_exactly_once(jit, monkeypatch):
+    library, freed = jit.llvm.ffi.lib, []
+    free = getattr(library, name := "LLVMPY_DisposeNewModulePassManger")
+    monkeypatch.setitem(library._fntab, name, lambda passes: freed.append(free(passes)))
+    jit.load_module("define void @f() { ret void }")
+    gc.collect()
+    assert len(freed) == 1
+
+
+def test_machine_code_finds_pythons_functions_and_published_ones(jit):
+    first = jit.load_module("define i64 @assumed.seven() { ret i64 7 }")
+    first.publish(["assumed.seven"])
+    second = jit.load_module(
+        "declare i64 @assumed.seven() declare ptr @PyLong_FromLongLong(i64)"
+        "define ptr @f() { %n = call i64 @assumed.seven()"
+        " %object = call ptr @PyLong_FromLongLong(i64 %n) ret ptr %object }"
+    )
+    gc.collect()
+    assert ctypes.PYFUNCTYPE(ctypes.py_object)(second.address("f"))() == 7
+
+
+# zipfile
+
+
+@pytest.fixture
+def flipped():
+    content = zipped({"member": b"a" * 100_000}).getvalue().replace(b"aaaa", b"aaab", 1)
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        yield archive
+
+
+def test_a_checksum_is_checked_at_the_members_end_and_no_sooner(flipped):
+    with flipped.open("member") as member:
+        assert member.read(4) == b"aaab"
+        with pytest.raises(zipfile.BadZipFile, match="CRC"):
+            member.read()
+
+
+def test_an_entry_without_a_checksum_is_not_checked(flipped):
+    del flipped.getinfo("member").CRC
+    assert flipped.read("member").startswith(b"aaab")
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
+def test_a_member_gives_no_more_than_its_declared_size(method):
+    with zipfile.ZipFile(zipped({"member": bytes(100_000)}, method)) as archive:
+        entry = archive.getinfo("member")
+        entry.file_size = 10
+        del entry.CRC
+        assert len(archive.read(entry)) == 10
+
+
+class Pipe(io.BytesIO):
+    def seek(self, *where):
+        raise OSError
+
+    tell = seek
+
+
+@pytest.mark.parametrize("stream_class", [io.BytesIO, Pipe])
+@pytest.mark.parametrize("zip64_above", [zipfile.ZIP64_LIMIT, 100], ids=["zip", "zip64"])
+def test_where_a_members_data_will_start_is_known_beforehand(
+    stream_class, zip64_above, monkeypatch
+):
+    monkeypatch.setattr(zipfile, "ZIP64_LIMIT", zip64_above)
+    members = {"é" * size: bytes([size]) * size for size in (3, 150, 7, 201)}
+    write_zip(stream := stream_class(), members)
+    content = stream.getvalue()
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        for entry, data in zip(archive.infolist(), members.values(), strict=True):
+            lengths = struct.unpack_from("<HH", content, entry.header_offset + 26)
+            start = entry.header_offset + 30 + sum(lengths)
+            assert start % 64 == 0 and content.startswith(data, start)
+
+
+# pickle
+
+
+def test_the_python_unpickler_runs_each_opcode_from_its_classs_table():
+    class Reader(pickle._Unpickler):
+        dispatch = pickle._Unpickler.dispatch | {pickle.NONE[0]: lambda self: self.stack.append(7)}
+        del dispatch[pickle.NEWTRUE[0]]
+
+    assert Reader(io.BytesIO(pickle.dumps([None, (None,) * 4], 2))).load() == [7, (7,) * 4]
+    with pytest.raises((KeyError, pickle.UnpicklingError)):
+        Reader(io.BytesIO(pickle.dumps(True, 2))).load()
+
+
+def test_pickle_has_no_opcode_that_was_not_considered():
+    assert len(pickle._Unpickler.dispatch) == len(pickletools.opcodes) == 68
+
+
+@pytest.mark.parametrize("naming", [b"cm\nn\n", b"\x8c\x01m\x8c\x01n\x93", b"(im\nn\n"])
+def test_every_opcode_that_names_a_global_asks_find_class(naming):
+    asked = []
+
+    class Reader(pickle._Unpickler):
+        def find_class(self, *name):
+            asked.append(name)
+            return list
+
+    Reader(io.BytesIO(naming + pickle.STOP)).load()
+    assert asked == [("m", "n")]
+
+
+@pytest.mark.parametrize(
+    ("value", "opcode"),
+    [
+        (None, "NONE"),
+        (True, "NEWTRUE"),
+        (255, "BININT1"),
+        (256, "BININT2"),
+        (-(2**31), "BININT"),
+        (0.5, "BINFLOAT"),
+    ],
+)
+def test_an_atom_is_one_opcode_that_torchscript_knows(value, opcode):
+    written = pickletools.genops(pickletools.optimize(pickle.dumps(value, 2)))
+    assert [code.name for code, _, _ in written] == ["PROTO", opcode, "STOP"]

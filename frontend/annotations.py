@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from types import NoneType, UnionType
 from typing import Any
 
-from embervm.frontend.definition import Scope
+from embervm.frontend.definition import Scope, spelled
 from embervm.frontend.python.foreign import native
 from embervm.frontend.syntax import parse_expression
 from embervm.ops import types
@@ -91,6 +91,15 @@ def _apply(head: Any, args: Sequence[Any], scope: Scope) -> Type:
     return Type(name).with_args(tuple(resolved))
 
 
+def alternatives(node: ast.expr) -> list[ast.expr]:
+    """The operands of `a | b | c`, which leans left and may be of any length."""
+    found = []
+    while isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitOr):
+        found.append(node.right)
+        node = node.left
+    return [node, *reversed(found)]
+
+
 def static_value(node: ast.expr, scope: Scope) -> Any:
     """The object that a dotted name stands for."""
     try:
@@ -100,11 +109,18 @@ def static_value(node: ast.expr, scope: Scope) -> Any:
             return scope.member(static_value(node.value, scope), node.attr)
     except (KeyError, AttributeError):
         pass
-    raise CompileError(f"unknown type name '{ast.unparse(node)}'")
+    raise CompileError(f"unknown type name '{spelled(node)}'")
 
 
 def resolve(annotation: Any, scope: Scope) -> Type:
     """The type that an annotation means. Errors carry no position; the caller knows it."""
+    type_ = _resolved(annotation, scope)
+    if type_.excess:
+        raise CompileError(type_.excess)
+    return type_
+
+
+def _resolved(annotation: Any, scope: Scope) -> Type:
     from embervm.frontend.python.classes import type_of_class  # classes have annotations too
 
     match annotation := native(annotation):
@@ -116,8 +132,8 @@ def resolve(annotation: Any, scope: Scope) -> Type:
             return resolve(annotation.__forward_arg__, scope)
         case ast.Constant(value):
             return resolve(value, scope)
-        case ast.BinOp(left, ast.BitOr(), right):
-            return types.union_of(resolve(left, scope), resolve(right, scope))
+        case ast.BinOp(_, ast.BitOr()):
+            return types.union_of(*(resolve(part, scope) for part in alternatives(annotation)))
         case ast.Subscript(head, index):
             args = index.elts if isinstance(index, ast.Tuple) else [index]
             return _apply(static_value(head, scope), args, scope)

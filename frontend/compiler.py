@@ -6,11 +6,11 @@ import ast
 from typing import Any
 
 from embervm.frontend.definition import Definition
+from embervm.frontend.literals import literal
 from embervm.frontend.signatures import declared_signature
 from embervm.vm.function import Function
 from embervm.vm.interpreter import interpret
-from embervm.vm.ir import Form, Graph, Node, Value
-from embervm.vm.objects import ClassType
+from embervm.vm.ir import Graph, Value
 
 
 def function_of(
@@ -32,21 +32,13 @@ def function_of(
 
 
 def evaluate(expression: ast.expr, around: Definition) -> Any:
-    """The value of an expression that uses no variables, such as a default or a class constant."""
+    """The value of an expression that uses no variables, such as a default."""
+    if around.scope.is_archive:
+        return literal(expression, around)
     if isinstance(expression, ast.Constant):
         return expression.value
     nothing = ast.arguments([], [], None, [], [], None, [])
     body: list[ast.stmt] = [ast.copy_location(ast.Return(expression), expression)]
     node = ast.FunctionDef(around.node.name, nothing, body, [], None, None)
     definition = Definition(ast.copy_location(node, expression), around.source, around.scope)
-    function = function_of(definition)
-    if around.scope.is_archive and not all(map(_is_data, function.graph.body.nodes)):
-        raise definition.error("a constant or a default must be plain data", expression)
-    return interpret(function.code, False)
-
-
-def _is_data(node: Node) -> bool:
-    """Reading an archive's declarations must not run its functions, or have any effect."""
-    if node.blocks or node.form is Form.CALL or (node.operator and node.operator.writes):
-        return False
-    return not any(isinstance(part, ClassType) for v in node.inputs for part in v.type.parts)
+    return interpret(function_of(definition).code, False)

@@ -10,6 +10,7 @@ import typing
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 from embervm.ops import types
@@ -114,6 +115,7 @@ class Definition:
 
 
 _OWN_SCOPES = (ast.FunctionDef, ast.Lambda, ast.ClassDef)
+_LARGEST_SHOWN = 100  # nodes
 
 
 def own_nodes(roots: Iterable[ast.AST]) -> Iterator[ast.AST]:
@@ -153,6 +155,12 @@ def parameter_nodes(node: ast.FunctionDef) -> list[ast.arg]:
 def nonlocals(node: ast.FunctionDef) -> set[str]:
     declarations = (inner for inner in ast.walk(node) if isinstance(inner, ast.Nonlocal))
     return {name for declaration in declarations for name in declaration.names}
+
+
+def spelled(node: ast.AST) -> str:
+    """An expression as a message shows it. A large one is left out."""
+    is_large = any(True for _ in islice(ast.walk(node), _LARGEST_SHOWN, None))
+    return "..." if is_large else ast.unparse(node)
 
 
 def as_function(node: ast.Lambda) -> ast.FunctionDef:

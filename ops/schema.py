@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from embervm.ops import types
 from embervm.ops.errors import DeclarationError
+from embervm.ops.nesting import DEEPEST_TYPE
 from embervm.ops.types import Type
+
+T = TypeVar("T")
 
 REQUIRED: Any = type("Required", (), {"__repr__": lambda self: "REQUIRED"})()
 
-_TOKEN = re.compile(r"""\s*(->|\.\.\.|"(?:\\.|[^"])*"|'[^']*'|-?[\w.:]+(?:[-+]\d+)?|\S)""")
+_TOKEN = re.compile(r"""->|\.\.\.|"(?:\\.|[^"\\])*+"?|'[^']*'|-?[\w.:]+(?:[-+]\d+)?|\S""")
 _SYNONYMS = {"SymInt": types.INT, "SymBool": types.BOOL, "Scalar": types.NUMBER}
-_GENERICS = ("Dict", "Set", "Future", "Iterable", "Callable", "Union")
+_GENERICS = {"Dict": 2, "Set": 1, "Future": 1, "Iterable": 1, "Callable": None, "Union": None}
 _WORDS = {"None": None, "True": True, "False": False}
 
 # C++ classes that archives name, such as packed weights, by their qualified names.
@@ -70,10 +73,14 @@ class _Reader:
         self.aliases: set[str] = set()
         self.written = False
         self.length: int | None = None
+        self.depth = 0  # of the brackets that are open
+
+    def error(self, reason: str) -> DeclarationError:
+        return DeclarationError(f"schema {self.text!r}: {reason}")
 
     def fail(self, expected: str) -> DeclarationError:
         found = repr(self.tokens[-1]) if self.tokens[-1] else "the end"
-        return DeclarationError(f"schema {self.text!r}: expected {expected}, found {found}")
+        return self.error(f"expected {expected}, found {found}")
 
     def accept(self, token: str) -> bool:
         return self.tokens[-1] == token and bool(self.tokens.pop())
@@ -91,6 +98,17 @@ class _Reader:
         """Step over the comma between items; True at the closing bracket."""
         self.accept(",")
         return self.accept(bracket)
+
+    def items(self, bracket: str, read: Callable[[], T]) -> list[T]:
+        """Types or defaults, up to the closing bracket."""
+        self.depth += 1
+        if self.depth > DEEPEST_TYPE:
+            raise self.error(f"it is nested too deeply; the limit is {DEEPEST_TYPE} levels")
+        items = []
+        while not self.closes(bracket):
+            items.append(read())
+        self.depth -= 1
+        return items
 
     def schema(self) -> Schema:
         name = self.word(r"\w+::\w+(\.\w+)?", "a name such as namespace::operator")
@@ -123,20 +141,18 @@ class _Reader:
         aliases = frozenset(self.aliases)
         return Argument(name, type_, default, keyword_only, self.length, aliases, self.written)
 
-    def type_list(self) -> list[Type]:
-        items = []
-        while not self.closes(")"):
-            items.append(self.type())
-        return items
-
     def type(self) -> Type:
-        type_ = types.tuple_of(*self.type_list()) if self.accept("(") else self.named_type()
+        type_ = (
+            types.tuple_of(*self.items(")", self.type)) if self.accept("(") else self.named_type()
+        )
         while True:
+            if type_.excess:
+                raise self.error(type_.excess)
             if self.accept("?"):
                 type_ = types.optional(type_)
             elif self.accept("["):
                 if not self.accept("]"):
-                    self.length = int(self.word(r"\d+", "a length"))
+                    self.length = int(self.word(r"\d{1,4}", "a length of up to four digits"))
                     self.expect("]")
                 type_ = types.list_of(type_)
             elif self.accept("("):
@@ -149,7 +165,10 @@ class _Reader:
         if name in _GENERICS:
             self.expect(name)
             self.expect("(")
-            return Type(name).with_args(tuple(self.type_list()))
+            args = self.items(")", self.type)
+            if not args or _GENERICS[name] not in (None, len(args)):
+                raise self.error(f"{name} cannot have {len(args)} type arguments")
+            return Type(name).with_args(tuple(args))
         if known := types.ATOMS.get(name) or _SYNONYMS.get(name) or OPAQUE_TYPES.get(name):
             self.expect(name)
             return known
@@ -166,15 +185,15 @@ class _Reader:
     def default(self, type_: Type) -> Any:
         wanted = types.without(type_, types.NONE)
         if self.accept("["):
-            items = []
-            while not self.closes("]"):
-                items.append(self.default(wanted.args[0] if wanted.args else wanted))
-            return items
+            return self.items("]", lambda: self.default(wanted.args[0] if wanted.args else wanted))
         text = self.word(r"""None|True|False|".*"|'.*'|-?[\d.]+(e[-+]?\d+)?|-?inf""", "a default")
         if text in _WORDS:
             return _WORDS[text]
-        if text[0] in "\"'":
-            return text[1:-1].encode("latin-1", "backslashreplace").decode("unicode_escape")
         is_int = text.lstrip("-").isdigit() and types.FLOAT not in wanted.parts
-        number = int(text) if is_int else float(text)
+        try:
+            if text[0] in "\"'":
+                return text[1:-1].encode("latin-1", "backslashreplace").decode("unicode_escape")
+            number = int(text) if is_int else float(text)
+        except ValueError:
+            raise self.error(f"the default {text} is not a valid literal") from None
         return [number] * self.length if self.length and wanted.name == "List" else number

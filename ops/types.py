@@ -8,6 +8,8 @@ from functools import cached_property
 from typing import Any
 from weakref import WeakValueDictionary
 
+from embervm.ops.nesting import DEEPEST_TYPE, LARGEST_TYPE
+
 
 class Type:
     """A name applied to argument types, such as `int` or `List[int]`."""
@@ -41,6 +43,23 @@ class Type:
     def parts(self) -> frozenset[Type]:
         """This type and every type inside it."""
         return frozenset({self}).union(*(arg.parts for arg in self.args))
+
+    @cached_property
+    def depth(self) -> int:
+        """How many levels of brackets it has."""
+        return max((arg.depth + 1 for arg in self.args), default=0)
+
+    @cached_property
+    def size(self) -> int:
+        """How many names it has when written out in full."""
+        return 1 + sum(arg.size for arg in self.args)
+
+    @cached_property
+    def excess(self) -> str | None:
+        """Which limit it is beyond, if any."""
+        if self.depth > DEEPEST_TYPE:
+            return f"the type is nested too deeply; the limit is {DEEPEST_TYPE} levels"
+        return f"the type has over {LARGEST_TYPE:,} parts" if self.size > LARGEST_TYPE else None
 
     @cached_property
     def is_open(self) -> bool:

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from embervm.frontend.annotations import static_value
+from embervm.frontend.definition import spelled
 from embervm.frontend.lowering.context import Lowering, special
 from embervm.frontend.lowering.operands import Operand
 from embervm.frontend.signatures import resolve_at
@@ -31,13 +32,13 @@ class Form:
 
 def _static(lowering: Lowering, node: ast.expr, kind: type) -> Any:
     if not isinstance(thing := static_value(node, lowering.definition.scope), kind):
-        raise lowering.error(f"{ast.unparse(node)} is not a {kind.__name__}")
+        raise lowering.error(f"{spelled(node)} is not a {kind.__name__}")
     return thing
 
 
 def _exception(lowering: Lowering, node: ast.expr) -> Any:
     if not issubclass(cls := _static(lowering, node, type), Exception):
-        raise lowering.error(f"{ast.unparse(node)} is not an exception class")
+        raise lowering.error(f"{spelled(node)} is not an exception class")
     return cls
 
 

@@ -14,13 +14,15 @@ from typing import Any
 from embervm.frontend.annotations import static_value
 from embervm.frontend.archive.container import ArchiveError, Container
 from embervm.frontend.archive.dialect import EXCEPTIONS, ArchiveScope
-from embervm.frontend.compiler import evaluate, function_of
+from embervm.frontend.compiler import function_of
 from embervm.frontend.definition import Definition
+from embervm.frontend.literals import literal
 from embervm.frontend.python.boundary import infer_type
 from embervm.frontend.python.classes import remember
 from embervm.frontend.signatures import resolve_at
 from embervm.frontend.syntax.cached import ParsedFiles
 from embervm.ops import types
+from embervm.ops.nesting import DEEPEST_EXPRESSION
 from embervm.ops.schema import OPAQUE_TYPES
 from embervm.ops.types import NamedTupleType, Type
 from embervm.vm.function import COMPILING, Function
@@ -30,17 +32,9 @@ from embervm.vm.source import CompileError, Source
 _CPP_CLASSES = "__torch__.torch.classes."
 _DEFINITION = re.compile(r"^(?:class|def)\s+(\w+)", re.MULTILINE)
 _REFERENCE = re.compile(
-    r""""(?:\\.|[^"\\\n])*"|#.*|^import .*|\b(__torch__(?:\.\w+)+)""", re.MULTILINE
+    r""""(?:\\.|[^"\\\n])*+"?|#.*|^import .*|\b(__torch__(?:\.\w+)++)""", re.MULTILINE
 )
 _CONTAINERS = {"Sequential": "List", "ModuleList": "List", "ModuleDict": "Dict"}
-
-
-def _literal(node: ast.expr, around: Definition) -> Any:
-    """Most constants are plain enough to need no compiling."""
-    if isinstance(node, ast.Tuple | ast.List):
-        items = [_literal(item, around) for item in node.elts]
-        return tuple(items) if isinstance(node, ast.Tuple) else items
-    return evaluate(node, around)
 
 
 def _fields(node: ast.ClassDef) -> Iterator[tuple[str, ast.expr | None, ast.expr | None]]:
@@ -80,7 +74,7 @@ class Program:
         for name in sorted(
             {name for _, text in texts for name in _REFERENCE.findall(text) if name}
         ):
-            owners = accumulate(name.split("."), "{}.{}".format)
+            owners = accumulate(name.split(".", DEEPEST_EXPRESSION), "{}.{}".format)
             if defined.isdisjoint(owners) and not name.startswith(_CPP_CLASSES):
                 raise ArchiveError(
                     f"it is incomplete: its code names {name}, but does not define it"
@@ -136,7 +130,7 @@ class Program:
                 node.name, tuple(parents), {"__module__": name.rpartition(".")[0]}
             )
         elif base == "Enum":
-            values = {field: _literal(value, around) for field, _, value in _fields(node) if value}
+            values = {field: literal(value, around) for field, _, value in _fields(node) if value}
             value_type = infer_type(next(iter(values.values()), 0)) or types.ANY
             members: Any = enum.Enum(node.name, values)  # type: ignore[misc]
             self._found[name] = remember(members, EnumType(name, members, value_type))
@@ -164,15 +158,15 @@ class Program:
             if value is None:
                 cls.attributes[name] = resolve_at(annotation, around, annotation or node)
             elif name in NAME_LISTS:
-                setattr(cls, NAME_LISTS[name], list(map(str, _literal(value, around))))
+                setattr(cls, NAME_LISTS[name], list(map(str, literal(value, around))))
             else:
-                cls.constants[name] = _literal(value, around)
+                cls.constants[name] = literal(value, around)
 
 
 def _named_tuple(name: str, node: ast.ClassDef, around: Definition) -> Type:
     fields = list(_fields(node))
     items = tuple(resolve_at(annotation, around, node) for _, annotation, _ in fields)
-    defaults = {field: _literal(value, around) for field, _, value in fields if value}
+    defaults = {field: literal(value, around) for field, _, value in fields if value}
     # namedtuple() writes its names into source, so it checks that each is an identifier.
     python_class = namedtuple(node.name, [field for field, _, _ in fields], rename=True)  # type: ignore[misc]
     return remember(python_class, NamedTupleType(name, items, python_class, defaults))

@@ -201,7 +201,7 @@ def _zip(lowering: Lowering, iterables: Operand, strict: Operand | None = None) 
 
 def _transposed(lowering: Lowering, rows: Value) -> Operand:
     """`zip(*rows)`"""
-    row = rows.type.args[0]
+    row = (rows := as_list(lowering, rows)).type.args[0]
     if row.name != "Tuple":
         return lowering.call(stand_ins.transposed, rows)
     columns = (lowering.constant(at) for at in range(len(row.args)))
@@ -412,7 +412,9 @@ def _callable(lowering: Lowering, value: Operand) -> Operand:
 
 @builtin(slice, "*bounds")
 def _slice(lowering: Lowering, bounds: Operand) -> Operand:
-    return Static(slice(*_listed(lowering, bounds)))
+    if not 1 <= len(given := _listed(lowering, bounds)) <= 3:
+        raise lowering.error("slice() takes one to three arguments")
+    return Static(slice(*map(lowering.fit, given)))
 
 
 def _attribute_name(lowering: Lowering, name: Operand) -> str:

@@ -138,7 +138,7 @@ def _simpler_callee(
         ), arguments
     if isinstance(thing, typing.NewType):
         return Static(typing.cast), arguments.after(Static(thing))
-    if hasattr(thing, "cache_info"):  # functools.cache
+    if hasattr(type(thing), "cache_info"):  # functools.cache
         return Static(thing.__wrapped__), arguments
     if getattr(thing, "__qualname__", None) == "dict.fromkeys":
         return Static(stand_ins.fromkeys), arguments

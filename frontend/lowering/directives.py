@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from embervm.frontend import directives
-from embervm.frontend.annotations import generic_name
+from embervm.frontend.annotations import alternatives, generic_name
 from embervm.frontend.lowering.arguments import arguments_of
 from embervm.frontend.lowering.calls import call
 from embervm.frontend.lowering.conditions import TESTS, narrowing
@@ -52,8 +52,8 @@ def _classes(lowering: Lowering, node: Any) -> list[Any]:
     match node:
         case ast.Tuple(parts) | ast.List(parts) | tuple(parts):
             return [found for part in parts for found in _classes(lowering, part)]
-        case ast.BinOp(left, ast.BitOr(), right):
-            return _classes(lowering, left) + _classes(lowering, right)
+        case ast.BinOp(_, ast.BitOr()):
+            return _classes(lowering, tuple(alternatives(node)))
         case Given():
             return _classes(lowering, node.operand)
         case Static(thing):

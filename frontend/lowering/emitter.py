@@ -52,6 +52,9 @@ class Emitter:
     def emit(self, node: Node) -> list[Value]:
         node.position = node.position or self.definition.position(self.here)
         self.block.nodes.append(node)
+        for output in node.outputs:
+            if output.type.excess:
+                raise self.error(output.type.excess)
         if node.blocks and not falls_through(node):
             self.leave(Form.UNREACHABLE)
             raise DeadEnd

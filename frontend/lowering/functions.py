@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from embervm.frontend.definition import Definition, own_nodes
 from embervm.frontend.inference import Lessons, merged_type
 from embervm.frontend.lowering.context import Lowering, lowers
+from embervm.frontend.lowering.depth import check_blocks, room_to_recurse
 from embervm.frontend.lowering.operands import (
     Given,
     Nested,
@@ -53,9 +54,13 @@ def lower_function(
         return Graph(name, lowering.block, result or _inferred_result(lowering))
 
     try:
-        return lessons.attempt(attempt)
+        with room_to_recurse():
+            graph = lessons.attempt(attempt)
     except RecursionError:
-        raise definition.error("the code is nested too deeply", definition.node) from None
+        message = "the code, with the functions that it calls, is nested too deeply"
+        raise definition.error(message, definition.node) from None
+    check_blocks(graph)
+    return graph
 
 
 def _enter(lowering: Lowering, inputs: Mapping[str, Operand], nested: Nested | None) -> None:

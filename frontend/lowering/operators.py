@@ -12,6 +12,7 @@ from embervm.frontend.lowering.iteration import as_list, member_names, static_it
 from embervm.frontend.lowering.operands import Choice, ClassOf, Given, Operand, Static, thing_of
 from embervm.ops import types
 from embervm.ops.functions import BINARY_OPERATORS, UNARY_OPERATORS, in_place_name
+from embervm.ops.nesting import LARGEST_TYPE
 from embervm.ops.types import NUMBER, STR, TENSOR, Type
 from embervm.vm.ir import Value
 from embervm.vm.objects import ClassType
@@ -73,6 +74,8 @@ def binary(lowering: Lowering, syntax: ast.operator, a: Value, b: Value) -> Valu
     if a.type.name == b.type.name == "Tuple" and name == "add":
         return lowering.tuple([*lowering.items(a), *lowering.items(b)])
     if a.type.name == "Tuple" and name == "mul" and b.is_constant and b.type is types.INT:
+        if len(a.type.args) * b.constant > LARGEST_TYPE:
+            raise lowering.error(f"the tuple would have over {LARGEST_TYPE:,} items; use a list")
         return lowering.tuple(lowering.items(a) * b.constant)
     if name == "mul" and a.type.name == "Tuple":
         a = as_list(lowering, a)

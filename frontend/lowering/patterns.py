@@ -77,6 +77,8 @@ def _sequence(lowering: Lowering, subject: ast.expr, items: list[ast.pattern]) -
 
 def _instance(lowering: Lowering, name: str, pattern: ast.MatchClass) -> ast.expr:
     cls = getattr(lowering.operand(pattern.cls), "thing", None)
+    if not isinstance(cls, type):
+        raise lowering.definition.error("a pattern can only call a class", pattern)
     tests = [_call(isinstance, _name(name), pattern.cls)]
     if class_type(cls) or cls in (list, tuple, dict, set):  # `int(n)` matches the subject itself
         return _all(*tests, *(_test(lowering, name, inner) for inner in pattern.patterns))

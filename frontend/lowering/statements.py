@@ -6,6 +6,7 @@ import ast
 from collections.abc import Sequence
 
 from embervm.frontend.annotations import Vague
+from embervm.frontend.definition import spelled
 from embervm.frontend.lowering.attributes import attribute, narrowed, set_attribute
 from embervm.frontend.lowering.conditions import condition_of, path_of
 from embervm.frontend.lowering.context import Lowering, lowers
@@ -109,7 +110,7 @@ def _annotated(lowering: Lowering, node: ast.AnnAssign) -> None:
     if isinstance(node.target, ast.Name):
         lowering.variables.declared[node.target.id] = declared
     if node.value:
-        role = f"'{ast.unparse(node.target)}'"
+        role = f"'{spelled(node.target)}'"
         value = lowering.value(node.value, declared, role)
         value = lowering.release(lowering.cast(value, declared))
         assign(lowering, node.target, value, declared)

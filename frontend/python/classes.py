@@ -187,10 +187,22 @@ def _generated(type_: PythonClassType, cls: Any, name: str) -> Definition | None
     return Definition(node, source, Scope(names), owner=type_)
 
 
+_unfinished: set[type] = set()
+
+
+def _field_types(cls: type) -> dict[str, Type]:
+    """Of a named tuple or a TypedDict. Its type is made of these, so none of them can name it."""
+    if cls in _unfinished:
+        raise CompileError(f"{cls.__name__} cannot hold itself; make it a plain class")
+    _unfinished.add(cls)
+    try:
+        return {name: resolve(hint, scope) for name, hint, scope in class_annotations(cls)}
+    finally:
+        _unfinished.remove(cls)
+
+
 def _named_tuple(cls: Any) -> Type:
-    declared = {
-        name: resolve(annotation, scope) for name, annotation, scope in class_annotations(cls)
-    }
+    declared = _field_types(cls)
     items = tuple(declared.get(name, types.TENSOR) for name in cls._fields)
     return NamedTupleType(qualified_name(cls), items, cls, cls._field_defaults)
 
@@ -285,8 +297,7 @@ def type_of_class(cls: Any) -> Type:
         if issubclass(cls, Module):
             raise Vague(f"the module class {cls.__name__} is no type; use a jit.interface")
         if typing.is_typeddict(cls):
-            held = (resolve(annotation, scope) for _, annotation, scope in class_annotations(cls))
-            return types.dict_of(types.STR, merged_type(*held))
+            return types.dict_of(types.STR, merged_type(*_field_types(cls).values()))
         if vars(cls).get("_is_protocol"):
             return remember(cls, PythonInterfaceType(cls))
         package = cls.__module__.partition(".")[0]

@@ -4,6 +4,7 @@ import re
 import unicodedata
 
 from embervm.frontend.syntax.tokens import InvalidSyntax, Token
+from embervm.ops.nesting import LONGEST_NUMBER
 
 _NEWLINE = re.compile(r"\r\n?")
 _BYTES_ESCAPE = re.compile(r"\\([0-7]{1,3}|x[0-9a-fA-F]{2}|[^uUN])")
@@ -15,6 +16,8 @@ _SIMPLE_ESCAPES = {"\n": "", **dict(zip("\\'\"abfnrtv", "\\'\"\a\b\f\n\r\t\v"))}
 
 def number_value(token: Token) -> int | float | complex:
     text = token.text.lower()
+    if len(text) > LONGEST_NUMBER:
+        raise InvalidSyntax(f"the number is longer than {LONGEST_NUMBER} characters", token)
     try:
         if text.endswith("j"):
             return complex(0, float(text[:-1]))

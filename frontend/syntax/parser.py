@@ -12,6 +12,7 @@ from lark.common import LexerConf
 from lark.lexer import Lexer
 
 from embervm.frontend.syntax import patterns, statements  # noqa: F401  (they declare rules)
+from embervm.frontend.syntax.depth import check_depth
 from embervm.frontend.syntax.lexer import Scanner
 from embervm.frontend.syntax.operators import AUGMENTED, INFIX, SINGLETONS
 from embervm.frontend.syntax.rules import Builder
@@ -81,7 +82,10 @@ def _lark() -> lark.Lark:
 def parse(source: Source, start: str) -> object:
     """What the rule `start` builds from the whole of `source`."""
     try:
-        return _lark().parse(source.text, start)
+        tree: Any = _lark().parse(source.text, start)
+        for root in [*(tree[0] or ()), tree[1]] if start == "signature" else [tree]:
+            check_depth(root)
+        return tree
     except InvalidSyntax as error:
         message, culprit = error.message, error.culprit
     except lark.UnexpectedToken as error:

@@ -222,15 +222,11 @@ def test_mangled_text_raises_only_compile_errors():
 
 def test_depth_needs_no_recursion():
     count = 3000
-    for text in [
-        "a" + " + a ** -a" * count,
-        "[" * count + "a" + "]" * count + " = b",
-        "if a: b\n" + "elif a: b\n" * count,
-        "lambda: " * count + "a",
-    ]:
+    for text in ["a" + " + a ** -a" * count, "if a: b\n" + "elif a: b\n" * count]:
         assert sum(1 for _ in ast.walk(parse(text))) > count
-    with pytest.raises(CompileError, match="nested too deeply"):
-        parse("f'{" * count)
+    for text in ["[" * count + "a" + "]" * count + " = b", "lambda: " * count + "a", "f'{" * count]:
+        with pytest.raises(CompileError, match="nested too deeply"):
+            parse(text)
 
 
 def test_threads_share_the_parser():

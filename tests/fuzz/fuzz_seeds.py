@@ -1,0 +1,73 @@
+"""What the fuzzer starts from: the project's own programs, schemas and archives."""
+
+import io
+import warnings
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import saved_programs
+from archives import members_of, zipped
+from scripts import arguments, define, read_programs
+
+import embervm
+from embervm.ops import table
+
+_FRONTEND = Path(__file__).parents[1] / "frontend"
+
+
+class Archive(NamedTuple):
+    content: bytes
+    inputs: object = list  # makes the arguments of `forward`
+
+
+def _programs():
+    paths = sorted((_FRONTEND / "programs").glob("*.txt"))
+    return [text for path in paths for _, text in read_programs(path)]
+
+
+@cache
+def sources():
+    """A module's `__init__` has to run as Python, so modules are seeds only as archives."""
+    return [text.encode() for text in _programs() if "nn." not in text]
+
+
+@cache
+def schemas():
+    return sorted({found.text.encode() for _, each in table.declarations() for found in each})
+
+
+def _saved(scripted):
+    with warnings.catch_warnings(action="ignore"):  # that PyTorch could not read it
+        return scripted.save_to_buffer()
+
+
+def _checkpoints():
+    layer = embervm.nn.Sequential(embervm.nn.Linear(2, 2), embervm.nn.BatchNorm1d(2))
+    whole = embervm.arange(6.0)
+    quantized = embervm.quantize_per_tensor(whole, 0.5, 1, embervm.quint8)
+    plain = {"step": 3, "name": "é", "seen": {1}, "size": whole.shape, "type": whole.dtype}
+    for value in (layer.state_dict(), [whole[1::2], whole.view(2, 3).t(), quantized], plain):
+        embervm.save(value, stream := io.BytesIO())
+        yield Archive(stream.getvalue())
+    embervm.save(layer.state_dict(), stream := io.BytesIO())
+    yield Archive(zipped(members_of(stream.getvalue()), method=8).read())
+
+
+@cache
+def archives(every=1):
+    """A short run takes only some of the programs, since each has to be compiled."""
+    embervm.manual_seed(0)
+    fixture = (_FRONTEND / "archive" / "format_1.pt").read_bytes()
+    found = [Archive(fixture, lambda: [embervm.ones(3)]), *_checkpoints()]
+    for program, *_, calls in (saved_programs.PORTABLE + saved_programs.EXTENDED)[::every]:
+        content = _saved(saved_programs.scripted(program))
+        found.append(Archive(content, lambda c=calls[0]: saved_programs.arguments(c, embervm)))
+    modules = [text for text in _programs() if "nn." in text and "#! " not in text]
+    for main in (define(text).main for text in modules[::every]):
+        try:
+            content = _saved(embervm.script(main))
+        except RuntimeError:  # it calls back into Python
+            continue
+        found.append(Archive(content, lambda main=main: arguments(main, 0)))
+    return found

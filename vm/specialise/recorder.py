@@ -27,6 +27,7 @@ from embervm.vm.specialise.trace import (
 )
 
 _MOST_STEPS = 20_000
+_LARGEST_KEPT = 1 << 14  # bytes of an example
 
 
 class Again(Exception):
@@ -50,6 +51,7 @@ class Recorder:
         self.steps: list[Step] = []
         self.read: set[int] = set()  # the roots of the calls' operands, by `id`
         self.calls = 0
+        self.zeros = np.zeros(0, np.uint8)
 
     def must_vary(self, symbol: Symbol) -> None:
         if symbol.is_constant:
@@ -113,6 +115,8 @@ class Recorder:
             constant = source.is_constant if source else is_constant
             if source and constant and not is_constant:
                 self.must_vary(source)
+            if not (source or constant):
+                self.forget_values(tensor)
             made.append(symbol := Symbol(tensor, origin, constant, source and source.root))
             if source:
                 source.root.has_views = True
@@ -129,6 +133,16 @@ class Recorder:
             is_view = any(symbol.root is not symbol for symbol in made)
             self.record(Call(operator, args, symbols, position, is_view=is_view))
         return list(symbols) if isinstance(symbols, list) else symbols
+
+    def forget_values(self, tensor: Tensor) -> None:
+        """Examples live until the trace ends, so large ones share one block of zeros."""
+        array, size = tensor._array, tensor._array.nbytes
+        is_whole = array.base is None or getattr(array.base, "nbytes", 0) == size
+        if size > _LARGEST_KEPT and is_whole:
+            if size > len(self.zeros):
+                self.zeros = np.zeros(max(size, 2 * len(self.zeros)), np.uint8)
+            storage = np.frombuffer(self.zeros[:size].data, np.uint8)  # which ends where it did
+            tensor._array = np.ndarray(array.shape, array.dtype, storage, 0, array.strides)
 
     def write(
         self, operator: Operator, args: list[Any], is_constant: bool, position: Position | None

@@ -17,6 +17,7 @@ from embervm.ops.dtypes import (
 )
 from embervm.ops.generator import Generator, default_generator
 from embervm.ops.importing import import_part as _import_part
+from embervm.ops.limits import LimitError, limits
 from embervm.ops.mode_blocks import autocast, enable_grad, inference_mode, no_grad, set_grad_enabled
 from embervm.ops.operator import Tag
 from embervm.ops.printing import set_printoptions
@@ -40,6 +41,7 @@ if TYPE_CHECKING:  # what `__getattr__` supplies, for editors
 
 __all__ = [
     "Generator",
+    "LimitError",
     "Size",
     "Tag",
     "Tensor",
@@ -60,6 +62,7 @@ __all__ = [
     "inference_mode",
     "initial_seed",
     "layout",
+    "limits",
     "manual_seed",
     "memory_format",
     "nan",

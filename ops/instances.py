@@ -9,6 +9,7 @@ import numpy as np
 
 from embervm.ops import dtypes, types
 from embervm.ops.eager import class_type
+from embervm.ops.limits import checkpoint
 from embervm.ops.types import Type
 
 # What a variable holds on a path that never reads it. It passes for a value of any type.
@@ -24,6 +25,8 @@ def is_instance(value: Any, wanted: Type) -> bool:
         return True
     if value is UNINITIALIZED:
         return True
+    if args:
+        checkpoint()  # a container that is held many times over is walked as often
     if name == "Union":
         return any(is_instance(value, option) for option in args)
     if name in _CONTAINERS:

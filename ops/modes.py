@@ -7,9 +7,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import Enum
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from embervm.ops import dtypes
+
+if TYPE_CHECKING:
+    from embervm.ops.limits import Budget
 
 
 class Mode(Enum):
@@ -22,6 +25,7 @@ class Mode(Enum):
     FUNCTION_SUBCLASS = "function_subclass", True  # a subclass's __torch_function__ is heard
     FUNCTION_MODE = "function_mode", True  # a TorchFunctionMode's is heard
     WATCHED = "watched", False  # a TorchFunctionMode or a tracer is installed
+    LIMITED = "limited", False  # a budget of time or memory applies
 
     def __init__(self, label: str, initial: int) -> None:
         self.label = label
@@ -37,6 +41,7 @@ class Modes:
         self.values: dict[Mode, Any] = dict(zip(Mode, values))
         self.grad: bool = self.values[Mode.GRAD]
         self.inference: bool = self.values[Mode.INFERENCE]
+        self.limited: bool = self.values[Mode.LIMITED]
         self.records = self.grad and not self.inference
         self.layered: bool = self.values[Mode.AUTOCAST] or self.values[Mode.WATCHED]
 
@@ -57,6 +62,7 @@ class ThreadState(threading.local):
     modes = _interned(tuple(mode.initial for mode in Mode))
     function_modes: tuple[Any, ...] = ()
     tracer: Any = None  # the frontend's Tracer, which runs each operator and records it
+    budgets: tuple[Budget, ...] = ()
 
 
 state = ThreadState()

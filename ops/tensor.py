@@ -5,12 +5,15 @@ from __future__ import annotations
 import math
 import weakref
 from collections.abc import Callable, Iterator
+from itertools import accumulate
+from operator import mul
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, TypeVar, Union
 
 import numpy as np
 
 from embervm.ops import dtypes, tape
 from embervm.ops.dtypes import Array
+from embervm.ops.limits import checkpoint, reserve
 from embervm.ops.modes import Mode, state, switched, watched_by
 from embervm.ops.quantizer import dequantize
 
@@ -20,6 +23,8 @@ else:
     TensorMethods = object
 
 T = TypeVar("T", bound="Tensor")
+
+_LISTED = 64  # bytes for an element, or a row, as a Python object
 
 # Live instances of subclasses that have a say through __torch_function__. While there are none,
 # which is the rule, neither the dispatcher nor the engines need to look at an argument's class.
@@ -235,6 +240,7 @@ class Tensor(TensorMethods):
         if self.is_quantized:
             raise RuntimeError("tolist() does not take quantized tensors; dequantize() them first")
         array = self._leaving("a Python list")
+        reserve(sum(accumulate(array.shape, mul)) * _LISTED)
         return array.astype(dtypes.widened(array.dtype), copy=False).tolist()
 
     def __len__(self) -> int:
@@ -469,6 +475,9 @@ def map_tensors(value: Any, change: Callable[[Any], Any], kind: Any = Tensor) ->
     """Rebuild nested lists, tuples and dicts with `change` applied to each instance of `kind`."""
     if isinstance(value, kind):
         return change(value)
+    if not isinstance(value, (list, tuple, dict)):
+        return value
+    checkpoint(value)  # a container that is held many times over is walked as often
     if type(value) is list or type(value) is tuple:
         return type(value)([map_tensors(part, change, kind) for part in value])
     if isinstance(value, tuple) and hasattr(value, "_make"):

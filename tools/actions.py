@@ -6,7 +6,8 @@ import json
 import sys
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -75,10 +76,22 @@ def _stdin_lines() -> list[str]:
     return sys.stdin.buffer.read().decode("utf-8-sig").splitlines(keepends=True)
 
 
+def _limits(options: Namespace) -> AbstractContextManager[None]:
+    given = [getattr(options, name, None) for name in ("seconds", "memory")]
+    return embervm.limits(*given) if any(given) else nullcontext()
+
+
+def perform(options: Namespace) -> int:
+    """Limits are for the whole command, except that the REPL applies them to each entry."""
+    with nullcontext() if options.command == "repl" else _limits(options):
+        return globals()[options.command](options) or 0
+
+
 def repl(options: Namespace) -> int:
+    limits = partial(_limits, options)
     if sys.stdin.isatty():
-        return run_interactive(options.file)
-    return run_piped(_stdin_lines(), options.file)
+        return run_interactive(options.file, limits)
+    return run_piped(_stdin_lines(), options.file, limits)
 
 
 def run(options: Namespace) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import io
 import os
+import re
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -27,12 +28,26 @@ examples:
 
 The exit status is 0 for success, 1 for failure, and 2 for a mistake in the command.
 """
+_CALLING = ("function", "inputs", "json", "limits")
 
 
 def _positive(text: str) -> int:
     if not text.isdecimal() or not int(text):
         raise argparse.ArgumentTypeError(f"'{text}' is not a positive whole number")
     return int(text)
+
+
+def _seconds(text: str) -> float:
+    if not re.fullmatch(r"\d*\.?\d+|inf", text) or not float(text):
+        raise argparse.ArgumentTypeError(f"'{text}' is not a positive number of seconds")
+    return float(text)
+
+
+def _bytes(text: str) -> float:
+    found = re.fullmatch(r"(\d*\.?\d+|inf) ?(?:([kmgt])i?)?b?", text.lower())
+    if not found or not float(found[1]):
+        raise argparse.ArgumentTypeError(f"'{text}' is not a size such as 500M or 2G")
+    return float(found[1]) * (1 << 10 * " kmgt".index(found[2] or " "))
 
 
 class _Version(argparse.Action):
@@ -85,15 +100,16 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
             add("-O", "--optimised", action="store_true", help="as it is after the optimiser")
         if "json" in traits:
             add("--json", action="store_true", help="print JSON")
+        if "limits" in traits:
+            add("--seconds", type=_seconds, metavar="N", help="stop after this long")
+            add("--memory", type=_bytes, metavar="SIZE", help="stop at this much, such as 500M")
         return add
 
-    add = command("repl", "start the REPL, or run standard input as a script")
+    add = command("repl", "start the REPL, or run standard input as a script", "limits")
     add("file", metavar="FILE", nargs="?", help="an archive to load as `model`, or a source file")
-    add = command(
-        "run", "call a model or a function, or run a source file", "function", "inputs", "json"
-    )
+    add = command("run", "call a model or a function, or run a source file", *_CALLING)
     add("-o", "--output", metavar="OUT", help="write the result to a .npy, .npz or .json file")
-    add = command("inspect", "show an archive's methods, modules and operators", "json")
+    add = command("inspect", "show an archive's methods, modules and operators", "json", "limits")
     add("file", metavar="FILE", help="an archive; none of its code runs")
     add(
         "--depth",
@@ -102,14 +118,14 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
         metavar="N",
         help="levels of modules to show (default: 3)",
     )
-    add = command("check", "verify every function, and list missing operators", "json")
+    add = command("check", "verify every function, and list missing operators", "json", "limits")
     add("file", metavar="FILE", help="an archive, none of whose code runs, or a .py source file")
-    add = command("dis", "show a function's bytecode or IR", "function", "code")
+    add = command("dis", "show a function's bytecode or IR", "function", "code", "limits")
     add("--ir", action="store_true", help="show the IR")
-    add = command("graph", "draw a function's data flow", "function", "code")
+    add = command("graph", "draw a function's data flow", "function", "code", "limits")
     add("--calls", action="store_true", help="draw a call as one box, not as its body")
     add("-o", "--output", metavar="OUT", help="a .dot file; with Graphviz, .svg, .png or .pdf")
-    add = command("profile", "time a call by operator and by line", "function", "inputs", "json")
+    add = command("profile", "time a call by operator and by line", *_CALLING)
     add("--repeat", type=_positive, default=5, metavar="N", help="calls to average (default: 5)")
     add("--top", type=_positive, default=10, metavar="N", help="rows in each table (default: 10)")
     add("--trace", metavar="OUT", help="write a JSON trace for ui.perfetto.dev")
@@ -146,7 +162,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with script_output(sys.stdout):
-            status: int | None = getattr(actions, options.command)(options)
+            status = actions.perform(options)
         sys.stdout.flush()
     except BrokenPipeError:  # the reader has seen enough; keep the flush at exit quiet too
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -158,4 +174,4 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         report(error)
         return 2 if isinstance(error, UsageError) else 1
-    return status or 0
+    return status

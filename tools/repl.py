@@ -6,7 +6,7 @@ import ast
 import re
 import shlex
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,8 @@ from embervm.vm.function import Function
 from embervm.vm.ir import Graph
 from embervm.vm.objects import ScriptObject
 from embervm.vm.source import CompileError, Source
+
+Limits = Callable[[], AbstractContextManager[None]]
 
 COMMANDS = Commands()
 _UNCLOSED = re.compile(r"invalid syntax: '[(\[{]' is never closed")
@@ -69,9 +71,9 @@ def is_complete(text: str) -> bool:
 
 
 class Repl:
-    def __init__(self, read: Callable[[str], str]) -> None:
-        """`read` gets a line for the debugger."""
-        self.read = read
+    def __init__(self, read: Callable[[str], str], limits: Limits = nullcontext) -> None:
+        """`read` gets a line for the debugger; `limits` are entered to run code or to load it."""
+        self.read, self.limits = read, limits
         self.session = Session()
         self.session.names.update(nn=nn, F=nn.functional)
         self.transcript: list[str] = []  # the code that has run, for `:save`
@@ -100,8 +102,9 @@ class Repl:
         return Source(text, f"<{self.entries}>")
 
     def _run(self, source: Source) -> None:
-        for result in self.session.run(source, checks=True):
-            self._echo(result)
+        with self.limits():
+            for result in self.session.run(source, checks=True):
+                self._echo(result)
         if source.text.strip():
             self.transcript.append(source.text.strip("\n"))
 
@@ -199,12 +202,14 @@ class Repl:
             source, names = read_source(path), self.session.names
             names["__name__"] = Path(path).stem
             try:
-                list(self.session.run(source))
+                with self.limits():
+                    list(self.session.run(source))
             finally:
                 names["__name__"] = "__main__"
             self.transcript.append(source.text.strip("\n"))
             return
-        self.session.bind(name, variable := held(jit.load(path)))
+        with self.limits():
+            self.session.bind(name, variable := held(jit.load(path)))
         self.transcript.append(f"{name} = torch.jit.load({path!r})")
         say(f"{name}: ", (variable.type.short_name, "cyan"))
         if forward := variable.type.method("forward"):
@@ -233,7 +238,8 @@ class Repl:
     @COMMANDS(":time CODE")
     def time(self, text: str) -> None:
         """run a statement repeatedly, and show its best time"""
-        seconds, runs = best_time(self.session.statement_entry(self._source(text)).call)
+        with self.limits():
+            seconds, runs = best_time(self.session.statement_entry(self._source(text)).call)
         say(duration(seconds), (f"  best of {counted(runs, 'run')}", "dim"))
 
     @COMMANDS(":debug CODE")
@@ -275,10 +281,10 @@ def echoing_reader(numbered: Iterator[tuple[int, str]]) -> Callable[[str], str]:
     return read
 
 
-def run_piped(lines: Iterable[str], path: str | None) -> int:
+def run_piped(lines: Iterable[str], path: str | None, limits: Limits) -> int:
     """Run code and commands as a script, up to the first error. Return the exit status."""
     numbered = enumerate(lines, 1)
-    repl, code, first = Repl(echoing_reader(numbered)), "", 1
+    repl, code, first = Repl(echoing_reader(numbered), limits), "", 1
     if path:
         repl.load(path)
     for number, line in numbered:
@@ -291,10 +297,10 @@ def run_piped(lines: Iterable[str], path: str | None) -> int:
     return int(not repl.enter(code, Source(code, "<stdin>", first)))
 
 
-def run_interactive(path: str | None) -> int:
+def run_interactive(path: str | None, limits: Limits) -> int:
     from embervm.tools import prompt  # prompt_toolkit takes a while to import
 
-    repl = Repl(prompt.debugger_reader())
+    repl = Repl(prompt.debugger_reader(), limits)
     say(("embervm", "bold"), ("  :help lists the commands, and Ctrl-D leaves", "dim"))
     if path:
         repl.load(path)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from embervm.ops import types
+from embervm.ops.modes import state
 from embervm.tools.calls import Call
 from embervm.vm.bytecode import Code, Instruction, Opcode
 from embervm.vm.codegen import generate
@@ -13,6 +14,7 @@ from embervm.vm.errors import for_caller
 from embervm.vm.function import Function
 from embervm.vm.interpreter import Frame
 from embervm.vm.objects import Closure
+from embervm.vm.passes.checkpoints import with_checkpoints
 from embervm.vm.source import Position
 
 _DEEPEST = 1000
@@ -78,7 +80,8 @@ class Stepper:
         if len(self.frames) == _DEEPEST:
             raise RecursionError("maximum recursion depth exceeded")
         if function not in self._code:
-            self._code[function] = generate(function.graph, keeps_names=True)
+            graph = with_checkpoints(function.graph) if state.modes.limited else function.graph
+            self._code[function] = generate(graph, keeps_names=True)
         self.frames.append(Activation(self._code[function], args))
 
     def attempt(self) -> BaseException | None:

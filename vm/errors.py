@@ -6,6 +6,7 @@ import contextlib
 from typing import Any
 from weakref import WeakValueDictionary
 
+from embervm.ops.allocator import refusal_behind
 from embervm.ops.errors import explain
 from embervm.vm.bytecode import Instruction, Opcode
 from embervm.vm.source import Position
@@ -20,6 +21,7 @@ class Error(Exception):
 
 def at_instruction(error: BaseException, instruction: Instruction) -> BaseException:
     """Note that an error passed an instruction; return the error to carry on with."""
+    error = refusal_behind(error)
     if not isinstance(error, Exception):
         return error
     if instruction.opcode is Opcode.OP:

@@ -21,11 +21,14 @@ from embervm.vm.codegen import generate
 from embervm.vm.interpreter import interpret
 from embervm.vm.ir import Graph, walk
 from embervm.vm.passes import optimise
+from embervm.vm.passes.checkpoints import with_checkpoints
 from embervm.vm.source import CompileError
 from embervm.vm.translator import can_translate, translate
 
 ENGINES = ("interpreter", "compiled", "native")
 _COLD_CALLS = 2  # interpreted before a function without loops is compiled
+
+Runner = Callable[..., Any]
 
 # One lock for all compiling: functions need each other's types, in any order.
 COMPILING = threading.RLock()
@@ -60,7 +63,8 @@ class Function:
         self._graph: Graph | None = None
         self._code: Code | None = None
         self._operators: list[Operator] | None = None
-        self._runners: dict[Modes | None, Callable[..., Any]] = {}
+        self._runners: dict[Modes, Runner] = {}
+        self._overridable_runners: dict[Modes, Runner] = {}  # while a subclass may be listening
         self._calls = 0
         self.is_lowering = False
         self.definition: Any = None  # the frontend's own record of it
@@ -140,21 +144,27 @@ class Function:
         """The graph for calls made under `modes`; None promises nothing about them."""
         return optimise(self.graph, modes)
 
-    def select(self) -> Callable[..., Any]:
+    def select(self) -> Runner:
         """What runs the next call. It takes run-time values, one for each parameter."""
-        modes = None if overriding_tensors else state.modes
-        return self._runners.get(modes) or self._prepare(modes)
+        runners = self._overridable_runners if overriding_tensors else self._runners
+        return runners.get(state.modes) or self._prepare(runners, state.modes)
 
-    def _prepare(self, modes: Modes | None) -> Callable[..., Any]:
+    def _prepare(self, runners: dict[Modes, Runner], modes: Modes) -> Runner:
         engine = forced_engine()
-        runner: Callable[..., Any]
         with COMPILING:
             self._calls += 1
-            if engine is None and self._calls <= _COLD_CALLS and not self.code.has_loop:
-                return partial(interpret, self.code, False)
-            if engine == "interpreter":
-                runner = partial(interpret, self.code, True)
-            else:
-                code = generate(native.with_native_loops(self.optimised(modes), engine))
-                runner = translate(code) if can_translate(code) else partial(interpret, code, False)
-            return self._runners.setdefault(modes, runner)
+            is_cold = engine is None and self._calls <= _COLD_CALLS and not self.code.has_loop
+            if is_cold or engine == "interpreter":
+                code = generate(with_checkpoints(self.graph)) if modes.limited else self.code
+                runner = partial(interpret, code, not is_cold)
+                return runner if is_cold else runners.setdefault(modes, runner)
+            graph = self.optimised(modes if runners is self._runners else None)
+            # A loop in machine code has no checkpoints.
+            graph = (
+                with_checkpoints(graph)
+                if modes.limited
+                else native.with_native_loops(graph, engine)
+            )
+            code = generate(graph)
+            compiled = translate(code) if can_translate(code) else partial(interpret, code, False)
+            return runners.setdefault(modes, compiled)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from embervm.ops import instances, types
+from embervm.ops import instances, limits, types
 from embervm.ops.instances import is_instance
 from embervm.ops.operator import Heap, Kernel, Kind, Operator, Tag
 from embervm.ops.schema import Argument, Schema
@@ -66,6 +66,8 @@ _NAMES: dict[str, Any] = {
     "ScriptObject": ScriptObject,
     "assert_shape": _assert_shape,
     "box": box,
+    "checkpoint": limits.checkpoint,
+    "handle": limits.handle,
     "is_instance": is_instance,
     "map_tensors": map_tensors,
     "ndarray": np.ndarray,
@@ -170,6 +172,8 @@ RULES: dict[str, Callable[[Any, Sequence[Type]], Rule]] = {
     "AssertShape": lambda _, i: Rule(
         "assert_shape(a0, detail)", [], tags=frozenset({Tag.moves_values})
     ),
+    "Checkpoint": lambda _, i: Rule(f"checkpoint({_all(i)})", [], None, frozenset(), (), _OPAQUE),
+    "Handle": lambda _, i: Rule("handle(a0)", [], None, frozenset(), (), _OPAQUE),
     "box": _box,
     "unbox": _unbox,
 }

@@ -8,6 +8,7 @@ import struct
 from collections import Counter, OrderedDict
 from collections.abc import Callable
 from dataclasses import replace
+from operator import index
 from typing import IO, Any
 
 import numpy as np
@@ -137,7 +138,7 @@ class _LegacyReader(_Reader):
             return identifier[1]
         _, kind, key, _device, count, view = identifier
         if key not in self.waiting:
-            self.room -= count * kind.dtype.itemsize
+            self.room -= index(count) * kind.dtype.itemsize
             if self.room < 0:
                 raise ArchiveError("it is cut short: its tensors need more bytes than it has")
             self.waiting[key] = np.zeros(count, kind.dtype.numpy)

@@ -9,13 +9,15 @@ import struct
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import IO, Any
 
 import numpy as np
 
+from embervm.frontend.archive.allowances import check_sizes, loading
 from embervm.frontend.archive.identify import why_not_a_zip, why_not_an_archive
 from embervm.ops.dtypes import Array
+from embervm.ops.limits import LimitError, reserve
 
 File = str | os.PathLike[str] | IO[bytes]
 
@@ -42,6 +44,14 @@ class MissingFileError(ArchiveError, FileNotFoundError):
     pass
 
 
+class LoadLimitError(ArchiveError, LimitError):
+    pass
+
+
+def is_code(name: str) -> bool:
+    return name.startswith("code/") and name.endswith(".py")
+
+
 class Container:
     """Member names are relative to the archive's one top folder."""
 
@@ -62,6 +72,9 @@ class Container:
         top = min(roots, key=len).rpartition("/")[0]
         top += "/" * bool(top)
         self.members = {e.filename[len(top) :]: e for e in entries if e.filename.startswith(top)}
+        sizes = {name: entry.file_size for name, entry in self.members.items()}
+        code = sum(size for name, size in sizes.items() if is_code(name))
+        check_sizes(len(entries), code, sum(sizes.values()))
         try:
             self.mapping: Any = np.memmap(stream, mode="c").view(np.ndarray) if maps else None
         except io.UnsupportedOperation:
@@ -80,12 +93,15 @@ class Container:
         try:
             with self.zip.open(self.members[name]) as member:
                 yield member
+        except LimitError:
+            raise
         except (*_DAMAGE, RuntimeError, ValueError, OSError) as error:
             raise ArchiveError(f"its member {name!r} is damaged: {error}") from None
 
     def read(self, name: str) -> bytes:
         with self.open(name) as member:
-            return member.read()
+            reserve(size := self.members[name].file_size)
+            return member.read(size)  # without it, a member may inflate past its stated size
 
     def read_array(self, name: str) -> Array:
         """A member as writable bytes, without a second copy on the way."""
@@ -98,15 +114,24 @@ class Container:
                     return np.frombuffer(
                         memoryview(self.mapping[start : start + entry.file_size]), np.uint8
                     )
+            reserve(entry.file_size)
             data, filled = np.empty(entry.file_size, np.uint8), 0
             while chunk := member.read(_CHUNK):
                 data[filled : (filled := filled + len(chunk))] = np.frombuffer(chunk, np.uint8)
             return data[:filled] if filled < len(data) else data
 
 
+def _binary(file: File) -> AbstractContextManager[IO[bytes]]:
+    if isinstance(file, str | os.PathLike):
+        return open(file, "rb")
+    if hasattr(file, "seek") and isinstance(file.read(0), bytes):
+        return nullcontext(file)
+    raise TypeError(f"load() takes a path or a binary file, not {type(file).__name__}")
+
+
 @contextmanager
 def opened(file: File) -> Iterator[IO[bytes]]:
-    """Open a path, or pass a file object on; errors from inside get the file's name."""
+    """Open a path, or pass a file object on, to load it. Errors get the file's name."""
     is_path = isinstance(file, str | os.PathLike)
     label = (
         os.fspath(file)
@@ -114,13 +139,15 @@ def opened(file: File) -> Iterator[IO[bytes]]:
         else getattr(file, "name", "the file")
     )
     try:
-        if isinstance(file, str | os.PathLike):
-            with open(file, "rb") as stream:
+        with _binary(file) as stream:
+            position = stream.tell()
+            stream.seek(0, io.SEEK_END)
+            size = stream.tell()
+            stream.seek(position)
+            with loading(size):
                 yield stream
-        elif hasattr(file, "seek") and isinstance(file.read(0), bytes):
-            yield file
-        else:
-            raise TypeError(f"load() takes a path or a binary file, not {type(file).__name__}")
+    except LimitError as error:
+        raise LoadLimitError(f"cannot load {label}: {error}") from error
     except ArchiveError as error:
         raise ArchiveError(f"cannot load {label}: {error}") from error.__cause__
     except OSError as error:

@@ -97,7 +97,7 @@ EXTENSIONS: dict[str, Any] = {
             f"restoring_{mode.label}", (_Restoring,), {"switches": (mode,)}
         )
         for mode in Mode
-        if mode is not Mode.WATCHED
+        if mode not in (Mode.WATCHED, Mode.LIMITED)
     },
     "CellType": types.CELL,
     "ExceptionType": types.EXCEPTION,

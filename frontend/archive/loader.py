@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from embervm.frontend.archive.allowances import restoring
 from embervm.frontend.archive.container import ArchiveError, Container, File, opened
 from embervm.frontend.archive.identify import CHECKPOINT
 from embervm.frontend.archive.program import Program
@@ -15,6 +16,7 @@ from embervm.frontend.archive.upgraders import NEWEST_VERSION
 from embervm.frontend.python.boundary import import_value
 from embervm.frontend.python.faces import face_of
 from embervm.ops.instances import is_instance
+from embervm.ops.limits import LimitError
 from embervm.ops.modes import Mode, switched
 from embervm.ops.types import Type
 from embervm.vm.errors import for_caller
@@ -40,16 +42,22 @@ class _Restored(ScriptObject):
         if restore := cls.method("__setstate__"):
             state = _typed(state, restore.parameters[1].type, f"the state of {cls.name}")
             try:
-                restore.select()(self, state)
+                with restoring():
+                    restore.select()(self, state)
             except Exception as error:
-                raise ArchiveError(f"{cls.name}.__setstate__ failed: {error}") from for_caller(
-                    error
-                )
+                kind = LimitError if isinstance(error, LimitError) else ArchiveError
+                raise kind(f"{cls.name}.__setstate__ failed: {error}") from for_caller(error)
             return
         for name, type_ in cls.attributes.items():
             if name not in state:
                 raise ArchiveError(f"the attribute {name!r} of {cls.name} is missing")
             self.slots[name] = _typed(state[name], type_, f"the attribute {name!r} of {cls.name}")
+
+    def _special(self, name: str, otherwise: Any, *args: Any) -> Any:
+        if not self._script_type.method(name):
+            return otherwise
+        with restoring():  # a pickle hashes and compares its keys
+            return super()._special(name, otherwise, *args)
 
 
 class _Inert(_Restored):

@@ -12,7 +12,7 @@ from itertools import accumulate
 from typing import Any
 
 from embervm.frontend.annotations import static_value
-from embervm.frontend.archive.container import ArchiveError, Container
+from embervm.frontend.archive.container import ArchiveError, Container, is_code
 from embervm.frontend.archive.dialect import EXCEPTIONS, ArchiveScope
 from embervm.frontend.compiler import function_of
 from embervm.frontend.definition import Definition
@@ -60,7 +60,7 @@ class Program:
         self._syntax: dict[str, dict[str, ast.ClassDef | ast.FunctionDef]] = {}
         self._found: dict[str, Type | Function | type] = {}
         for name in container.members:
-            if name.startswith("code/") and name.endswith(".py"):
+            if is_code(name):
                 try:
                     text = container.read(name).decode()
                 except UnicodeDecodeError as error:

@@ -12,6 +12,7 @@ from embervm.frontend.definition import Definition
 from embervm.frontend.inference import Hole, assume_empty, merged_type
 from embervm.frontend.lowering.operands import DeadEnd
 from embervm.ops import types
+from embervm.ops.limits import checkpoint
 from embervm.ops.operator import Operator
 from embervm.ops.types import NEVER, NONE, Type
 from embervm.vm.ir import Block, Form, Node, Value, constant_node, falls_through, operator_node
@@ -50,6 +51,7 @@ class Emitter:
             self.block = outer
 
     def emit(self, node: Node) -> list[Value]:
+        checkpoint()  # unrolled loops can make a short text into endless code
         node.position = node.position or self.definition.position(self.here)
         self.block.nodes.append(node)
         for output in node.outputs:

@@ -13,6 +13,7 @@ from embervm.frontend.inference import merged_type
 from embervm.ops import dtypes, types
 from embervm.ops.eager import class_type
 from embervm.ops.instances import is_instance
+from embervm.ops.limits import checkpoint
 from embervm.ops.tensor import Size, Tensor, adopt
 from embervm.ops.types import ANY, TENSOR, NamedTupleType, Type
 from embervm.vm.module import Module
@@ -233,6 +234,7 @@ def export_value(value: Any, as_arrays: bool = False, seen: dict[int, Any] | Non
         return value.numpy(force=True) if as_arrays else value
     if from_script in (int, float, str, bool):
         return value
+    checkpoint(value)  # a container that is held many times over is copied as often
     seen = {} if seen is None else seen
     if from_script in (list, tuple, set):
         return from_script([export_value(item, as_arrays, seen) for item in value])

@@ -8,6 +8,7 @@ from itertools import islice
 from typing import Any
 
 from embervm.ops.errors import require
+from embervm.ops.kernels.growth import paced, times
 from embervm.ops.kernels.numbers import EQUALITIES, ORDERINGS, TOTAL, as_int64, wrap
 from embervm.ops.operator import Heap, Tag
 from embervm.ops.table import composite, expressions
@@ -40,6 +41,7 @@ expression = expressions(
     {
         **{name: getattr(operator, name) for name in _STATEMENTS},
         **{f.__name__: f for f in (wrap, present, sort_by, choose_by, class_name, islice)},
+        **{f.__name__: f for f in (paced, times)},
     }
 )
 
@@ -77,9 +79,9 @@ _declare(
         "aten::slice.t(t[] l, int? start=None, int? end=None, int step=1) -> t[]": (
             "l[start:end:step]"
         ),
-        "aten::mul.left_t(t[] l, int n) -> t[]": "l * n",
-        "aten::mul.right_t(int n, t[] l) -> t[]": "l * n",
-        f"aten::mul_.t({_LIST}, int n) -> t[](a!)": "imul(self, n)",
+        "aten::mul.left_t(t[] l, int n) -> t[]": "l * times(l, n)",
+        "aten::mul.right_t(int n, t[] l) -> t[]": "l * times(l, n)",
+        f"aten::mul_.t({_LIST}, int n) -> t[](a!)": "imul(self, times(self, n))",
         f"aten::pop.t({_LIST}, int idx=-1) -> t(*)": "self.pop(idx)",
         f"aten::_set_item.t({_LIST}, int idx, t el) -> ()": "self.__setitem__(idx, el)",
         f"aten::Delete.t({_LIST}, int idx) -> ()": "delitem(self, idx)",
@@ -182,7 +184,7 @@ _declare(
         f"aten::get.optional({_DICT}, k key, v? default) -> v(*)?": "self.get(key, default)",
         f"aten::__or__.Dict({_DICT}, Dict(k, v) other) -> Dict(k, v)": "self | other",
         "aten::dict.list((k, v)[] inputs) -> Dict(k, v)": "dict(inputs)",
-        "aten::dict.pairs(Iterable((k, v)) inputs) -> Dict(k, v)": "dict(inputs)",
+        "aten::dict.pairs(Iterable((k, v)) inputs) -> Dict(k, v)": "dict(paced(inputs))",
         "aten::fromkeys(k[] iterable, v value) -> Dict(k, v)": "dict.fromkeys(iterable, value)",
         f"aten::_set_item.Dict({_WRITTEN_DICT}, k key, v el) -> ()": "self.__setitem__(key, el)",
         f"aten::Delete.Dict({_WRITTEN_DICT}, k key) -> ()": "delitem(self, key)",
@@ -242,7 +244,8 @@ _SET_METHODS = {
 for _overload, _other in {"Set": "Set(t)", "list": "t[]", "iterable": "Iterable(t)"}.items():
     for _name, (_self, _result) in _SET_METHODS.items():
         _schema = f"aten::{_name}.{_overload}({_self}, {_other} other) -> {_result}"
-        expression(_schema, f"self.{_name}(other)")
+        _items = "paced(other)" if _overload == "iterable" else "other"
+        expression(_schema, f"self.{_name}({_items})")
 
 # Iterables. Those of `enumerate`, `zip` and `reversed` are used up by one pass.
 
@@ -263,8 +266,8 @@ _declare(
 )
 _declare(
     {
-        "aten::list.iterable(Iterable(t) items) -> t[]": "[*items]",
-        f"aten::extend.iterable({_LIST}, Iterable(t) other) -> ()": "self.extend(other)",
+        "aten::list.iterable(Iterable(t) items) -> t[]": "[*paced(items)]",
+        f"aten::extend.iterable({_LIST}, Iterable(t) other) -> ()": "self.extend(paced(other))",
     },
     tags=_MOVES,
 )
@@ -279,9 +282,9 @@ _declare(
 )
 _declare(
     {
-        "aten::set(Iterable(t) items) -> Set(t)": "{*items}",
+        "aten::set(Iterable(t) items) -> Set(t)": "{*paced(items)}",
         "prim::range(int start, int stop, int step) -> Iterable(int)": "range(start, stop, step)",
-        "prim::rangelist(int n) -> int[]": "[*range(n)]",
+        "prim::rangelist(int n) -> int[]": "[*paced(range(n))]",
         "aten::__range_length(int lo, int hi, int step) -> int": "len(range(lo, hi, step))",
     }
 )

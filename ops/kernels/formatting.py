@@ -6,14 +6,16 @@ import string
 import warnings
 from functools import lru_cache
 
+from embervm.ops.kernels.growth import format_spec, formatted, percent_formatted, spelled
 from embervm.ops.operator import Heap
 from embervm.ops.table import expressions, primitive
 
-expression = expressions({})
-expression("aten::str(Any elem) -> str", "str(elem)")
-expression("aten::repr(Any elem) -> str", "repr(elem)")
-expression("aten::ascii(Any elem) -> str", "ascii(elem)")
-expression('aten::format_value(Any value, str spec="") -> str', "format(value, spec)")
+expression = expressions({"format_spec": format_spec, "spelled": spelled})
+for _name in ("str", "repr", "ascii"):
+    expression(f"aten::{_name}(Any elem) -> str", f"{_name}(spelled(elem))")
+expression(
+    'aten::format_value(Any value, str spec="") -> str', "format(spelled(value), format_spec(spec))"
+)
 
 
 @lru_cache(maxsize=1024)
@@ -29,24 +31,24 @@ def _check_fields(template: str) -> None:
 @primitive("aten::format(str self, ...) -> str")
 def format_fields(self: str, *values: object) -> str:
     _check_fields(self)
-    return self.format(*values)
+    return formatted(self, values, {})
 
 
 @primitive("aten::_format_all(str self, t[] values, Dict(k, v) named) -> str")
 def format_all_fields(self: str, values: list[object], named: dict[str, object]) -> str:
     _check_fields(self)
-    return self.format(*values, **named)
+    return formatted(self, values, named)
 
 
 @primitive("aten::percentFormat(str self, ...) -> str")
 def percent_format(self: str, *values: object) -> str:
     is_mapping = len(values) == 1 and isinstance(values[0], dict)
-    return self % (values[0] if is_mapping else values)
+    return percent_formatted(self, values[0] if is_mapping else values)
 
 
 @primitive("prim::Print(...) -> ()", writes={Heap.OUTSIDE})
 def print_values(*values: object) -> None:
-    print(*values)
+    print(*spelled(values))
 
 
 @primitive(
@@ -54,7 +56,7 @@ def print_values(*values: object) -> None:
     writes={Heap.OUTSIDE},
 )
 def print_with(values: list[object], sep: str | None, end: str | None, flush: bool) -> None:
-    print(*values, sep=sep, end=end, flush=flush)
+    print(*spelled(values), sep=sep, end=end, flush=flush)
 
 
 @primitive("aten::warn(str message, int stacklevel=2) -> ()", writes={Heap.OUTSIDE})

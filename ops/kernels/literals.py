@@ -13,6 +13,7 @@ from embervm.ops.errors import ArgumentTypeError, ArgumentValueError
 from embervm.ops.functions import FUNCTION_WRAPPERS, OpFunction, aten, wrapper
 from embervm.ops.kernels.copies import as_element, to
 from embervm.ops.kernels.views import UNCHANGED
+from embervm.ops.limits import checkpoint
 from embervm.ops.modes import state
 from embervm.ops.operator import Tag
 from embervm.ops.table import op, primitive
@@ -25,6 +26,7 @@ _PLACED = "*, ScalarType? dtype=None, Device? device=None"
 def _plain(data: Any, found: set[NumpyDtype]) -> Any:
     """`data` as NumPy can read it. The types of its numbers are added to `found`."""
     if isinstance(data, list | tuple | range):
+        checkpoint(data)
         kinds = set(map(type, data))
         if not kinds <= _NUMBERS:
             return [_plain(item, found) for item in data]

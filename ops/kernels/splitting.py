@@ -10,6 +10,7 @@ from embervm.ops.dtypes import Array, int64
 from embervm.ops.errors import require
 from embervm.ops.functions import aten, wrapper
 from embervm.ops.kernels.axes import axis, before
+from embervm.ops.limits import reserve
 from embervm.ops.operator import Tag
 from embervm.ops.table import composite, view
 from embervm.ops.tensor import AnyTensor, Tensor
@@ -18,6 +19,7 @@ Shape = tuple[int, ...]
 Keys = list[tuple[slice, ...]]
 
 _JOINED = {"self": lambda grads, dim: aten.cat(grads, dim)}
+_PIECE = 400  # bytes for a view, of which even an empty tensor can give any number
 
 
 def _length(shape: Shape, dim: int) -> int:
@@ -26,6 +28,7 @@ def _length(shape: Shape, dim: int) -> int:
 
 
 def _between(shape: Shape, dim: int, bounds: Sequence[int]) -> Keys:
+    reserve(len(bounds) * _PIECE)
     leading = before(dim, len(shape))
     return [(*leading, piece) for piece in map(slice, bounds, bounds[1:])]
 
@@ -58,6 +61,7 @@ def _by_count(shape: Shape, dim: int, chunks: int) -> Keys:
     require(chunks > 0, f"chunk expects `chunks` to be greater than 0, got: {chunks}")
     if length := _length(shape, dim):
         return _by_size(shape, dim, -(-length // chunks))
+    reserve(chunks * _PIECE)
     return _between(shape, dim, [0] * (chunks + 1))
 
 
@@ -107,6 +111,7 @@ def chunk(self: Array, chunks: int, dim: int) -> list[Array]:
 )
 def unbind(self: Array, dim: int) -> list[Array]:
     leading = before(dim, self.ndim)
+    reserve(self.shape[dim] * _PIECE)
     return [self[leading + (index, ...)] for index in range(self.shape[dim])]
 
 
@@ -116,6 +121,7 @@ def unbind(self: Array, dim: int) -> list[Array]:
 )
 def split_evenly(self: Array, sections: int, dim: int) -> list[Array]:
     require(sections > 0, f"number of sections must be larger than 0, got {sections}")
+    reserve(sections * _PIECE)
     step, longer = divmod(_length(self.shape, dim), sections)
     return split_with_sizes(self, [step + 1] * longer + [step] * (sections - longer), dim)
 

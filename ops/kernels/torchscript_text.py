@@ -8,6 +8,7 @@ from __future__ import annotations
 from enum import Enum
 
 from embervm.ops.dtypes import Code
+from embervm.ops.kernels.growth import percent_formatted, spelled
 from embervm.ops.operator import Heap, Operator
 from embervm.ops.table import expressions, overloads, primitive
 
@@ -28,6 +29,10 @@ def archive_overloads(name: str) -> list[Operator]:
 
 
 @primitive("aten::_str_as_torchscript(Any elem) -> str")
+def as_text(elem: object) -> str:
+    return spell(spelled(elem))
+
+
 def spell(elem: object) -> str:
     match elem:
         case float() if elem.is_integer() and abs(elem) < 2**63:
@@ -54,18 +59,18 @@ def fill_braces(self: str, *values: object) -> str:
     first, *pieces = self.split("{}")
     if len(values) < len(pieces):
         raise RuntimeError(f"Too few arguments for format string: {self}")
-    return first + "".join(spell(value) + piece for value, piece in zip(values, pieces))
+    return first + "".join(spell(value) + piece for value, piece in zip(spelled(values), pieces))
 
 
 @primitive("aten::_percentFormat_as_torchscript(str self, ...) -> str")
 def fill_percents(self: str, *values: object) -> str:
     """Several fields arrive as one tuple."""
-    return self % (values[0] if len(values) == 1 else values)
+    return percent_formatted(self, values[0] if len(values) == 1 else values)
 
 
 @primitive("prim::_Print_as_torchscript(...) -> ()", writes={Heap.OUTSIDE})
 def print_spelled(*values: object) -> None:
-    print(*map(spell, values))
+    print(*map(spell, spelled(values)))
 
 
 expression = expressions({})

@@ -303,3 +303,32 @@ def test_ops(cli):
     assert list(found) == ["aten::set_grad_enabled", "aten::conv1d", "aten::conv2d", "aten::conv3d"]
     [facts] = found["aten::set_grad_enabled"]
     assert (facts["pops"], facts["pushes"], facts["writes"]) == (["bool"], [], ["grad"])
+
+
+UNBOUNDED = """
+    def spin() -> int:
+        while True:
+            pass
+
+    def grab() -> Tensor:
+        return torch.ones(10_000_000_000)
+"""
+
+
+@pytest.mark.parametrize("command", ["run", "profile"])
+def test_limits_stop_a_call(cli, source, command):
+    status, _, err = cli(command, source(UNBOUNDED), "-m", "spin", "--seconds", "0.1")
+    assert status == 1 and "time limit of 0.1 s" in err
+    status, _, err = cli(command, source(UNBOUNDED), "-m", "grab", "--memory", "1.5GiB")
+    assert status == 1 and "memory limit of 1.5 GiB" in err
+
+
+def test_limits_stop_an_entry_of_the_repl(cli, source):
+    status, out, err = cli("repl", source(UNBOUNDED), "--memory", "500M", stdin="1 + 1\ngrab()\n")
+    assert status == 1 and "2" in out and "memory limit of 500 MiB" in err
+
+
+@pytest.mark.parametrize("flag", [("--seconds", "0"), ("--seconds", "soon"), ("--memory", "5X")])
+def test_a_limit_must_be_an_amount(cli, policy, flag):
+    status, _, err = cli("inspect", policy, *flag)
+    assert status == 2 and repr(flag[1]) in err

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
+from embervm.ops.limits import checkpoint
 from embervm.ops.modes import Modes
 from embervm.vm.ir import Graph, copy_graph
 from embervm.vm.passes.dead_code import remove_dead_code
@@ -39,5 +40,6 @@ def pipeline(modes: Modes | None) -> list[Pass]:
 def optimise(graph: Graph, modes: Modes | None) -> Graph:
     graph = copy_graph(graph)
     for run in pipeline(modes):
+        checkpoint()
         run(graph)
     return graph

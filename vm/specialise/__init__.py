@@ -21,6 +21,7 @@ from embervm.ops.tensor import Tensor, overriding_tensors, tensors_in
 from embervm.vm import native
 from embervm.vm.codegen import generate
 from embervm.vm.function import Function, forced_engine
+from embervm.vm.passes.checkpoints import with_checkpoints
 from embervm.vm.specialise.guards import Guards, form_of
 from embervm.vm.translator import translate
 
@@ -40,7 +41,7 @@ class Variant:
     ) -> None:
         from embervm.vm.specialise.tracer import trace_call  # cold starts never get this far
 
-        self.name = function.name
+        self.name, self.is_limited = function.name, state.modes.limited
         self.guards: Guards
         self.trace, self.guards = trace_call(function.graph, [*bound, *args])
         self.trace.forget_examples()
@@ -62,7 +63,8 @@ class Variant:
             from embervm.vm.native.regions import with_regions
 
             trace = with_regions(trace)
-        run = translate(generate(graph_of(tuned(trace), self.name)))
+        graph = graph_of(tuned(trace), self.name)
+        run = translate(generate(with_checkpoints(graph) if self.is_limited else graph))
         calls = [step.operator.name for step in trace.steps if not isinstance(step, tuple)]
         self.regions = calls.count("prim::native_region")
         return run if self.regions == len(calls) else np.errstate(all="ignore")(run)

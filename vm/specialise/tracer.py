@@ -8,6 +8,7 @@ from typing import Any
 
 from embervm.ops import types
 from embervm.ops.checked import results_of
+from embervm.ops.limits import checkpoint
 from embervm.ops.modes import Mode, get_mode, set_mode, state
 from embervm.ops.operator import Heap, Kind, Operator, Tag
 from embervm.ops.tensor import Tensor, map_tensors, storage_of
@@ -182,6 +183,7 @@ class _Tracer:
                     return form, outputs
             else:
                 outputs = self.simple(node, inputs, caller)
+                checkpoint(next(iter(outputs or inputs), None))
             values.update(zip(node.outputs, outputs))
         raise AssertionError("a block ends with an exit")
 

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from numbers import Real
-from sys import getsizeof
+from typing import Any
 
 from embervm.ops.allocator import refusal_behind, watching_arrays
 from embervm.ops.modes import Mode, state, switched
@@ -19,7 +19,8 @@ from embervm.ops.modes import Mode, state, switched
 _PAUSE = 1e-3  # seconds between two looks at the clock and at the process
 _LARGE = 1 << 16  # bytes, which are reserved only after a look
 # What a step is charged: generously, since it stands for all that the step's result holds.
-_STEP, _CONTENTS = 1024, 16
+_STEP, _ITEM = 1024, 128
+_SIZED = frozenset({str, list, tuple, dict, set})
 _UNMEASURED = 1 / 32  # the share of its memory that a budget spends before it asks the system
 
 
@@ -83,10 +84,10 @@ class Budget:
         self.next_look = time.monotonic() + _PAUSE
 
 
-def checkpoint(touched: object = None) -> None:
+def checkpoint(touched: Any = None) -> None:
     """Raise if a limit is past. `touched` is what the last step made, or may have made longer."""
     for budget in state.budgets:
-        budget.taken += _STEP + _CONTENTS * getsizeof(touched)
+        budget.taken += _STEP + _ITEM * len(touched) if type(touched) in _SIZED else _STEP
         if time.monotonic() > budget.next_look:
             budget.look(0)
 

@@ -148,6 +148,10 @@ def walk(nodes: Iterable[Node]) -> Iterator[Node]:
             pending.pop()
 
 
+def size_of(nodes: Iterable[Node]) -> int:
+    return sum(1 for _ in walk(nodes))
+
+
 def loop_exits(block: Block) -> Iterator[Node]:
     """The `break` and `continue` nodes that belong to the loop around `block`."""
     for node in block.nodes:

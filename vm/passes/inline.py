@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from embervm.ops.types import Type
-from embervm.vm.ir import Block, Form, Graph, Node, Value, copy_nodes, feeders, walk
+from embervm.vm.ir import Block, Form, Graph, Node, Value, copy_nodes, feeders, size_of, walk
 from embervm.vm.passes.rewriting import Rewriter
 from embervm.vm.source import Position
 
@@ -55,10 +55,6 @@ def inlined(graph: Graph, args: Sequence[Value], call: Position | None) -> list[
 
 def _height(nodes: list[Node]) -> int:
     return max((1 + _height(block.nodes) for node in nodes for block in node.blocks), default=0)
-
-
-def size_of(nodes: list[Node]) -> int:
-    return sum(1 for _ in walk(nodes))
 
 
 class _Inliner(Rewriter):

@@ -8,7 +8,7 @@ is an exit, and is left to Python: raising an error, and the code that leads up 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from embervm.ops.instances import is_instance
 from embervm.ops.table import lookup
 from embervm.ops.types import Type
 from embervm.ops.variants import instantiated
-from embervm.vm.ir import Block, Form, Node, Value, copy_nodes, operator_node, walk
+from embervm.vm.ir import Block, Form, Node, Value, copy_nodes, operator_node, size_of, walk
 from embervm.vm.native.scalar import lists, runtime  # noqa: F401  # `lists` declares lowerings
 from embervm.vm.native.scalar.assembler import Assembler, Operand, Variable, Word, module_text
 from embervm.vm.native.scalar.iterables import REPEATABLE, Items
@@ -64,9 +64,17 @@ def private_iterables(body: Block) -> set[Value]:
     return private
 
 
-def generate_loop(loop: Node, private: set[Value]) -> NativeLoop:
+def callee_body(function: Any) -> Block | None:
+    """What a loop inlines for a call, unless that is too long."""
+    body: Block = function.optimised(None).body
+    return body if size_of(body.nodes) <= _MOST_NODES else None
+
+
+def generate_loop(
+    loop: Node, private: set[Value], body_of: Callable[[Any], Block | None]
+) -> NativeLoop:
     """Raises NotNative if the loop has no native form."""
-    generator = _Generator(private)
+    generator = _Generator(private, body_of)
     generator.function(loop)
     inputs = generator.inputs[1 + len(loop.carried) :]
     return NativeLoop(module_text(generator.code), inputs, generator.exits, generator.probes)
@@ -89,13 +97,14 @@ def _may_allocate(node: Node) -> bool:
 class _Generator:
     node: Node
 
-    def __init__(self, private: set[Value]) -> None:
+    def __init__(self, private: set[Value], body_of: Callable[[Any], Block | None]) -> None:
         self.code = code = Assembler(ENTRY, 3)
         self.heap, self.slots = code.scratch(runtime.HEAP_FIELDS), code.scratch(2 * _MOST_SLOTS)
         self.work, self.next_poll = code.variable(0), code.variable(_FIRST_POLL)
         self.given = code.variable(0)  # how many values the exit has
         self.ending = code.label()
-        self.private = set(private)
+        self.private = private
+        self.body_of = body_of
         self.words: dict[Value, list[Word]] = {}
         self.iterables: dict[Value, Items] = {}
         self.inputs: list[Value] = []
@@ -310,9 +319,9 @@ class _Generator:
 
     def call(self, node: Node) -> None:
         """Any function can be inlined here, since `return` is only a jump."""
-        if node.detail in self.callees:
+        if node.detail in self.callees or not (body := self.body_of(node.detail)):
             raise NotNative
-        after, body = self.target(node.outputs), node.detail.optimised(None).body
+        after = self.target(node.outputs)
         nodes = copy_nodes(body.nodes, dict(zip(body.parameters, node.inputs)), node.position)
         self.private |= private_iterables(Block((), nodes))
         self.callees.append(node.detail)

@@ -13,6 +13,7 @@ It runs last: what its operators do to lists is hidden from the other passes.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from itertools import repeat
 from time import perf_counter
 from typing import Any
@@ -35,7 +36,12 @@ from embervm.vm.ir import (
     feeders,
     operator_node,
 )
-from embervm.vm.native.scalar.generator import NativeLoop, generate_loop, private_iterables
+from embervm.vm.native.scalar.generator import (
+    NativeLoop,
+    callee_body,
+    generate_loop,
+    private_iterables,
+)
 from embervm.vm.native.scalar.handover import Handover
 from embervm.vm.native.scalar.lowerings import NotNative
 from embervm.vm.passes.rewriting import Rewriter
@@ -59,12 +65,13 @@ class _Continuer(Rewriter):
     def __init__(self, graph: Graph, at_once: bool) -> None:
         super().__init__()
         self.private = private_iterables(graph.body)
+        self.body_of = cache(callee_body)
         self.at_once = at_once
         self.is_inner = False
 
     def visit(self, node: Node) -> None:
         try:
-            native = generate_loop(node, self.private) if _repeats(node) else None
+            native = generate_loop(node, self.private, self.body_of) if _repeats(node) else None
         except NotNative:
             native = None
         if native:

@@ -97,9 +97,15 @@ class Definition:
 
     @cached_property
     def cell_names(self) -> frozenset[str]:
-        """The variables that the syntax alone shows a handler or a nested function to share."""
-        guarded = (node for node in own_nodes(self.node.body) if isinstance(node, ast.Try))
-        return self.local_names & {*assignments(guarded), *nonlocals(self.node)}
+        """The variables that a handler or a nested function may have to share, by the syntax."""
+        names = nonlocals(self.node)
+        for node in own_nodes(self.node.body):
+            if isinstance(node, ast.Try):
+                names.update(assignments([node]))
+            elif isinstance(node, ast.FunctionDef | ast.Lambda):
+                used = (inner.id for inner in ast.walk(node) if isinstance(inner, ast.Name))
+                names.update(n for n in used if self.last_assignments.get(n, 0) > node.col_offset)
+        return self.local_names & names
 
     def mangled(self, name: str) -> str:
         """An attribute's name as Python stores it: `__x` is private to the class."""

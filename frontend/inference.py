@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from typing import TypeVar
 
 from embervm.ops import types
@@ -106,15 +106,23 @@ class Lessons:
     def type_for(self, key: Hashable) -> Type | None:
         return resolved(self._types[key]) if key in self._types else None
 
-    def revise(self, key: Hashable, type_: Type, is_local: bool = False) -> None:
+    def revise(self, key: Hashable, type_: Type) -> None:
         """Start again with a better type, unless the types for `key` do not settle."""
-        if self.is_draft and not is_local:  # it may be blaming the wrong place
+        if self.is_draft or self._learn(key, type_):  # a draft may be blaming the wrong place
             raise Retry(self)
+
+    def revise_here(self, better: Mapping[Hashable, Type]) -> None:
+        """The same, for keys that only the current statement looks up."""
+        if sum(self._learn(key, type_) for key, type_ in better.items()):
+            raise Retry(self, is_local=True)
+
+    def _learn(self, key: Hashable, type_: Type) -> bool:
         type_ = self.with_holes(type_, key)
-        if self._revisions[key] < _MOST_REVISIONS and self.type_for(key) is not type_:
+        is_new = self._revisions[key] < _MOST_REVISIONS and self.type_for(key) is not type_
+        if is_new:
             self._revisions[key] += 1
             self._types[key] = type_
-            raise Retry(self, is_local)
+        return is_new
 
     def require_cells(self, names: set[str]) -> None:
         if not names <= self.cells:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -35,6 +36,7 @@ _SYNTAX: dict[type, Callable[[Lowering, Any], Any]] = {}
 # Functions that the compiler knows, by `id`. Each handler gets the call's syntax.
 SPECIAL_FORMS: dict[int, Callable[[Lowering, ast.Call], Operand]] = {}
 
+_MOST_EXPANSIONS = 1000
 _LEFT_OUT = {
     "Yield": "a generator (yield) is not supported; build and return a list",
     "YieldFrom": "a generator (yield from) is not supported; build and return a list",
@@ -104,6 +106,21 @@ class Lowering(Builder):
         self.depth: int = caller.depth + 1 if caller else 0
         # The nested functions that are being lowered, by their syntax.
         self.enclosing: dict[ast.AST, Function] = caller.enclosing if caller else {}
+        # How often each call has been expanded, on behalf of one call in the outermost function.
+        self.expansions: Counter[Hashable] = (
+            caller.expansions if caller and caller.caller else Counter()
+        )
+        if caller and not definition.is_library:
+            caller.count_expansion(definition.node.name)
+
+    def count_expansion(self, name: str) -> None:
+        """Templates that each call the next one twice would take exponential time."""
+        self.expansions[self.key()] += 1
+        if self.caller and self.expansions[self.key()] > _MOST_EXPANSIONS:
+            raise self.error(
+                f"'{name}' is compiled for each call, and over {_MOST_EXPANSIONS:,} paths lead to "
+                "this one; define the functions on the way at the top level, with annotations"
+            )
 
     def lower(self, node: ast.AST) -> Any:
         with self.at(node):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Mapping
+from itertools import count
 
 from embervm.frontend.definition import Definition, own_nodes
 from embervm.frontend.inference import Lessons, merged_type
@@ -24,6 +25,7 @@ from embervm.vm.function import Function
 from embervm.vm.ir import Form, Graph, Node, Value
 
 _RESULT = "result"
+_CAREFUL_ATTEMPTS = 4  # after these, whatever may need a cell gets one: each would cost an attempt
 
 
 def lower_function(
@@ -39,11 +41,11 @@ def lower_function(
     Each value among what `nested` captures and the `inputs` becomes a parameter, unless it is
     a constant.
     """
-    lessons = Lessons()
+    lessons, attempts = Lessons(), count()
 
     def attempt() -> Graph:
         definition.missing.clear()
-        if lessons.cells:  # finding the others one by one would take an attempt for each
+        if next(attempts) >= _CAREFUL_ATTEMPTS and lessons.cells:
             lessons.cells |= definition.cell_names
         lowering = Lowering(definition, lessons, result, caller)
         _enter(lowering, inputs, nested)

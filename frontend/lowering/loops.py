@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 
 from embervm.frontend.definition import assigned_names
@@ -76,14 +76,16 @@ def _check_rounds(
 ) -> None:
     """Each variable must come round with the type that it began with; else that is widened."""
     for exit_, snapshot in loop.exits:
+        wider = {}
         for name, head in heads.items() if is_for or exit_.form is Form.CONTINUE else ():
             found = snapshot.get(name)
             if not isinstance(found, Variable) or isinstance(found.operand, Static):
                 raise lowering.error(f"'{name}' must still be a value when the loop repeats")
             if not types.is_subtype(found.type, head.type):
-                wider = merged_variable([head, found]).type
-                lowering.lessons.revise((key, name), wider, is_local=True)
-                raise lowering.error(f"the type of '{name}' changes in every round of the loop")
+                wider[name] = merged_variable([head, found]).type
+        if wider:
+            lowering.lessons.revise_here({(key, name): type_ for name, type_ in wider.items()})
+            raise lowering.error(f"the type of '{min(wider)}' changes in every round of the loop")
 
 
 def emit_loop(
@@ -113,14 +115,15 @@ def emit_loop(
         lowering.loops.pop()
     _check_rounds(lowering, key, defined, loop, items is not None)
     after = dict(heads) if items else _at_breaks(loop, heads)
+    wider: dict[Hashable, Type] = {}
     for name, variable in after.items():
         if isinstance(variable, Variable) and isinstance(variable.operand, Value):
             if name not in carried:  # first assigned in the loop, before every break
                 carried[name] = Value(variable.type)
                 initial[name] = lowering.uninitialized(variable.type)
             elif not types.is_subtype(variable.type, carried[name].type):
-                wider = merged_type(variable.type, carried[name].type)
-                lowering.lessons.revise((key, name), wider, is_local=True)
+                wider[key, name] = merged_type(variable.type, carried[name].type)
+    lowering.lessons.revise_here(wider)
     for exit_, snapshot in loop.exits:
         for name, parameter in carried.items():
             given = getattr(snapshot.get(name), "operand", None)

@@ -397,17 +397,26 @@ def from_numpy(ndarray: Array) -> Tensor:
     if not isinstance(ndarray, np.ndarray):
         raise TypeError(f"expected np.ndarray (got {type(ndarray).__name__})")
     dtypes.dtype_of(ndarray)
-    if any(stride < 0 or stride % ndarray.itemsize for stride in ndarray.strides):
-        raise ValueError("a tensor cannot have the strides of this array; pass array.copy()")
-    tensor = box(ndarray.view(np.ndarray))
+    for stride in ndarray.strides:
+        if stride < 0 or stride % ndarray.itemsize:
+            raise ValueError("a tensor cannot have the strides of this array; pass array.copy()")
+    plain = ndarray.view(np.ndarray)
+    tensor = box(plain if ndarray.base is None else _cut_off(plain))
     storage_of(tensor).exposed = True
     return tensor
+
+
+def _cut_off(array: Array) -> Array:
+    """The same memory as a storage of its own, so that `as_strided` cannot see what is around."""
+    if array.dtype.kind == "V":  # Python's buffers have no name for bfloat16
+        return _cut_off(array.view(f"u{array.itemsize}")).view(array.dtype)
+    return np.asarray(array.data)
 
 
 def adopt(array: Array) -> Tensor:
     """Like `from_numpy`, but an array that no tensor can lie over is copied."""
     array = np.asarray(array)
-    if not array.dtype.isnative or min(array.strides, default=0) < 0 or not array.flags.aligned:
+    if not array.dtype.isnative or min((0, *array.strides)) < 0 or not array.flags.aligned:
         array = np.array(array, array.dtype.newbyteorder("="), order="C")
     return from_numpy(array)
 

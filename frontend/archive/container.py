@@ -118,7 +118,8 @@ class Container:
             data, filled = np.empty(entry.file_size, np.uint8), 0
             while chunk := member.read(_CHUNK):
                 data[filled : (filled := filled + len(chunk))] = np.frombuffer(chunk, np.uint8)
-            return data[:filled] if filled < len(data) else data
+            # A view of a short member would let `as_strided` see the memory after it.
+            return data[:filled].copy() if filled < len(data) else data
 
 
 def _binary(file: File) -> AbstractContextManager[IO[bytes]]:

@@ -10,6 +10,7 @@ import numpy as np
 from embervm.ops.dtypes import Array, is_floating
 from embervm.ops.errors import require
 from embervm.ops.functions import aten
+from embervm.ops.kernels.memory import check_countable
 from embervm.ops.kernels.reducing import FLOAT32, require_one_dtype, working
 from embervm.ops.operator import Tag
 from embervm.ops.table import composite, op
@@ -26,6 +27,7 @@ _GRID = f"float[]? range=None, {_WEIGHTED} -> (Tensor hist, Tensor[] bin_edges)"
 def bincount(self: Array, weights: Array | None, minlength: int) -> Array:
     fits = self.ndim == 1 and self.dtype.kind in "iu" and self.min(initial=0) >= 0
     require(fits, "bincount only supports 1-d non-negative integral inputs.")
+    check_countable(int(self.max(initial=0)) + 1)
     if weights is None or not self.size:
         return np.bincount(self, minlength=minlength)
     sums = np.bincount(self, weights.astype(np.float64), minlength)

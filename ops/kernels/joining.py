@@ -13,7 +13,7 @@ from embervm.ops.dtypes import Array
 from embervm.ops.errors import ArgumentValueError, require
 from embervm.ops.functions import aten, wrapper
 from embervm.ops.kernels.axes import axis, before
-from embervm.ops.kernels.memory import is_channels_last, row_major
+from embervm.ops.kernels.memory import check_countable, is_channels_last, row_major
 from embervm.ops.operator import Cast, Tag
 from embervm.ops.pointwise import check_broadcast
 from embervm.ops.table import composite, op, primitive, synonym
@@ -34,6 +34,8 @@ def _cat_gradient(grad: Tensor, tensors_shape: list[tuple[int, ...]], dim: int) 
     grads={"tensors": _cat_gradient},
 )
 def cat(tensors: list[Array], dim: int) -> Array:
+    if len(tensors) > 2:  # two sizes can only add up to a negative one, which NumPy refuses
+        check_countable(sum([tensor.size for tensor in tensors]))
     try:
         result = np.concatenate(tensors, dim, casting="no")
     except (ValueError, TypeError):

@@ -22,6 +22,12 @@ def span(shape: Sequence[int], strides: Sequence[int]) -> int:
     return sum((n - 1) * step for n, step in zip(shape, strides))
 
 
+def check_countable(elements: int) -> None:
+    """`repeat`, `concatenate` and `bincount` let a result's size wrap, and then write beyond it."""
+    if elements >= 2**63:
+        raise RuntimeError(f"Storage size calculation overflowed with {elements} elements")
+
+
 def storage_bytes(array: Array) -> tuple[Array, int]:
     """The whole block of memory that `array` lies in, and the byte at which `array` starts."""
     root, owner = array, array.base

@@ -12,7 +12,7 @@ from embervm.ops.dtypes import Array
 from embervm.ops.errors import require
 from embervm.ops.kernels import views
 from embervm.ops.kernels.axes import axes, axis, before, existing_axis
-from embervm.ops.kernels.memory import copied, row_major
+from embervm.ops.kernels.memory import check_countable, copied, row_major
 from embervm.ops.operator import Tag
 from embervm.ops.table import composite, op
 from embervm.ops.tensor import Tensor, box
@@ -115,7 +115,7 @@ def _repeat_each_gradient(
 ) -> Tensor:
     shape = (math.prod(self_shape),) if dim is None else self_shape
     counts = repeats._array if isinstance(repeats, Tensor) else repeats
-    positions = box(np.arange(shape[dim or 0]).repeat(counts))
+    positions = box(repeat_each(np.arange(shape[dim or 0]), counts, 0, None))
     return grad.new_zeros(shape).index_add(dim or 0, positions, grad).reshape(self_shape)
 
 
@@ -128,7 +128,10 @@ def _repeat_each_gradient(
     tags={Tag.dynamic_output_shape},
     grads={"self": _repeat_each_gradient},
 )
-def repeat_each(self: Array, repeats: Array, dim: int | None, output_size: int | None) -> Array:
+def repeat_each(
+    self: Array, repeats: Array | int, dim: int | None, output_size: int | None
+) -> Array:
+    check_countable(self.size * int(np.max(repeats, initial=0)))
     result = self.repeat(repeats, None if dim is None else existing_axis(dim, self.ndim))
     matches = output_size is None or output_size == result.shape[dim or 0]
     require(matches, "allocated size does not match required size")

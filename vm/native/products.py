@@ -14,12 +14,11 @@ import numpy as np
 
 from embervm.vm.native.jit import vector_registers
 from embervm.vm.native.loops import Axis, merged_axes
-from embervm.vm.native.tensors import FLOAT, Buffer, Lazy, Product, View, leaves
+from embervm.vm.native.tensors import LINE, Buffer, Lazy, Product, View, aligned_zeros, leaves
 from embervm.vm.native.writer import LANES, Kernel, Writer, literal, vector
 
 _CACHED_FLOATS = 96_000  # of the left side, so that a block of rows stays in the second-level cache
 _STREAMED_FLOATS = 100_000  # a right side beyond this comes from far away, and is prefetched
-_LINE = 16  # floats in a cache line
 
 
 def tile_shape(rows: int, columns: int) -> tuple[int, int]:
@@ -41,12 +40,10 @@ def tile_shape(rows: int, columns: int) -> tuple[int, int]:
 def packed(right: View, batch: int, width: int) -> View:
     """A constant as `[batch..., panel, depth..., width]`, with zeros after the last column."""
     assert right.buffer.data is not None
-    strides = [step * FLOAT.itemsize for step in right.strides]
-    array = np.lib.stride_tricks.as_strided(right.buffer.data[right.offset :], right.shape, strides)
+    array = right.over(right.buffer.data)
     panels = math.ceil(right.shape[-1] / width)
     view = View.fresh((*right.shape[:batch], panels, *right.shape[batch:-1], width))
-    memory = np.zeros(view.size + _LINE, FLOAT)
-    view.buffer.data = memory[-memory.ctypes.data // FLOAT.itemsize % _LINE :][: view.size]
+    view.buffer.data = aligned_zeros(view.size)
     by_panel = np.moveaxis(view.buffer.data.reshape(view.shape), batch, 0)
     for panel, target in enumerate(by_panel):
         source = array[..., panel * width : (panel + 1) * width]
@@ -177,7 +174,7 @@ class _Tiles(Writer):
             Axis(inner.extent // unroll, tuple(s * unroll for s in inner.strides)),
         ]
         # While one panel is in use, each tile fetches a part of the next.
-        parts = min(math.ceil(self.rows / self.height), self.width * unroll // _LINE or 1)
+        parts = min(math.ceil(self.rows / self.height), self.width * unroll // LINE or 1)
         ahead = self.let(f"urem i64 {tile}, {parts}") if self.prefetches else ""
 
         def nest(depth: int, lefts: list[str], panel: str, totals: list[str]) -> list[str]:
@@ -192,7 +189,7 @@ class _Tiles(Writer):
                     0, axes[depth].extent, body, [(t, v) for (t, _), v in zip(carried, totals)]
                 )
             if ahead:
-                self.prefetch(self.advance(self.advance(panel, self.panel_stride), ahead, _LINE))
+                self.prefetch(self.advance(self.advance(panel, self.panel_stride), ahead, LINE))
             for k in range(unroll):
                 start = k * inner.strides[1]
                 factors = [

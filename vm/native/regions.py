@@ -50,8 +50,10 @@ def _has_no_overlap(symbol: Symbol) -> bool:
 
 def _addresses_storage(step: Step) -> bool:
     """Whether it sees the memory around its input, as `as_strided` does."""
-    parameters = step.operator.schema.parameters if isinstance(step, Call) else ()
-    return any(parameter.name == "storage_offset" for parameter in parameters)
+    if not isinstance(step, Call):
+        return False
+    names = {parameter.name for parameter in step.operator.schema.parameters}
+    return "storage_offset" in names or (step.is_view and "stride" in names)
 
 
 def _layout_order(symbol: Symbol) -> list[int]:

@@ -14,10 +14,9 @@ import numpy as np
 from embervm.ops.dtypes import Array, NumpyDtype
 from embervm.ops.threads import get_num_threads
 from embervm.vm.native.jit import Library, load_module
-from embervm.vm.native.tensors import FLOAT, Buffer, View
+from embervm.vm.native.tensors import LINE, Buffer, View, aligned_zeros
 from embervm.vm.native.writer import Kernel
 
-_LINE = 16  # floats in a cache line
 _SHARED_REGION, _SHARED_KERNEL = 4_000_000, 100_000  # the least work that threads are worth
 _YIELD = "SwitchToThread" if os.name == "nt" else "sched_yield"
 
@@ -105,13 +104,13 @@ def plan_buffers(
         for buffer in (buffer for buffer in buffers if buffer not in offsets):
             vacant = free.setdefault(buffer.border, [])
             fitting = [
-                at for at in reversed(vacant) if buffer.size <= slots[at] <= 4 * buffer.size + _LINE
+                at for at in reversed(vacant) if buffer.size <= slots[at] <= 4 * buffer.size + LINE
             ]
             if fitting:
                 vacant.remove(offset := min(fitting, key=slots.__getitem__))
             else:
                 offset = size
-                slots[offset] = (buffer.size // _LINE + 1) * _LINE
+                slots[offset] = (buffer.size // LINE + 1) * LINE
                 size += slots[offset]
             offsets[buffer] = offset
         for buffer in buffers:
@@ -173,22 +172,20 @@ class Region:
         self.drive = _Drive(library.address("drive"))
         self.idle.append(self.instantiate())
 
-    def instantiate(self) -> Any:
-        memory = np.zeros(self.size + _LINE, FLOAT)
-        arena = memory[-memory.ctypes.data // FLOAT.itemsize % _LINE :]
-        for buffer, offset in self.offsets.items():
-            if buffer.border:
-                arena[offset : offset + buffer.size] = buffer.border[0]
+    def allocate(self) -> dict[Buffer, Array]:
+        arena = aligned_zeros(self.size)
+        return {buffer: arena[at : at + buffer.size] for buffer, at in self.offsets.items()}
 
-        def start(view: View) -> Array:
-            data = view.buffer.data
-            return (arena[self.offsets[view.buffer] :] if data is None else data)[view.offset :]
+    def instantiate(self) -> Any:
+        memory = self.allocate()
+        for buffer, floats in memory.items():
+            if buffer.border:
+                floats[:] = buffer.border[0]
 
         def array(view: View) -> Array:
-            strides = [step * FLOAT.itemsize for step in view.strides]
-            return np.lib.stride_tricks.as_strided(start(view), view.shape, strides)
+            return view.over(memory[view.buffer] if view.buffer.data is None else view.buffer.data)
 
-        pointers = np.array([start(v).ctypes.data for k in self.kernels for v in k.views], np.int64)
+        pointers = np.array([array(v).ctypes.data for k in self.kernels for v in k.views], np.int64)
         rows, at = [0] * 8, pointers.ctypes.data
         for kernel in self.kernels:
             rows += [self.addresses[kernel.text], at, kernel.extent, kernel.work > _SHARED_KERNEL]

@@ -7,6 +7,7 @@ Every element is a float32; a bool is 0 or 1.
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ from embervm.ops.dtypes import Array
 
 Shape = tuple[int, ...]
 FLOAT = np.dtype(np.float32)
+LINE = 16  # floats in a cache line
 
 # What the loop generator has instructions for, by ufunc name; `elementary.py` builds on these.
 INSTRUCTIONS = {
@@ -98,8 +100,10 @@ class View(Lazy):
     def __init__(
         self, buffer: Buffer, offset: int, shape: Sequence[int], strides: Sequence[int]
     ) -> None:
-        self.buffer, self.offset = buffer, offset
-        self.shape, self.strides = tuple(shape), tuple(strides)
+        # These become LLVM text, so nothing but an integer will do.
+        self.buffer, self.offset = buffer, operator.index(offset)
+        self.shape = shape = tuple(map(operator.index, shape))
+        self.strides = strides = tuple(map(operator.index, strides))
         spans = [(n - 1) * step for n, step in zip(shape, strides, strict=True)]
         first, last = (offset + sum(extreme(span, 0) for span in spans) for extreme in (min, max))
         if first < 0 or last >= buffer.size or min(shape, default=1) < 1:
@@ -124,13 +128,19 @@ class View(Lazy):
         own = [step * (n > 1) for n, step in zip(self.shape, self.strides)]
         return self.restrided(shape, [0] * (len(shape) - self.ndim) + own)
 
-    def through(self, change: Callable[[Array], Any]) -> Any:
-        """Apply NumPy code that takes views. It sees an array with these strides and no memory."""
+    def over(self, memory: Array) -> Array:
+        """As an array, given the memory of its buffer."""
         strides = [step * FLOAT.itemsize for step in self.strides]
-        ghost = np.lib.stride_tricks.as_strided(_ANCHOR, self.shape, strides)
+        return np.ndarray(self.shape, FLOAT, memory, self.offset * FLOAT.itemsize, strides)
+
+    def through(self, change: Callable[[Array], Any]) -> Any:
+        """Apply NumPy code that takes views. It sees these strides, over memory never touched."""
+        ghost = self.over(np.empty(self.buffer.size, FLOAT))
 
         def view_of(array: Array) -> View:
-            shift = (array.ctypes.data - _ANCHOR.ctypes.data) // FLOAT.itemsize
+            if array.base is not ghost.base:
+                raise Unsupported("a copy in the place of a view")
+            shift = (array.ctypes.data - ghost.ctypes.data) // FLOAT.itemsize
             return self.restrided(array.shape, [s // FLOAT.itemsize for s in array.strides], shift)
 
         found = change(ghost)
@@ -149,7 +159,10 @@ class View(Lazy):
         return order_of(self.shape, self.strides)
 
 
-_ANCHOR = np.zeros(1, FLOAT)
+def aligned_zeros(size: int) -> Array:
+    """Floats that begin on a cache line."""
+    memory = np.zeros(size + LINE, FLOAT)
+    return memory[-memory.ctypes.data // FLOAT.itemsize % LINE :][:size]
 
 
 def order_of(shape: Sequence[int], strides: Sequence[int]) -> list[int]:
@@ -191,6 +204,9 @@ class Product(Lazy):
     ) -> None:
         self.left, self.right, self.batch = left, right, batch
         self.depth = right.ndim - batch - 1
+        shared = (*left.shape[:batch], *left.shape[left.ndim - self.depth :])
+        if shared != right.shape[:-1] or left.ndim < batch + self.depth:
+            raise Unsupported("sides that do not fit")  # the left one's sizes bound the loops
         natural = (*left.shape[: left.ndim - self.depth], right.shape[-1])
         self.order = list(order or range(len(natural)))
         self.shape = tuple(natural[dim] for dim in self.order)
@@ -213,7 +229,7 @@ def lazy(operand: Any) -> Lazy:
     data = compact.astype(FLOAT, copy=False)
     order = order_of(data.shape, data.strides)
     dense = View.fresh(data.shape, order)
-    dense.buffer.data = np.ascontiguousarray(data.transpose(order)).reshape(-1)
+    dense.buffer.data = np.require(data.transpose(order), None, ["C", "A"]).reshape(-1)
     return dense.expanded(array.shape)
 
 

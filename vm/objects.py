@@ -104,7 +104,8 @@ class ScriptObject:
 
     # Containers sort, search and print their items through these.
     def __lt__(self, other: object) -> Any:
-        return self._special("__lt__", NotImplemented, other)
+        is_object = isinstance(other, ScriptObject)  # and nothing of a kernel's own
+        return self._special("__lt__", NotImplemented, other) if is_object else NotImplemented
 
     def __eq__(self, other: object) -> Any:
         alike = isinstance(other, ScriptObject) and other._script_type is self._script_type
@@ -128,7 +129,11 @@ class _Slots(dict[str, Any]):
 
 
 class Closure:
-    """A function with its leading arguments given: captured variables, or a method's object."""
+    """A function with its leading arguments given: captured variables, or a method's object.
+
+    Python cannot call it. A kernel that a false cast gave a named tuple of closures would take
+    them for an array's methods, and hand them its own objects.
+    """
 
     __slots__ = ("bound", "function")
 
@@ -136,8 +141,18 @@ class Closure:
         self.function = function
         self.bound = bound
 
-    def __call__(self, *args: Any) -> Any:
+    def _apply_in_script(self, *args: Any) -> Any:
         return self.function.select()(*self.bound, *args)
+
+
+class ClosureFace:
+    """What Python code holds in a closure's place."""
+
+    def __init__(self, closure: Closure) -> None:
+        self._c = closure
+
+    def __call__(self, *args: Any) -> Any:
+        return self._c._apply_in_script(*args)
 
 
 class Future:

@@ -3,6 +3,9 @@
 Building and taking apart values, attributes, cells and casts have no one schema. Each is a rule
 from a detail and the input types to an ordinary `Operator`, so the verifier, the passes and the
 engines need no cases for them. In a rule's text the inputs are `a0`, `a1`...; `detail` is itself.
+
+An archive's casts are taken on trust, so an input may be any value that a script can hold. A text
+must then fail, or give another such value. None calls an input, or reads a method from one.
 """
 
 from __future__ import annotations
@@ -109,6 +112,18 @@ def _method(name: str, inputs: Sequence[Type]) -> Rule:
     return Rule("Closure(a0._script_type.method(detail), a0)", [method.type(1)], tags=_TOTAL)
 
 
+def _apply(detail: None, inputs: Sequence[Type]) -> Rule:
+    *takes, result = inputs[0].args
+    text = f"a0._apply_in_script({_all(inputs, 1)})"
+    return Rule(text, [result], [inputs[0], *takes], frozenset(), (), _OPAQUE)
+
+
+def _exception(cls: type, inputs: Sequence[Type]) -> Rule:
+    """A SyntaxError's second argument is left out: it names a file for tracebacks to read."""
+    given = inputs[:1] if issubclass(cls, SyntaxError) else inputs
+    return Rule(f"detail({_all(given)})", [types.EXCEPTION], tags=frozenset())
+
+
 def _unbox(detail: None, inputs: Sequence[Type]) -> Rule:
     texts = {types.TENSOR: "a0._array", types.list_of(types.TENSOR): "[t._array for t in a0]"}
     return Rule(texts.get(inputs[0], "unbox(a0)"), [types.as_arrays(inputs[0])], tags=_TOTAL)
@@ -141,8 +156,8 @@ RULES: dict[str, Callable[[Any, Sequence[Type]], Rule]] = {
     "SetAttr": lambda name, i: Rule(
         "a0.slots.__setitem__(detail, a1)", [], [i[0], _attribute(i[0], name)], _TOTAL, (), [name]
     ),
-    "EnumName": lambda _, i: Rule("a0.name", [types.STR], tags=_TOTAL),
-    "EnumValue": lambda type_, i: Rule("a0.value", [type_], tags=_TOTAL),
+    "EnumName": lambda _, i: Rule("a0._name_", [types.STR], tags=_TOTAL),
+    "EnumValue": lambda type_, i: Rule("a0._value_", [type_], tags=_TOTAL),
     "unchecked_cast": lambda type_, i: Rule("a0", [type_]),
     "is_none": lambda _, i: Rule("a0 is None", [BOOL]),
     "isinstance": lambda type_, i: Rule("is_instance(a0, detail)", [BOOL], tags=_TOTAL),
@@ -158,16 +173,14 @@ RULES: dict[str, Callable[[Any, Sequence[Type]], Rule]] = {
         f"Closure(detail, {_all(i)})", [function.type(len(i))], tags=_TOTAL
     ),
     "Method": _method,
-    "Apply": lambda _, i: Rule(
-        f"a0({_all(i, 1)})", i[0].args[-1:], [i[0], *i[0].args[:-1]], frozenset(), (), _OPAQUE
-    ),
+    "Apply": _apply,
     # The detail is a callable with a `result` type.
     "PythonCall": lambda callee, i: Rule(
         f"detail({_all(i)})", [callee.result], None, frozenset(), (), _OPAQUE
     ),
     "Future": lambda _, i: Rule("Future(a0)", [types.generic("Future", i[0])], tags=_TOTAL),
     "Wait": lambda _, i: Rule("a0.wait()", i[0].args, tags=_TOTAL),
-    "Exception": lambda cls, i: Rule(f"detail({_all(i)})", [types.EXCEPTION], tags=frozenset()),
+    "Exception": _exception,
     "matches": lambda classes, i: Rule("isinstance(a0, detail)", [BOOL], tags=_TOTAL),
     "AssertShape": lambda _, i: Rule(
         "assert_shape(a0, detail)", [], tags=frozenset({Tag.moves_values})

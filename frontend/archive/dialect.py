@@ -15,7 +15,7 @@ from embervm.frontend.archive.upgraders import upgrader
 from embervm.frontend.definition import PREDEFINED, Scope
 from embervm.frontend.lowering.calls import to_list
 from embervm.frontend.lowering.conditions import identity, negated
-from embervm.frontend.lowering.context import SPECIAL_FORMS, Condition, Lowering, special
+from embervm.frontend.lowering.context import Condition, Lowering, special
 from embervm.frontend.lowering.directives import syntax_arguments, test_form
 from embervm.frontend.lowering.operands import DeadEnd, Operand
 from embervm.frontend.signatures import resolve_at
@@ -107,8 +107,14 @@ def _is_not(lowering: Lowering, node: ast.Call) -> Condition:
     return negated(lowering, _is(lowering, node))
 
 
+# Not `type`, which would give the classes of the compiler's own objects.
+_BUILT_INS = (
+    "abs all any ascii bin bool callable chr complex dict divmod enumerate filter float format "
+    "frozenset getattr hasattr hash hex id int isinstance iter len list map max min next oct ord "
+    "pow print range repr reversed round set setattr slice sorted str sum tuple zip"
+)
 _NAMES: dict[str, Any] = {
-    **{name: thing for name, thing in vars(builtins).items() if id(thing) in SPECIAL_FORMS},
+    **{name: getattr(builtins, name) for name in _BUILT_INS.split()},
     **{name: thing for name, thing in PREDEFINED.items() if thing is not math},
     **EXCEPTIONS,
     **{name: _FORMS[name] for name in ("unchecked_cast", "uninitialized")},

@@ -13,6 +13,7 @@ from embervm.frontend.archive.identify import CHECKPOINT
 from embervm.frontend.archive.program import Program
 from embervm.frontend.archive.unpickler import EnumClass, read_pickle
 from embervm.frontend.archive.upgraders import NEWEST_VERSION
+from embervm.frontend.archive.values import require_script_values
 from embervm.frontend.python.boundary import import_value
 from embervm.frontend.python.faces import face_of
 from embervm.ops.instances import is_instance
@@ -113,6 +114,7 @@ def _read(container: Container, kind: type[_Restored]) -> tuple[Program, ScriptO
         program.constants = read_pickle(container, "constants", find)
         if not isinstance(program.constants, tuple):
             raise ArchiveError("its constants.pkl does not hold a tuple")
+        require_script_values(program.constants)
         root = read_pickle(container, "data", find)
     if not (isinstance(root, ScriptObject) and root._script_type.is_module):
         raise ArchiveError("its data.pkl does not hold a module")

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import enum
 import re
-from collections import namedtuple
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import accumulate
@@ -14,6 +13,7 @@ from typing import Any
 from embervm.frontend.annotations import static_value
 from embervm.frontend.archive.container import ArchiveError, Container, is_code
 from embervm.frontend.archive.dialect import EXCEPTIONS, ArchiveScope
+from embervm.frontend.archive.named_tuples import named_tuple_class
 from embervm.frontend.compiler import function_of
 from embervm.frontend.definition import Definition
 from embervm.frontend.literals import literal
@@ -34,6 +34,8 @@ _DEFINITION = re.compile(r"^(?:class|def)\s+(\w+)", re.MULTILINE)
 _REFERENCE = re.compile(
     r""""(?:\\.|[^"\\\n])*+"?|#.*|^import .*|\b(__torch__(?:\.\w+)++)""", re.MULTILINE
 )
+# An enum's members are Python attributes. NumPy would take `__array_interface__` for an address.
+_RESERVED = re.compile("_.*_", re.DOTALL)
 _CONTAINERS = {"Sequential": "List", "ModuleList": "List", "ModuleDict": "Dict"}
 
 
@@ -131,6 +133,8 @@ class Program:
             )
         elif base == "Enum":
             values = {field: literal(value, around) for field, _, value in _fields(node) if value}
+            if reserved := next(filter(_RESERVED.fullmatch, values), None):
+                raise ValueError(f"a member cannot be called {reserved!r}")
             value_type = infer_type(next(iter(values.values()), 0)) or types.ANY
             members: Any = enum.Enum(node.name, values)  # type: ignore[misc]
             self._found[name] = remember(members, EnumType(name, members, value_type))
@@ -167,6 +171,5 @@ def _named_tuple(name: str, node: ast.ClassDef, around: Definition) -> Type:
     fields = list(_fields(node))
     items = tuple(resolve_at(annotation, around, node) for _, annotation, _ in fields)
     defaults = {field: literal(value, around) for field, _, value in fields if value}
-    # namedtuple() writes its names into source, so it checks that each is an identifier.
-    python_class = namedtuple(node.name, [field for field, _, _ in fields], rename=True)  # type: ignore[misc]
+    python_class = named_tuple_class(node.name, [field for field, _, _ in fields])
     return remember(python_class, NamedTupleType(name, items, python_class, defaults))

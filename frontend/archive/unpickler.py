@@ -14,6 +14,7 @@ import numpy as np
 
 from embervm.frontend.archive.allowances import restoring
 from embervm.frontend.archive.container import ArchiveError, Container
+from embervm.frontend.archive.values import require_script_values
 from embervm.ops import dtypes, quantizer
 from embervm.ops.dtypes import Array
 from embervm.ops.extents import extent
@@ -173,6 +174,8 @@ class Unpickler(pickle._Unpickler):
         """Only an object that restores itself gets state; a pickle never sets attributes."""
         state, target = self.stack.pop(), self.stack[-1]
         if isinstance(target, self.restorable):
+            if isinstance(target, ScriptObject | Opaque):
+                require_script_values(state)
             with restoring() if isinstance(target, Opaque) else nullcontext():
                 target.__setstate__(state)
         elif not isinstance(target, dict):  # a state_dict carries `_metadata`, which is not needed

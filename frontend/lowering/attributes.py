@@ -32,7 +32,7 @@ from embervm.frontend.python.classes import PythonClassType, exception_field
 from embervm.frontend.python.functions import PythonCallee
 from embervm.ops import dtypes, table, types
 from embervm.ops.binding import conversion_cost
-from embervm.ops.functions import PROPERTIES
+from embervm.ops.functions import PROPERTIES, OpFunction
 from embervm.ops.opaque import OpaqueType
 from embervm.ops.tensor import Tensor
 from embervm.ops.types import NONE, TENSOR, NamedTupleType, Type
@@ -95,7 +95,7 @@ def _has_method(type_: Type, name: str) -> bool:
 def find_attribute(lowering: Lowering, owner: Operand, name: str) -> Operand | None:
     if isinstance(owner, Static):
         return _of_static(lowering, owner.thing, name)
-    if name == "__class__":
+    if name == "__class__" and not lowering.is_archive:
         return lowering.call(type, owner)
     if isinstance(owner.type, EnumType) and (found := _of_enum(lowering, owner, owner.type, name)):
         return found
@@ -110,6 +110,9 @@ def find_attribute(lowering: Lowering, owner: Operand, name: str) -> Operand | N
         if name == "grad":
             lowering.presumed[value] = TENSOR
         return value
+    if type_ is TENSOR and lowering.is_archive:  # an operator, and never a method of Python's
+        is_known = name == "tolist" or isinstance(getattr(Tensor, name, None), OpFunction)
+        return Static(Method(owner, name)) if is_known else None
     if _has_method(type_, name):
         return Static(Method(owner, name))
     if isinstance(type_, NamedTupleType):

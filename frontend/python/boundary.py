@@ -17,7 +17,7 @@ from embervm.ops.limits import checkpoint
 from embervm.ops.tensor import Size, Tensor, adopt
 from embervm.ops.types import ANY, TENSOR, NamedTupleType, Type
 from embervm.vm.module import Module
-from embervm.vm.objects import ClassType, Closure, EnumType, ScriptObject
+from embervm.vm.objects import ClassType, Closure, ClosureFace, EnumType, ScriptObject
 from embervm.vm.source import CompileError
 
 # The Python class whose instances are already run-time values of a type.
@@ -184,10 +184,12 @@ class Importer:
             }
         if name == "Set" and isinstance(value, set | frozenset):
             return {self.item(item, args[0]) for item in value}
+        if name == "Callable" and isinstance(value, Closure):
+            return value
         if name == "Callable" and callable(value):
             from embervm.frontend.python.functions import PythonCallee
 
-            return value if isinstance(value, Closure) else PythonCallee(value, args[-1])
+            return value._c if isinstance(value, ClosureFace) else PythonCallee(value, args[-1])
         return value if name == "Future" and hasattr(value, "wait") else NotImplemented
 
     def item(self, value: Any, wanted: Type) -> Any:
@@ -215,6 +217,8 @@ class Importer:
             return type(value)(map(self.untyped, value))
         if isinstance(value, dict):
             return {key: self.untyped(item) for key, item in value.items()}
+        if isinstance(value, ClosureFace):
+            return value._c
         actual = infer_type(value)
         return self.convert(value, actual) if actual else value
 
@@ -245,7 +249,7 @@ def export_value(value: Any, as_arrays: bool = False, seen: dict[int, Any] | Non
             export_value(k, False, seen): export_value(v, as_arrays, seen) for k, v in value.items()
         }
     if not isinstance(value, ScriptObject):
-        return value
+        return ClosureFace(value) if from_script is Closure else value
     cls: Any = getattr(value._script_type, "python_class", None)
     if cls is None or value._script_type.is_module:
         from embervm.frontend.python.faces import face_of  # faces export values in their turn

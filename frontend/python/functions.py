@@ -195,6 +195,8 @@ class PythonCallee:
         except TypeError as error:
             raise RuntimeError(f"the result of {self} {error}; annotate its return type") from None
 
+    _apply_in_script = __call__
+
 
 def _result_of(definition: Definition) -> Type:
     """For a body that is not compiled: the annotation, or else tensors, as many as it returns."""

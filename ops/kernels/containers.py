@@ -7,12 +7,14 @@ from collections.abc import Callable, Mapping
 from itertools import islice
 from typing import Any
 
+import numpy as np
+
 from embervm.ops.errors import require
 from embervm.ops.kernels.growth import paced, times
 from embervm.ops.kernels.numbers import EQUALITIES, ORDERINGS, TOTAL, as_int64, wrap
 from embervm.ops.operator import Heap, Tag
 from embervm.ops.table import composite, expressions
-from embervm.ops.tensor import AnyTensor
+from embervm.ops.tensor import AnyTensor, map_tensors
 
 _MOVES = frozenset({Tag.moves_values})
 
@@ -36,12 +38,18 @@ def class_name(value: Any) -> str:
     return str(cls.short_name if cls else type(value).__name__)
 
 
+def error_args(error: Any) -> list[Any]:
+    """A kernel's error may hold NumPy's objects, which a script gets as text."""
+    args = error.args if isinstance(error, BaseException) else ()
+    return map_tensors([*args], str, np.dtype | np.ndarray | np.generic | type)  # type: ignore[no-any-return]
+
+
 _STATEMENTS = ("setitem", "delitem", "iadd", "imul", "isub", "iand", "ior", "ixor")
 expression = expressions(
     {
         **{name: getattr(operator, name) for name in _STATEMENTS},
         **{f.__name__: f for f in (wrap, present, sort_by, choose_by, class_name, islice)},
-        **{f.__name__: f for f in (paced, times)},
+        **{f.__name__: f for f in (error_args, paced, times)},
     }
 )
 
@@ -315,7 +323,7 @@ _declare(
     tags=TOTAL | {Tag.sees_identity},
 )
 expression("prim::class_name(Any value) -> str", "class_name(value)", tags=TOTAL)
-expression("prim::exception_args(Any error) -> Any[]", "[*getattr(error, 'args', ())]", tags=TOTAL)
+expression("prim::exception_args(Any error) -> Any[]", "error_args(error)", tags=TOTAL)
 expression("aten::hash.generic(t value) -> int", "hash(value)")
 for _name in ("aten::_unwrap_optional", "prim::unchecked_unwrap_optional"):
     expression(f"{_name}(t(a)? optional) -> t(a)", "present(optional)", tags=_MOVES)

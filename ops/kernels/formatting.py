@@ -61,4 +61,4 @@ def print_with(values: list[object], sep: str | None, end: str | None, flush: bo
 
 @primitive("aten::warn(str message, int stacklevel=2) -> ()", writes={Heap.OUTSIDE})
 def warn(message: str, stacklevel: int) -> None:
-    warnings.warn(message, stacklevel=1)  # the script's frames are not Python's
+    warnings.warn(str(message), stacklevel=1)  # the script's frames are not Python's

@@ -25,6 +25,8 @@ _expression = expressions(
     {
         "CPU": dtypes.CPU,
         "device": dtypes.device,
+        "device_index": vars(dtypes.device)["index"].__get__,
+        "device_type": vars(dtypes.device)["type"].__get__,
         "dtype_of": dtypes.dtype_of,
         "element_strides": element_strides,
         "existing_axis": existing_axis,
@@ -90,8 +92,9 @@ for _schema, _text in {
 
 _expression("aten::device(str a) -> Device", "device(a)")
 _expression("aten::device.with_index(str type, int index) -> Device", "device(type, index)")
-_expression("prim::type(Device self) -> str", "self.type", tags={Tag.never_raises})
-_expression("prim::index(Device self) -> int?", "self.index", tags={Tag.never_raises})
+# After a false cast, `self.type` could be a tensor's method, and `self.index` a list's.
+_expression("prim::type(Device self) -> str", "device_type(self)", tags={Tag.never_raises})
+_expression("prim::index(Device self) -> int?", "device_index(self)", tags={Tag.never_raises})
 synonym("aten::dim", "aten::ndimension")
 synonym("aten::numel", "aten::nelement", "aten::sym_numel")
 synonym("aten::size", "aten::sym_size")

@@ -33,7 +33,16 @@ def _is_kernel_call(node: Node) -> bool:
     return not is_any and not (operator.written and is_active(node))
 
 
+def _if_present(type_: types.Type) -> types.Type:
+    present = types.without(type_, types.NONE)
+    return present.with_args(tuple(map(_if_present, present.args))) if present.args else present
+
+
 def _moves(node: Node) -> bool:
+    if node.operator and node.operator.name == "prim::unchecked_cast":
+        # The cast may be false, and must not let an array pass for anything else.
+        given, made = (types.as_arrays(value.type) for value in [*node.inputs, *node.outputs])
+        return _if_present(given) is _if_present(made)
     return node.operator is not None and Tag.moves_values in node.operator.tags
 
 

@@ -18,6 +18,14 @@ from embervm.vm.source import CompileError
 
 
 def _get(face: Any, name: str) -> Any:
+    found = _member(face, name)
+    # Libraries look for protocols under such names: `__array_interface__` gives NumPy an address.
+    if name.startswith("__") and name.endswith("__") and not isinstance(found, str | int | float):
+        raise AttributeError(f"Python cannot read the attribute '{name}' of a script's object")
+    return found
+
+
+def _member(face: Any, name: str) -> Any:
     object_: ScriptObject = vars(face)["_c"]
     cls = object_._script_type
     if name in object_.slots:

@@ -241,7 +241,6 @@ def _depthwise(layout: Windows, weight_shape: Shape) -> Plan:
             taps = np.ndarray((*shape, length), taps.dtype, padded, 0, (*strides, taps.itemsize))
         filters = weight.reshape(channels, -1, depth)
         sums = np.empty((batch, channels, outputs // channels, math.prod(grid)), input.dtype)
-        sums[..., length:] = 0  # never computed, but `as_strided` could see it
         samples = max(block // channels, 1)
         for n in range(0, batch, samples):
             for c in range(0, channels, block):

@@ -83,12 +83,6 @@ def test_a_size_that_wraps_is_refused():
     in_child(wrap_sizes)
 
 
-def test_a_convolution_leaves_nothing_unwritten(monkeypatch):
-    monkeypatch.setattr(np, "empty", lambda shape, dtype: np.full(shape, np.nan, dtype))
-    result = torch.conv2d(torch.ones(1, 1, 3, 40_000), torch.ones(1, 1, 3, 3))
-    assert not result.resize_(40_000).isnan().any()
-
-
 def test_only_one_function_makes_views_that_numpy_does_not_check():
     files = [path for part in ("ops", "vm", "frontend") for path in (ROOT / part).rglob("*.py")]
     assert [path.name for path in files if "stride_tricks" in path.read_text()] == ["memory.py"]

@@ -47,18 +47,24 @@ ELEMENTS = [np.float32, np.float64, np.float16, np.int64, np.int32, np.uint8, bo
 
 Member = enum.Enum("Member", ["shape", "dtype", "_array"])
 Forgery = named_tuple_class("Forgery", ["shape", "dtype", "ndim", "size", "strides", "base"])
-_ATOMS = (type(None), int, float, complex, str, range, Iterator, type(UNINITIALIZED), Member)
-_OBJECTS = (embervm.device, embervm.Generator, Opaque, Record, ScriptObject, Closure, Future)
+_ATOMS = (type(None), int, float, complex, str, range, type(UNINITIALIZED), Member)
+_OBJECTS = (embervm.device, embervm.Generator, Opaque, Record, ScriptObject, Closure)
 
 
 def strangers_in(value):
     """The classes in a value that no script may hold."""
+    if isinstance(value, Exception | Future):
+        return strangers_in(value.args if isinstance(value, Exception) else value.wait())
+    if isinstance(value, Iterator):
+        with contextlib.suppress(Exception):
+            return strangers_in([*itertools.islice(value, 9)])
+        return set()
     if isinstance(value, list | tuple | set | dict):
         parts = value.items() if isinstance(value, dict) else value
         return {cls for part in parts for cls in strangers_in(part)}
     if isinstance(value, Tensor):
         return set() if type(value._array) is np.ndarray else {type(value._array)}
-    return set() if isinstance(value, (*_ATOMS, *_OBJECTS, Exception)) else {type(value)}
+    return set() if isinstance(value, _ATOMS + _OBJECTS) else {type(value)}
 
 
 class Chooser(random.Random):

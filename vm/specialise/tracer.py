@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import repeat
 from typing import Any
 
@@ -13,7 +13,7 @@ from embervm.ops.modes import Mode, get_mode, set_mode, state
 from embervm.ops.operator import Heap, Kind, Operator, Tag
 from embervm.ops.tensor import Tensor, map_tensors, storage_of
 from embervm.vm.ir import EXITS, LOOPS, Block, Form, Graph, Node, Value
-from embervm.vm.objects import Closure, ScriptObject
+from embervm.vm.objects import Closure, Future, ScriptObject
 from embervm.vm.primitives import is_structural
 from embervm.vm.source import Position
 from embervm.vm.specialise.guards import Guards, form_of
@@ -32,6 +32,9 @@ from embervm.vm.specialise.trace import (
 
 _MOST_NODES = 200_000
 _MOST_ATTEMPTS = 12
+
+# A trace cannot make these anew, and the ones that it saw may hold its symbols.
+_SEALED = (ScriptObject, Closure, Future, BaseException, Iterator, set)
 
 Exit = tuple[Form, list[Any]]
 
@@ -156,7 +159,7 @@ class _Tracer:
                 raise Unspecialisable
             return thing
 
-        map_tensors(value, refuse_if_own, (ScriptObject, Closure, set))
+        map_tensors(value, refuse_if_own, _SEALED)
         return map_symbols(value, latest)
 
     # The code

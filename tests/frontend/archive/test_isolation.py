@@ -160,6 +160,16 @@ class M(Module):
         load(handmade(code))
 
 
+def test_an_object_cannot_pose_as_an_array():
+    code = """class M(Module):
+  __version__ : Final[str] = "2"
+  __array_interface__ : Final[Any] = {"data": (4096, False), "shape": (1,), "typestr": "<f4"}
+"""
+    module = load(handmade(code))
+    assert module.__version__ == "2"
+    assert not hasattr(module, "__array_interface__")
+
+
 FALSE_CASTS = [
     "unchecked_cast(int, torch.neg(x))",
     "unchecked_cast(List[int], [torch.neg(x)])",
@@ -174,19 +184,30 @@ FALSE_CASTS = [
     "torch.neg(ops.prim.unchecked_unwrap_optional(annotate(Optional[Tensor], None)))",
     "torch.clone(uninitialized(Tensor))",
     "torch.format(unchecked_cast(str, x), 1)",
+    "fork(torch.neg, x)",
+    "ValueError(torch.neg(x))",
+    "ops.prim.reversed([torch.neg(x)])",
+    "ops.prim.zip(ops.prim.iterate([x]), ops.prim.iterate([x]), False)",
+    "set([x])",
+    "{x: 1}",
 ]
 
 
 @pytest.mark.parametrize("expression", FALSE_CASTS)
-def test_a_false_cast_gives_a_script_value_or_an_error(expression, engine):
+@pytest.mark.parametrize("traced", [False, True])
+def test_a_false_cast_gives_a_script_value_or_an_error(expression, traced, engine):
     code = f"""class E(Enum):
   A = 1
 class M(Module):
-  def forward(self: __torch__.M, x: Tensor) -> Any:
+  def forward(self: __torch__.M, x: Tensor, traced: bool) -> Any:
+    if traced:
+      return [{expression}]
+    print("an effect keeps a call from being traced")
     return [{expression}]
 """
     try:
-        result = load(handmade(code))(torch.ones(2))
+        with torch.no_grad():  # where kernels run on bare arrays
+            result = load(handmade(code))(torch.ones(2), traced)
     except RuntimeError as error:
         result = error
     assert not isinstance(result, NotImplementedError), "it did not compile"

@@ -6,7 +6,6 @@ import ctypes
 import os
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -124,13 +123,18 @@ class _Workers:
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.pool = ThreadPoolExecutor(os.cpu_count(), "embervm worker")
+        self.pool: Any = None
 
     def run(self, drive: Callable[..., None], table: Array, count: int) -> bool:
         threads = min(get_num_threads(), os.cpu_count() or 1)
         if threads == 1 or not threading.main_thread().is_alive() or not self.lock.acquire(False):
             return False
         try:
+            if self.pool is None:
+                # Not on the compiler's thread: this takes a lock that a waiting fork holds.
+                from concurrent.futures import ThreadPoolExecutor
+
+                self.pool = ThreadPoolExecutor(os.cpu_count(), "embervm worker")
             table[0] = 0
             # Every share goes to the pool, so that Ctrl-C here leaves none waiting at a barrier.
             shares = [(table.ctypes.data, count, thread, threads) for thread in range(threads)]

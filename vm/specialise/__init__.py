@@ -6,6 +6,7 @@ and llvmlite is installed, a background thread turns runs of its steps into nati
 
 from __future__ import annotations
 
+import os
 import threading
 import time
 from collections import Counter
@@ -31,6 +32,17 @@ _MOST_TRACES = 24  # ever, for one function, so that changing weights cannot kee
 _MOST_FAILURES = 3
 _MOST_COUNTERS = 1024
 _NATIVE_AFTER = 0.02  # seconds spent in a variant
+_COMPILER = "embervm compiler"
+
+
+def wait_for_compiler(seconds: float = 60) -> None:
+    for thread in threading.enumerate():
+        if thread.name == _COMPILER and thread.is_alive():
+            thread.join(seconds)
+
+
+if hasattr(os, "register_at_fork"):  # a child would inherit LLVM's lock, and half-done imports
+    os.register_at_fork(before=wait_for_compiler)
 
 
 class Variant:
@@ -75,7 +87,7 @@ class Variant:
         self.spent += time.perf_counter() - start
         if self.spent > _NATIVE_AFTER and self.run == self.timed:
             self.run = self.plain
-            threading.Thread(target=self.go_native, name="embervm compiler").start()
+            threading.Thread(target=self.go_native, name=_COMPILER).start()
         return result
 
     def go_native(self) -> None:

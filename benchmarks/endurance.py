@@ -21,11 +21,12 @@ from typing import Any
 from unittest.mock import patch
 
 import numpy as np
-from habits import CHUNK, HABITS, Detector, Footprint, noise, saved, wait_for_compiler
+from habits import CHUNK, HABITS, Detector, Footprint, noise, saved
 from racing import race
 
 import embervm as torch
 from embervm.vm.function import ENGINES
+from embervm.vm.specialise import wait_for_compiler
 
 REPORTS = 10
 COMPARED = 100  # calls at the start of each report's stretch

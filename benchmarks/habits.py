@@ -37,12 +37,6 @@ class Footprint(NamedTuple):
         return cls(resident, len(gc.get_objects()), sys.getallocatedblocks())
 
 
-def wait_for_compiler() -> None:
-    for thread in threading.enumerate():
-        if thread.name == "embervm compiler":
-            thread.join()
-
-
 class Detector(nn.Module):
     """Like a voice detector, it keeps the end of the last chunk and an LSTM's state."""
 
@@ -51,19 +45,20 @@ class Detector(nn.Module):
         torch.manual_seed(0)
         self.encoder, self.cell = nn.Conv1d(1, 16, 32, stride=16), nn.LSTMCell(16, 16)
         self.head = nn.Linear(16, 1)
-        self.context, self.state = torch.zeros(1, 16), (torch.zeros(1, 16), torch.zeros(1, 16))
+        self.context, self.hidden, self.memory = (torch.zeros(1, 16) for _ in range(3))
 
     def forward(self, chunk: Tensor) -> Tensor:
         if chunk.size(1) < 16:
             raise ValueError(f"a chunk of {chunk.size(1)} samples is too short")
         sound = torch.cat([self.context, chunk], 1)
-        self.state = self.cell(self.encoder(sound[:, None]).relu().mean(2), self.state)
+        features = self.encoder(sound[:, None]).relu().mean(2)
+        self.hidden, self.memory = self.cell(features, (self.hidden, self.memory))
         self.context = sound[:, -16:]
-        return self.head(self.state[0]).sigmoid()
+        return self.head(self.hidden).sigmoid()
 
     @torch.jit.export
     def detach_state(self) -> None:
-        self.state = self.state[0].detach(), self.state[1].detach()
+        self.hidden, self.memory = self.hidden.detach(), self.memory.detach()
 
 
 def noise(shape: tuple[int, ...] = CHUNK) -> Iterator[np.ndarray]:
@@ -129,6 +124,15 @@ def errors() -> Iterator[Any]:
             with contextlib.suppress(ValueError, RuntimeError):
                 model(wrong)
         yield model(chunk)
+
+
+def under_limits() -> Iterator[Any]:
+    model = torch.jit.script(Detector())
+    for chunk in noise():
+        with contextlib.suppress(RuntimeError), torch.limits(seconds=600, memory=1 << 30):
+            model(chunk)
+            torch.zeros(1 << 30)
+        yield
 
 
 def short_lived_threads() -> Iterator[Any]:
@@ -210,6 +214,7 @@ HABITS: dict[Habit, int] = {
     endless_sizes: 2_000,
     endless_scales: 10_000,
     errors: 5_000,
+    under_limits: 5_000,
     short_lived_threads: 10_000,
     loading: 300,
     scripting: 300,

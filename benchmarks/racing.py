@@ -17,10 +17,11 @@ from typing import Any
 from unittest.mock import patch
 
 import numpy as np
-from habits import saved, wait_for_compiler
+from habits import saved
 
 import embervm as torch
 from embervm import Tensor, nn
+from embervm.vm.specialise import wait_for_compiler
 
 _bfloat16 = partial(torch.autocast, "cpu", torch.bfloat16)
 _float16 = partial(torch.autocast, "cpu", torch.float16)
@@ -29,9 +30,9 @@ MODES: dict[str, list[Callable[[], Any]]] = {
     "no_grad": [torch.no_grad],
     "arrays": [],  # which runs the code of no_grad, so these two contend for its buffers
     "inference": [torch.inference_mode],
+    "limits": [torch.no_grad, partial(torch.limits, memory=1 << 30)],
     "bfloat16": [_bfloat16],
     "bfloat16, no_grad": [_bfloat16, torch.no_grad],
-    "float16": [_float16],
     "float16, inference": [_float16, torch.inference_mode],
 }
 SHAPES = [(1, 4, 24), (3, 4, 24), (2, 4, 40)]
@@ -94,7 +95,9 @@ def _race_here(
         start.wait()
         turns = [(call // 4 + len(mode)) % len(SHAPES) for call in range(calls)]
         # Results are looked at last, so that one which a later call overwrote would show.
-        outcomes = [outcome(model, mode, turn) for turn in turns]
+        outcomes = [outcome(model, mode, turn) for turn in turns[: calls // 2]]
+        wait_for_compiler()  # or the race would be over before any machine code ran
+        outcomes += [outcome(model, mode, turn) for turn in turns[calls // 2 :]]
         for turn, (facts, arrays) in zip(turns, outcomes):
             assert facts == alone[mode][turn][0], f"{mode}: {facts}"
             for array, expected in zip(arrays, alone[mode][turn][1], strict=True):

@@ -5,12 +5,14 @@ import gc
 import io
 import pickle
 import pickletools
+import re
 import struct
 import threading
 import weakref
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
+from pathlib import Path
 
 import lark
 import numpy as np
@@ -20,7 +22,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from embervm.frontend.archive.output import write_zip
 from embervm.frontend.syntax.tokens import Token
-from embervm.ops import dtypes
+from embervm.ops import allocator, dtypes
 
 # NumPy
 
@@ -129,6 +131,32 @@ def test_a_private_mapping_outlives_its_file_and_never_writes_to_it(tmp_path):
     assert (mapped.tobytes(), path.read_bytes()) == (b"zbcd", b"abcd")
 
 
+def test_the_memory_handler_is_where_numpys_header_says():
+    header = Path(np.get_include(), "numpy", "__multiarray_api.h").read_text()
+    places = dict(re.findall(r"#define PyDataMem_([GS]et)Handler\W[^#]*?API\[(\d+)", header))
+    assert places == {"Set": str(allocator._SET_HANDLER), "Get": str(allocator._GET_HANDLER)}
+
+
+def test_the_memory_handler_hears_each_array_of_its_own_thread():
+    sizes = []
+    with allocator.watching_arrays(lambda size: sizes.append(size)):
+        (thread := threading.Thread(target=np.empty, args=[999])).start()
+        thread.join()
+        kept = np.empty(1001, np.uint8), np.zeros(1002, np.uint8)
+        np.negative(kept[0])
+    np.empty(1003)
+    assert sizes == [1001, 1002, 1001] and not kept[1].any()
+
+
+def test_a_refused_allocation_is_a_memory_error():
+    def refuse(size):
+        raise OverflowError(size)
+
+    with pytest.raises(MemoryError) as caught, allocator.watching_arrays(refuse):
+        np.empty(5, np.uint8)
+    assert allocator.refusal_behind(caught.value).args == (5,)
+
+
 # Lark
 
 
@@ -230,7 +258,7 @@ def test_a_checksum_is_checked_at_the_members_end_and_no_sooner(flipped):
     with flipped.open("member") as member:
         assert member.read(4) == b"aaab"
         with pytest.raises(zipfile.BadZipFile, match="CRC"):
-            member.read()
+            member.read(100_000 - 4)
 
 
 def test_an_entry_without_a_checksum_is_not_checked(flipped):
@@ -281,6 +309,20 @@ def test_the_python_unpickler_runs_each_opcode_from_its_classs_table():
     assert Reader(io.BytesIO(pickle.dumps([None, (None,) * 4], 2))).load() == [7, (7,) * 4]
     with pytest.raises((KeyError, pickle.UnpicklingError)):
         Reader(io.BytesIO(pickle.dumps(True, 2))).load()
+
+
+def test_a_mark_starts_a_new_stack():
+    seen = []
+
+    class Reader(pickle._Unpickler):
+        dispatch = pickle._Unpickler.dispatch | {
+            pickle.SETITEMS[0]: lambda self: seen.extend(
+                [self.stack, self.pop_mark(), self.stack[:]]
+            )
+        }
+
+    Reader(io.BytesIO(pickle.dumps({1: 2, 3: 4}, 2))).load()
+    assert seen == [[1, 2, 3, 4], [1, 2, 3, 4], [{}]]
 
 
 def test_pickle_has_no_opcode_that_was_not_considered():

@@ -1,6 +1,8 @@
 """Short forms of benchmarks/endurance.py, which count objects where it weighs memory."""
 
 import gc
+import os
+import subprocess
 import sys
 import threading
 import weakref
@@ -14,6 +16,7 @@ from endurance import advance, deviation, growth
 import embervm as torch
 from embervm.ops import types
 from embervm.ops.tensor import storage_of
+from embervm.vm import native
 
 
 @pytest.mark.parametrize(
@@ -25,6 +28,7 @@ from embervm.ops.tensor import storage_of
         (habits.changing_weights, 100),
         (habits.endless_scales, 4100),
         (habits.errors, 200),
+        (habits.under_limits, 200),
         (habits.short_lived_threads, 300),
         (habits.loading, 8),
         (habits.scripting, 8),
@@ -50,6 +54,7 @@ def test_forced_engines_drop_their_code(engine):
 def test_a_hot_stream_agrees_with_the_interpreter(engine):
     model, chunks = torch.jit.script(habits.Detector()), habits.noise()
     advance(map(model, chunks), 20)
+    assert engine == "interpreter" or model.forward._run.variants
     assert deviation(model, chunks, []) < 1e-5
 
 
@@ -80,6 +85,39 @@ def test_eight_threads_race_from_the_first_call(engine, is_loaded):
 @pytest.mark.parametrize("is_loaded", [False, True], ids=["scripted", "loaded"])
 def test_eight_threads_race_while_the_engine_changes(is_loaded):
     assert racing.race("", is_loaded, 48) == 8 * 48
+
+
+FORK = """
+import logging, os, sys, threading, embervm as torch
+from embervm.vm import specialise
+
+specialise._NATIVE_AFTER, compile_ = 0, specialise.Variant.compiled
+started, finished = threading.Event(), threading.Event()
+
+def compiled(variant, with_native):
+    if with_native:
+        started.set()
+    run = compile_(variant, with_native)
+    if with_native:
+        finished.set()
+    return run
+
+specialise.Variant.compiled = compiled
+function = torch.jit.CompilationUnit("def f(x): return (x * x).tanh() + x").f
+for _ in range(5):
+    function(torch.ones(8))
+assert started.wait(60)
+if not os.fork():
+    os._exit(not finished.is_set())
+sys.exit(bool(os.wait()[1]))
+"""
+
+
+@pytest.mark.skipif(not (hasattr(os, "fork") and native.is_available()), reason="no fork or LLVM")
+def test_a_fork_waits_for_the_background_compiler(monkeypatch):
+    monkeypatch.delenv("EMBERVM_ENGINE", raising=False)
+    done = subprocess.run([sys.executable, "-c", FORK], capture_output=True, text=True, timeout=50)
+    assert done.returncode == 0 and "Traceback" not in done.stderr, done.stderr
 
 
 def on_eight_threads(work):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -25,6 +25,7 @@ from embervm.vm.ir import Graph, copy_graph
 from embervm.vm.objects import ScriptObject
 from embervm.vm.passes.inline import inline_calls
 from embervm.vm.specialise import Specialiser
+from embervm.vm.specialise.guards import WrongGuess
 
 
 class ScriptFunction(Savable):
@@ -97,16 +98,21 @@ class ScriptFunction(Savable):
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         # Arguments that have the form of a specialised call are known to need no conversion.
+        run: Callable[..., Any] = self._run
         try:
             result = NotImplemented if keywords else self._run.attempt(args)
+        except WrongGuess:
+            result, run = NotImplemented, self._run.general
         except Exception as error:
             raise for_caller(error) from None
         if result is NotImplemented:
-            return self._call(args, keywords)
+            return self._call(run, args, keywords)
         return result if type(result) is Tensor else export_value(result)
 
     @np.errstate(all="ignore")
-    def _call(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    def _call(
+        self, run: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> Any:
         if state.tracer:
             return state.tracer.call_script(self, args, keywords)
         classes, integers = self._ready
@@ -125,9 +131,9 @@ class ScriptFunction(Savable):
         try:
             if as_arrays and not self._uses_autograd:
                 with switched(Mode.GRAD, False):
-                    result = self._run(*values)
+                    result = run(*values)
             else:
-                result = self._run(*values)
+                result = run(*values)
         except Exception as error:
             raise for_caller(error) from None
         return export_value(result, as_arrays)

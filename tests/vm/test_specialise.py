@@ -166,3 +166,111 @@ def test_threads_share_a_hot_module(engine):
     for seed in range(8):
         for result in results[seed]:
             same(result, plain(floats(3, 8, seed=seed)))
+
+
+class Gate(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.calls = 0
+        self.level = 0.0
+        self.last = torch.zeros(2)
+
+    def forward(self, x, lengths):
+        self.calls += 1
+        kept = x[: int(lengths.max())]
+        self.last = x[:2] + self.calls
+        if bool((kept < 0).any()):
+            kept = -kept
+        self.level = 0.5 * self.level + float(kept.mean())
+        return kept / float(x.norm()), self.calls, self.level
+
+
+def test_numbers_from_tensors_and_counters_are_found_anew(engine):
+    plain, scripted = Gate(), torch.jit.script(Gate())
+    rare = {20: (-1, 3), 22: (1, 2), **dict.fromkeys(range(30, 60), (-1, 4))}
+    for step in range(60):
+        sign, length = rare.get(step, (1, 3))
+        args = floats(5, seed=step).abs() * sign, torch.tensor([1, length])
+        (got, *numbers), (expected, *wanted) = scripted(*args), plain(*args)
+        same(got, expected), same(scripted.last, plain.last)
+        assert numbers == pytest.approx(wanted)
+        if step in (19, 29, 59):
+            assert len(variants(scripted.forward)) == (engine != "interpreter")
+
+
+def test_a_wrong_guess_repeats_no_write(engine):
+    @torch.jit.script
+    def early(x: Tensor, total: Tensor):
+        total.add_(1)
+        return 1 if x.sum() > 0 else 2
+
+    @torch.jit.script
+    def late(x: Tensor, total: Tensor):
+        result = 1 if x.sum() > 0 else 2
+        total.add_(1)
+        return result
+
+    for function in (early, late):
+        total, signs = torch.zeros(1), [1, 1, 1, 1, -1, 1, -1]
+        assert [function(torch.ones(2) * sign, total) for sign in signs] == [1, 1, 1, 1, 2, 1, 2]
+        assert total == 7
+
+
+def test_a_variant_that_keeps_guessing_wrong_goes(engine):
+    @torch.jit.script
+    def label(x: Tensor):
+        return "abcde"[int(x.argmax())]
+
+    for step in range(40):
+        assert label(torch.eye(5)[step % 5].clone()) == "abcde"[step % 5]
+    assert not variants(label)
+
+
+def test_whether_two_arguments_are_one_tensor_is_asked_each_time(engine):
+    @torch.jit.script
+    def relation(a: Tensor, b: Tensor):
+        c = a + 1
+        return a is b, c is c.mul_(2), c is not a, 1 if a is b else 2
+
+    x, y = torch.ones(2), torch.ones(2)
+    for other in (x, x, x, x, y, x, y):
+        assert relation(x, other) == (other is x, True, True, 1 + (other is y))
+    assert variants(relation) or engine == "interpreter"
+
+
+def test_a_cleanup_still_runs_when_a_hot_call_fails(engine):
+    class Careful(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.failures = 0
+
+        def forward(self, x, index):
+            is_done = False
+            try:
+                x = x.index_select(0, index)
+                is_done = True
+            finally:
+                if not is_done:
+                    self.failures += 1
+            return x
+
+    scripted = torch.jit.script(Careful())
+    for _ in range(5):
+        scripted(floats(3), integers(2))
+    with pytest.raises(IndexError):
+        scripted(floats(3), integers(2) + 5)
+    assert scripted.failures == 1
+
+
+def test_an_operator_that_is_called_for_its_error_is_kept(engine):
+    @torch.jit.script
+    def is_definite(x: Tensor):
+        try:
+            torch.linalg.cholesky(x)
+        except RuntimeError:
+            return False
+        return True
+
+    signs = [1, 1, 1, 1, -1, 1]
+    assert [is_definite(torch.eye(2) * sign) for sign in signs] == [sign > 0 for sign in signs]
+    assert variants(is_definite) or engine == "interpreter"

@@ -91,7 +91,7 @@ class _Builder:
     def add(self, call: Call) -> bool:
         """Lower a call, if that can be done. Kernels that a failed attempt leaves are harmless."""
         results = outputs_of(call)
-        if call.writes or not results:
+        if call.writes or not results or call.has_numbers:
             return False
         try:
             found = self.lowered(call, results)

@@ -17,19 +17,22 @@ from typing import Any
 import numpy as np
 
 from embervm.ops import dtypes, types
+from embervm.ops.limits import LimitError
 from embervm.ops.modes import Modes, state
 from embervm.ops.tensor import Tensor, overriding_tensors, tensors_in
 from embervm.vm import native
 from embervm.vm.codegen import generate
 from embervm.vm.function import Function, forced_engine
 from embervm.vm.passes.checkpoints import with_checkpoints
-from embervm.vm.specialise.guards import Guards, form_of
+from embervm.vm.specialise.guards import Guards, WrongGuess, form_of
 from embervm.vm.translator import translate
 
 _HOT_CALLS = 3  # of one form
 _MOST_VARIANTS = 8  # of one function; later forms run the general code
 _MOST_TRACES = 24  # ever, for one function, so that changing weights cannot keep it tracing
 _MOST_FAILURES = 3
+# A variant earns one credit for a call, pays for a wrong guess, and goes when it is in debt.
+_FIRST_CREDIT, _MOST_CREDIT, _WRONG_GUESS = 8, 64, 5
 _MOST_COUNTERS = 1024
 _NATIVE_AFTER = 0.02  # seconds spent in a variant
 _COMPILER = "embervm compiler"
@@ -61,7 +64,7 @@ class Variant:
         direct = [at for at, arg in enumerate(args) if isinstance(arg, Tensor)]
         if direct and len(tensors_in(tuple(args))) == len(direct) == direct[-1] + 1 - direct[0]:
             self.tensors_of = itemgetter(slice(direct[0], direct[-1] + 1))
-        self.spent = 0.0
+        self.spent, self.credit = 0.0, _FIRST_CREDIT
         self.run = self.plain = self.compiled(with_native=engine == "native")
         if engine is None and native.is_available():
             self.run = self.timed
@@ -109,14 +112,38 @@ class Specialiser:
         self.is_active = types.TENSOR in parts and self.engine != "interpreter"
 
     def attempt(self, args: Sequence[Any]) -> Any:
-        """The result from a variant that takes these arguments, or NotImplemented."""
+        """The result from a variant that takes these arguments, or NotImplemented.
+
+        After WrongGuess, the call is for `general`.
+        """
         if self.variants and not overriding_tensors:
-            for variant in self.variants.get(
-                (state.modes, dtypes._default, *map(form_of, args)), ()
-            ):
+            key = (state.modes, dtypes._default, *map(form_of, args))
+            for variant in self.variants.get(key, ()):
                 if (fetched := variant.guards.check()) is not None:
-                    return variant.run(*variant.tensors_of(args), *fetched)
+                    variant.credit += 1
+                    try:
+                        return variant.run(*variant.tensors_of(args), *fetched)
+                    except WrongGuess:
+                        self.fine(key, variant)
+                        raise
+                    except Exception as error:
+                        if variant.trace.is_repeatable and not isinstance(error, LimitError):
+                            raise WrongGuess from None
+                        raise
         return NotImplemented
+
+    def fine(self, key: Hashable, variant: Variant) -> None:
+        variant.credit = min(variant.credit, _MOST_CREDIT) - _WRONG_GUESS
+        if variant.credit < 0 and variant in (found := self.variants.get(key, [])):
+            self.variants = self.variants | {key: [v for v in found if v is not variant]}
+            self.fail(key)
+
+    def fail(self, key: Hashable) -> None:
+        self.failures[state.modes] += 1
+        self.counts[key] = -(10 ** self.failures[state.modes])
+
+    def general(self, *args: Any) -> Any:
+        return self.function.select()(*self.bound, *args)
 
     def __call__(self, *args: Any) -> Any:
         modes = state.modes
@@ -124,9 +151,12 @@ class Specialiser:
             self.variants or self.failures[modes] < _MOST_FAILURES
         )
         if is_worth_trying and not (modes.layered or overriding_tensors):
-            result = self.attempt(args)
-            if result is NotImplemented and self.miss(args):
+            try:
                 result = self.attempt(args)
+                if result is NotImplemented and self.miss(args):
+                    result = self.attempt(args)
+            except WrongGuess:
+                result = NotImplemented
             if result is not NotImplemented:
                 return result
         return self.function.select()(*self.bound, *args)
@@ -160,8 +190,7 @@ class Specialiser:
         try:
             variant = Variant(self.function, self.bound, args, self.engine)
         except Unspecialisable:
-            self.failures[state.modes] += 1
-            self.counts[key] = -(10 ** self.failures[state.modes])
+            self.fail(key)
             return False
         self.traces += 1
         self.variants = self.variants | {key: [variant, *self.variants.get(key, [])]}

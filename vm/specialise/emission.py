@@ -46,14 +46,17 @@ class _Emitter:
         self.body.nodes.append(node := constant_node(thing, type_))
         return node.outputs[0]
 
+    def cast(self, value: Value, wanted: Type) -> Value:
+        """The trace has dropped the casts that the code had."""
+        fits = types.is_subtype(value.type, wanted)
+        return value if fits else self.primitive("unchecked_cast", [value], wanted)[0]
+
     def value(self, thing: Any, wanted: Type) -> Value:
         """Calls share constant containers: kernels only read, and callers get copies."""
         if isinstance(thing, Symbol):
-            return (
-                self.constant(thing.example, types.TENSOR)
-                if thing.is_constant
-                else self.values[id(thing)]
-            )
+            if thing.is_constant:
+                return self.constant(thing.example, types.TENSOR)
+            return self.cast(self.values[id(thing)], wanted)
         if not symbols_in(thing):
             return self.constant(thing, types.NONE if thing is None else wanted)
         if isinstance(thing, dict):
@@ -73,15 +76,13 @@ class _Emitter:
     def assignment(self, step: Assignment) -> None:
         cls = step.target._script_type
         wanted = cls.attributes[step.name]
-        value = self.value(step.value, wanted)
-        if not types.is_subtype(value.type, wanted):
-            (value,) = self.primitive("unchecked_cast", [value], wanted)
+        value = self.cast(self.value(step.value, wanted), wanted)
         self.primitive("SetAttr", [self.constant(step.target, cls), value], step.name)
 
     def call(self, step: Call) -> None:
         self.position, schema = step.position, step.operator.schema
         inputs = [self.value(arg, p.type) for arg, p in zip(step.args, schema.parameters)]
-        operator = step.operator if step.operator.origin else undispatched(step.operator)
+        operator = undispatched(step.operator) if step.operator.is_dispatched else step.operator
         outputs = self.apply(operator, inputs)
         if step.writes:
             return

@@ -11,6 +11,10 @@ from embervm.vm.objects import ScriptObject
 _LONGEST_LIST = 256
 
 
+class WrongGuess(Exception):
+    """A call has gone another way than its trace. Nothing has had an effect yet."""
+
+
 def form_of(value: Any) -> Any:
     """All about an argument that a trace depends on: for a tensor, everything but its values."""
     if isinstance(value, Tensor):

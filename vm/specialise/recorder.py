@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,13 @@ from embervm.ops.modes import Mode, Modes, state, switched
 from embervm.ops.operator import Heap, Kind, Operator, Tag
 from embervm.ops.tensor import Tensor, map_tensors
 from embervm.ops.variants import functional_variant
+from embervm.vm.primitives import generated
 from embervm.vm.source import Position
+from embervm.vm.specialise.guards import WrongGuess
 from embervm.vm.specialise.trace import (
     Blind,
     Call,
+    Number,
     Step,
     Symbol,
     Unspecialisable,
@@ -27,11 +31,14 @@ from embervm.vm.specialise.trace import (
 )
 
 _MOST_STEPS = 20_000
-_LARGEST_KEPT = 1 << 14  # bytes of an example
+_MOST_KEPT, _ALWAYS_KEPT = 16 << 20, 4096  # bytes of all examples, and of one
 
 
 class Again(Exception):
-    """A tensor was taken for a constant, but is written to or handed out."""
+    """Something was taken for a constant, but is written to or handed out."""
+
+
+_OUTSIDE = "the caller's tensors"
 
 
 def _picks_by_mask(operator: Operator, args: Sequence[Any]) -> bool:
@@ -44,6 +51,18 @@ def _picks_by_mask(operator: Operator, args: Sequence[Any]) -> bool:
     return not masks or any(not s.is_constant and s.layout.dtype.itemsize == 1 for s in masks[0])
 
 
+def _check_guess(actual: object, guessed: object) -> None:
+    if actual != guessed:
+        raise WrongGuess
+
+
+CHECK_GUESS = generated("prim::check_guess", _check_guess, Kind.PRIMITIVE, [types.ANY] * 2, [])
+
+
+def _tensors(args: Any) -> list[Symbol]:
+    return [symbol for symbol in symbols_in(args) if not isinstance(symbol, Number)]
+
+
 class Recorder:
     def __init__(self, entry: Modes, varying: set[Hashable]) -> None:
         self.entry = entry
@@ -51,7 +70,9 @@ class Recorder:
         self.steps: list[Step] = []
         self.read: set[int] = set()  # the roots of the calls' operands, by `id`
         self.calls = 0
-        self.zeros = np.zeros(0, np.uint8)
+        # Unless it writes to tensors from outside, a call has no effect until its last steps.
+        self.is_repeatable, self.has_effects = _OUTSIDE not in varying, False
+        self.kept, self.zeros = 0, np.zeros(0, np.uint8)
 
     def must_vary(self, symbol: Symbol) -> None:
         if symbol.is_constant:
@@ -60,18 +81,44 @@ class Recorder:
 
     def call(self, operator: Operator, args: list[Any], position: Position | None) -> Any:
         args = map_symbols(args, lambda symbol: symbol.latest)
-        operands = symbols_in(args)
-        is_constant = all(symbol.is_constant for symbol in operands)
+        is_open = operator.kind is Kind.POINTWISE  # any other's shapes may depend on its numbers
+        args = map_tensors(
+            args, lambda n: n if is_open and not n.is_guessed else self.guess(n), Number
+        )
+        operands = _tensors(args)
+        is_constant = all(symbol.is_constant for symbol in symbols_in(args))
         if not operator.is_dispatched:  # it gives numbers, not tensors
             arrays = map_symbols(args, lambda symbol: symbol.example._array)
-            return operator.run(
-                *(arrays if is_constant else map_tensors(arrays, Blind, np.ndarray))
-            )
+            with suppress(Unspecialisable):
+                return operator.run(
+                    *(arrays if is_constant else map_tensors(arrays, Blind, np.ndarray))
+                )
+            return self.number(operator, args, position)
         self.calls += 1
         self.check(operator, args, operands, is_constant)
         if symbols_in([args[at] for at in operator.written]) and operator.is_active(args):
             return self.write(operator, args, is_constant, position)
         return self.compute(operator, args, is_constant, position)
+
+    def number(self, operator: Operator, args: list[Any], position: Position | None) -> Number:
+        """Record a call that gives one number, and has no effect."""
+        if not isinstance(example := self.run(operator, args), int | float | complex):
+            raise Unspecialisable
+        call = Call(operator, args, Number(example, self.guess), position)
+        call.may_fail = Tag.never_raises not in operator.tags and not isinstance(example, bool)
+        self.read.update(id(symbol.root) for symbol in inputs_of(call))
+        self.steps.append(call)
+        number: Number = call.result
+        return number
+
+    def guess(self, number: Number) -> Any:
+        """Take the number to be what it is in this call. A float is not likely to be so again."""
+        if not number.is_guessed:
+            if self.has_effects or not isinstance(number.example, int):
+                raise Unspecialisable
+            self.steps.append(Call(CHECK_GUESS, [number, number.example], (), None, may_fail=True))
+            number.is_guessed = True
+        return number.example
 
     def check(
         self, operator: Operator, args: list[Any], operands: list[Symbol], is_constant: bool
@@ -102,7 +149,7 @@ class Recorder:
     def compute(
         self, operator: Operator, args: list[Any], is_constant: bool, position: Position | None
     ) -> Any:
-        operands, origin = symbols_in(args), self.calls
+        operands, origin = _tensors(args), self.calls
         is_constant = is_constant and origin not in self.varying
         made: list[Symbol] = []
 
@@ -135,10 +182,14 @@ class Recorder:
         return list(symbols) if isinstance(symbols, list) else symbols
 
     def forget_values(self, tensor: Tensor) -> None:
-        """Examples live until the trace ends, so large ones share one block of zeros."""
+        """Examples live until the trace ends, so after a while large ones share a block of zeros.
+
+        Only guesses depend on their values, and a guess may be wrong.
+        """
         array, size = tensor._array, tensor._array.nbytes
         is_whole = array.base is None or getattr(array.base, "nbytes", 0) == size
-        if size > _LARGEST_KEPT and is_whole:
+        self.kept += size
+        if self.kept > _MOST_KEPT and size > _ALWAYS_KEPT and is_whole:
             if size > len(self.zeros):
                 self.zeros = np.zeros(max(size, 2 * len(self.zeros)), np.uint8)
             storage = np.frombuffer(self.zeros[:size].data, np.uint8)  # which ends where it did
@@ -163,16 +214,21 @@ class Recorder:
             self.run(operator, args)
             return target
         self.must_vary(target)
-        self.record(
-            Call(operator, args, target, position, writes=True)
-        )  # not run: no layout changes
+        self.record(Call(operator, args, target, position, writes=True))
+        if root.is_external and self.is_repeatable:
+            self.varying.add(_OUTSIDE)
+            raise Again
+        if root.is_external:
+            self.has_effects = True
+        elif self.kept <= _MOST_KEPT:  # no layout changes, but guesses need the values
+            self.run(operator, args)
         return target
 
     def record(self, call: Call) -> None:
-        is_simple = call.is_view or call.operator.kind is Kind.POINTWISE
         varying = [symbol for symbol in symbols_in(call.args) if not symbol.is_constant]
         has_integers = any(symbol.layout.dtype.kind in "iu" for symbol in varying)
-        call.may_fail = call.operator.kind is Kind.COMPOSITE or (has_integers and not is_simple)
+        is_total = call.operator.kind in (Kind.POINTWISE, Kind.REDUCTION) and not has_integers
+        call.may_fail = call.has_numbers or not (call.is_view or is_total)
         if not (call.is_view or call.writes):
             call.args = map_symbols(call.args, lambda symbol: symbol.twin or symbol)
         self.read.update(id(symbol.root) for symbol in inputs_of(call))

@@ -1,22 +1,28 @@
-"""What is left of a call once everything but its tensors' values is known: a straight line."""
+"""What is left of a call once everything but its tensors' values is known: a straight line.
+
+Where the call's course depends on those values, the trace guesses it, and checks the guess.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
+from operator import index
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from embervm.ops.dtypes import Array, NumpyDtype
 from embervm.ops.operator import Operator
-from embervm.ops.tensor import Tensor, map_tensors
+from embervm.ops.tensor import Tensor, box, map_tensors
 from embervm.vm.objects import ScriptObject
 from embervm.vm.source import Position
 
+_NO_TENSOR = box(np.empty((), object))
+
 
 class Unspecialisable(Exception):
-    """The call depends on its tensors' values, or does something that a trace cannot repeat."""
+    """The call does something that a trace cannot repeat."""
 
 
 def _refuse(*args: object, **keywords: object) -> NoReturn:
@@ -63,11 +69,32 @@ class Symbol:
         self.successor = self.successor and last  # so that the next search is short
         return last
 
+    def forget(self) -> None:
+        self.example = None
+
     def __bool__(self) -> bool:
         return True
 
     # Primitives run on containers of symbols as they are, but must learn nothing about them.
     __eq__ = __lt__ = __hash__ = __repr__ = __format__ = _refuse
+
+
+class Number(Symbol):
+    """A number that each call finds anew: one that is read from a tensor, or that counts calls."""
+
+    def __init__(self, example: Any, guess: Callable[[Number], Any]) -> None:
+        super().__init__(_NO_TENSOR, None, False)
+        self.example, self.guess = example, guess
+        self.is_guessed = False  # and so is its example from here on
+
+    def forget(self) -> None:
+        self.example, self.guess = None, _refuse
+
+    def __index__(self) -> int:
+        return index(self.guess(self))
+
+    def __bool__(self) -> bool:
+        return bool(self.guess(self))
 
 
 class Blind:
@@ -82,7 +109,7 @@ class Blind:
     def __len__(self) -> int:
         return int(vars(self)["shape"][0])
 
-    __array__ = __bool__ = __eq__ = __getitem__ = __repr__ = _refuse
+    __array__ = __bool__ = __eq__ = __getitem__ = __repr__ = item = _refuse
 
 
 def map_symbols(value: Any, change: Any) -> Any:
@@ -104,6 +131,11 @@ class Call:
     writes: bool = False
     is_view: bool = False
     may_fail: bool = False  # on some values, such as an index out of range
+
+    @property
+    def has_numbers(self) -> bool:
+        """Such a call runs as it is: only those on tensors and constants are improved."""
+        return any(isinstance(symbol, Number) for symbol in symbols_in([self.args, self.result]))
 
 
 class Assignment(NamedTuple):
@@ -128,11 +160,12 @@ class Trace:
     inputs: list[Symbol] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
     result: Any = None
+    is_repeatable: bool = False  # if a step fails, nothing has had an effect
 
     def forget_examples(self) -> None:
         """Only constants need their values from here on."""
         for symbol in [*self.inputs, *(s for step in self.steps for s in outputs_of(step))]:
-            symbol.example = None
+            symbol.forget()
 
 
 def live_steps(steps: Iterable[Step], result: Any) -> list[Step]:

@@ -11,16 +11,19 @@ from embervm.ops.checked import results_of
 from embervm.ops.limits import checkpoint
 from embervm.ops.modes import Mode, get_mode, set_mode, state
 from embervm.ops.operator import Heap, Kind, Operator, Tag
+from embervm.ops.table import lookup
 from embervm.ops.tensor import Tensor, map_tensors, storage_of
 from embervm.vm.ir import EXITS, LOOPS, Block, Form, Graph, Node, Value
 from embervm.vm.objects import Closure, Future, ScriptObject
 from embervm.vm.primitives import is_structural
 from embervm.vm.source import Position
 from embervm.vm.specialise.guards import Guards, form_of
-from embervm.vm.specialise.recorder import Again, Recorder
+from embervm.vm.specialise.recorder import CHECK_GUESS, Again, Recorder
 from embervm.vm.specialise.trace import (
     Assignment,
     Call,
+    Number,
+    Step,
     Symbol,
     Trace,
     Unspecialisable,
@@ -64,7 +67,7 @@ class _Tracer:
         self.attributes: dict[tuple[int, str], Any] = {}  # as the call has left them so far
         self.pending: dict[tuple[int, str], Assignment] = {}
         self.own: dict[int, ScriptObject] = {}
-        self.nodes = 0
+        self.nodes = self.branches_and_assignments = 0
 
     def trace(self, graph: Graph, args: Sequence[Any]) -> tuple[Trace, Guards]:
         self.guards.kept += [arg for arg in args if isinstance(arg, ScriptObject)]
@@ -72,7 +75,8 @@ class _Tracer:
         if state.modes is not self.recorder.entry:
             raise Unspecialisable
         self.flush()
-        return Trace(self.inputs, live_steps(self.recorder.steps, result), result), self.guards
+        steps = live_steps(self.recorder.steps, result)
+        return Trace(self.inputs, steps, result, self.recorder.is_repeatable), self.guards
 
     # The world outside
 
@@ -115,12 +119,18 @@ class _Tracer:
         self.foreign.add(id(copy))
         return copy
 
-    def get_attribute(self, owner: ScriptObject, name: str) -> Any:
+    def get_attribute(self, getter: Operator, owner: ScriptObject) -> Any:
+        name = getter.detail
         if id(owner) in self.own:
             return owner.slots[name]
         place = id(owner.slots), name
         if place not in self.attributes:
-            self.attributes[place] = self.fetch(owner.slots, name)
+            is_counter = place in self.recorder.varying and _gives_number(getter)
+            self.attributes[place] = (
+                self.recorder.number(getter, [owner], None)
+                if is_counter
+                else self.fetch(owner.slots, name)
+            )
         return self.attributes[place]
 
     def set_attribute(self, owner: ScriptObject, name: str, value: Any) -> None:
@@ -128,21 +138,22 @@ class _Tracer:
             owner.slots[name] = value
             return
         place, varying = (id(owner.slots), name), self.recorder.varying
-        if any(old.is_constant for old in symbols_in(self.attributes.get(place))):
+        old = self.attributes.get(place)
+        if place in self.attributes and place not in self.pending and _would_be_stale(old, value):
             if place in varying:
                 raise Unspecialisable
             varying.add(place)
             raise Again
-        was_read = place in self.attributes and place not in self.pending
-        counts = was_read and not symbols_in(value) and self.attributes[place] != value
-        if counts or isinstance(value, list | dict | set):
-            raise Unspecialisable  # the next call would find something else there
+        if isinstance(value, list | dict | set):
+            raise Unspecialisable  # each call would have to make its own
         self.attributes[place] = value
         self.pending[place] = Assignment(owner, name, value)
+        self.branches_and_assignments += 1
 
     def flush(self) -> None:
         """Assignments wait as long as they can, so that they do not split the tensor steps."""
         pending, self.pending = self.pending, {}
+        self.recorder.has_effects |= bool(pending)
         self.recorder.steps += [a._replace(value=self.leaving(a.value)) for a in pending.values()]
 
     def leaving(self, value: Any) -> Any:
@@ -176,7 +187,7 @@ class _Tracer:
             raise Unspecialisable
         for node in block.nodes:
             inputs = [values[value] for value in node.inputs]
-            if node.form in (Form.RAISE, Form.TRY):
+            if node.form is Form.RAISE:
                 raise Unspecialisable
             if node.form in EXITS:
                 return node.form, inputs
@@ -194,6 +205,7 @@ class _Tracer:
         self, node: Node, inputs: list[Any], values: dict[Value, Any], caller: Position | None
     ) -> Exit:
         body = node.blocks[0]
+        self.branches_and_assignments += 1
         if node.form is Form.IF:
             return self.block(node.blocks[not inputs[0]], (), values, caller)
         if node.form in LOOPS:
@@ -210,14 +222,17 @@ class _Tracer:
             saved, exit_ = get_mode(mode), self.block(body, (), values, caller)
             set_mode(mode, saved)
             return exit_
-        exit_ = self.block(body, (), values, caller)
-        before = self.recorder.calls, dict(self.pending)
-        form, _ = self.block(node.blocks[1], (), values, caller)
-        same = before[0] == self.recorder.calls and all(
-            before[1].get(place) is assignment for place, assignment in self.pending.items()
-        )
-        if form is not Form.YIELD or not same:
-            raise Unspecialisable  # the cleanup would have to run after an error, too
+        steps = self.recorder.steps
+        start, exit_ = len(steps), self.block(body, (), values, caller)
+        # A repeatable call leaves an error, with its handlers and cleanups, to the general code.
+        must_handle = not self.recorder.is_repeatable and _may_fail(steps[start:])
+        before = len(steps), self.branches_and_assignments
+        if node.form is Form.FINALLY:
+            form, results = self.block(node.blocks[1], (), values, caller)
+            exit_ = exit_ if form is Form.YIELD else (form, results)
+            is_idle = form is Form.YIELD and before == (len(steps), self.branches_and_assignments)
+        if must_handle and (node.form is Form.TRY or not is_idle):
+            raise Unspecialisable
         return exit_
 
     def simple(self, node: Node, args: list[Any], caller: Position | None) -> list[Any]:
@@ -231,16 +246,12 @@ class _Tracer:
         if node.form is Form.CALL:
             return [self.function(node.detail.graph, args, position)]
         operator: Operator = node.detail
-        if operator.kind is Kind.PRIMITIVE:
-            return list(results_of(operator, self.primitive(operator, args, position)))
+        if operator.name == "prim::data" and not args[0].root.is_external:
+            operator = lookup("aten::detach")  # nothing has seen its version
         steps = self.recorder.steps
-        count, result = len(steps), self.recorder.call(operator, args, position)
-        if (
-            self.pending
-            and len(steps) > count
-            and isinstance(steps[-1], Call)
-            and steps[-1].may_fail
-        ):
+        run = self.primitive if operator.kind is Kind.PRIMITIVE else self.recorder.call
+        count, result = len(steps), run(operator, args, position)
+        if self.pending and not self.recorder.is_repeatable and _may_fail(steps[count:][-1:]):
             step = steps.pop()
             self.flush()
             steps.append(step)
@@ -249,7 +260,7 @@ class _Tracer:
     def primitive(self, operator: Operator, args: list[Any], position: Position | None) -> Any:
         match operator.name, args:
             case "prim::GetAttr", [owner]:
-                return self.get_attribute(owner, operator.detail)
+                return self.get_attribute(operator, owner)
             case "prim::SetAttr", [owner, value]:
                 return self.set_attribute(owner, operator.detail, value)
             case "prim::CreateObject", _:
@@ -259,7 +270,18 @@ class _Tracer:
                 return self.function(closure.function.graph, [*closure.bound, *rest], position)
             case "prim::isinstance", _:
                 return operator.run(*map_symbols(args, lambda symbol: symbol.example))
+            case _, [Symbol() as a, Symbol() as b] if Tag.sees_identity in operator.tags:
+                if isinstance(a, Number) or isinstance(b, Number):
+                    raise Unspecialisable
+                if a is not b and a.is_external and b.is_external:
+                    return self.recorder.number(operator, args, position)
+                return operator.run(a.latest, b.latest)
         is_blind = Tag.moves_values in operator.tags or is_structural(operator)
+        if not is_blind and any(isinstance(arg, Number) for arg in args):
+            is_open = any(isinstance(arg, Number) and not arg.is_guessed for arg in args)
+            if is_open and _is_arithmetic(operator):
+                return self.recorder.number(operator, args, position)
+            args = [self.recorder.guess(arg) if isinstance(arg, Number) else arg for arg in args]
         keeps = operator.written or any(
             types.TENSOR in r.type.parts for r in operator.schema.results
         )
@@ -276,3 +298,25 @@ class _Tracer:
 
 
 _UNREPEATABLE = frozenset({Heap.EVERYTHING, Heap.OUTSIDE, Heap.GENERATOR})
+_NUMBERS = {types.INT, types.FLOAT, types.BOOL, types.NUMBER}
+
+
+def _may_fail(steps: Iterable[Step]) -> bool:
+    return any(isinstance(s, Call) and s.may_fail and s.operator is not CHECK_GUESS for s in steps)
+
+
+def _gives_number(operator: Operator) -> bool:
+    return [result.type in _NUMBERS for result in operator.schema.results] == [True]
+
+
+def _is_arithmetic(operator: Operator) -> bool:
+    takes_numbers = all(parameter.type in _NUMBERS for parameter in operator.schema.parameters)
+    is_pure = not (operator.reads or operator.writes or operator.schema.variadic)
+    return takes_numbers and is_pure and _gives_number(operator)
+
+
+def _would_be_stale(old: Any, new: Any) -> bool:
+    """Whether an attribute was taken for a constant, though the next call will find another."""
+    if symbols := symbols_in(old):
+        return any(symbol.is_constant for symbol in symbols)
+    return isinstance(new, Number) or (not symbols_in(new) and old != new)

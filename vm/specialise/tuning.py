@@ -195,7 +195,7 @@ def _subscripts(call: Call) -> list[Call] | None:
 def tuned(trace: Trace) -> Trace:
     steps: list[Step] = []
     for step in trace.steps:
-        if isinstance(step, Call):
+        if isinstance(step, Call) and not step.has_numbers:
             steps += _subscripts(step) or [
                 _bare_formula(step)
                 or _prepared_product(step)

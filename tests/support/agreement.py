@@ -17,9 +17,10 @@ from embervm.vm.ir import copy_graph
 from embervm.vm.ir_check import check_graph
 from embervm.vm.passes import pipeline
 
-# Grad mode, whether `y` is a view of `x`, `n` and `flag`. Code is reused between the calls.
-CALLS = [(True, False, 2, True), (False, False, 2, True), (False, True, 1, False)]
-CALLS += [(True, True, 0, False)]
+# Grad mode, whether `y` is a view of `x`, a factor for both, `n` and `flag`. Code is reused between
+# the calls, and the last meets the trace of an earlier one with other values.
+CALLS = [(True, False, 1, 2, True), (False, False, 1, 2, True), (False, True, 1, 1, False)]
+CALLS += [(True, True, 1, 0, False), (False, False, -1, 2, True)]
 
 
 def _sharing(tensors):
@@ -35,11 +36,11 @@ def _gradient(results, leaf):
     return [] if found is None else found.reshape(-1).tolist()
 
 
-def observed(function, grad, shares, *scalars):
+def observed(function, grad, shares, factor, *scalars):
     """What a call raises, the exact facts about what it leaves, and the numbers in that."""
     leaf = embervm.tensor([[0.5, -1.0], [2.0, 0.25]], requires_grad=True)
-    x = leaf * 1
-    y = x.t() if shares else embervm.tensor([[1.0, 3.0], [-2.0, 0.75]])
+    x = leaf * factor
+    y = x.t() if shares else embervm.tensor([[1.0, 3.0], [-2.0, 0.75]]) * factor
     embervm.manual_seed(0)
     error, tensors, number, log = None, [], None, []
     with embervm.set_grad_enabled(grad):

@@ -23,7 +23,7 @@ from embervm.vm.ir import Graph, walk
 from embervm.vm.passes import optimise
 from embervm.vm.passes.checkpoints import with_checkpoints
 from embervm.vm.source import CompileError
-from embervm.vm.translator import can_translate, translate
+from embervm.vm.translator import translate
 
 ENGINES = ("interpreter", "compiled", "native")
 _COLD_CALLS = 2  # interpreted before a function without loops is compiled
@@ -165,6 +165,4 @@ class Function:
                 if modes.limited
                 else native.with_native_loops(graph, engine)
             )
-            code = generate(graph)
-            compiled = translate(code) if can_translate(code) else partial(interpret, code, False)
-            return runners.setdefault(modes, compiled)
+            return runners.setdefault(modes, translate(generate(graph)))

@@ -18,30 +18,16 @@ from typing import Any
 from embervm.ops.dispatch import caller
 from embervm.ops.modes import get_mode, set_mode
 from embervm.ops.operator import Kind, Operator
-from embervm.vm.bytecode import DIVIDERS, OPENERS, Code, Opcode
+from embervm.vm.bytecode import DIVIDERS, Code, Opcode
 from embervm.vm.errors import at_instruction
 from embervm.vm.templates import placed, template
 
 _LITERALS = (type(None), bool, int, float, str)
 _LOAD, _STORE = ast.Load(), ast.Store()
-# CPython compiles at most 20 nested loops and `try` parts, and recurses on nested statements.
-_WEIGHTS = {Opcode.IF: 0.1, Opcode.LOOP: 1, Opcode.FOR: 1, Opcode.TRY: 3}
-_DEEPEST = 18
-
-
-def can_translate(code: Code) -> bool:
-    depths = [0.0]
-    for opcode, _, _ in code.instructions:
-        if opcode in OPENERS:
-            depths.append(depths[-1] + _WEIGHTS[opcode])
-            if depths[-1] > _DEEPEST:
-                return False
-        elif opcode is Opcode.END:
-            depths.pop()
-    return True
 
 
 def translate(code: Code) -> Callable[..., Any]:
+    """Its regions must nest no deeper than `outline_deep_regions` leaves them."""
     if not code.verified:
         raise RuntimeError(f"the code of {code.name} has not been verified")
     translator = _Translator(code)

@@ -26,7 +26,8 @@ from embervm.vm.ir import (
 )
 from embervm.vm.primitives import primitive
 
-# How much of the translator's allowance a region takes. A `for` may yet gain an `if` around it.
+# CPython compiles at most 20 nested loops and `try` parts, and recurses on nested statements.
+# These say how much of that a region takes. A `for` may yet gain an `if` around it.
 _WEIGHTS = {Form.IF: 0.1, Form.LOOP: 1, Form.FOR: 1.1, Form.TRY: 3, Form.FINALLY: 3, Form.SCOPE: 3}
 _DEEPEST = 17
 _OUTCOME = types.tuple_of(types.INT, types.ANY)

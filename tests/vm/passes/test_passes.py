@@ -14,7 +14,7 @@ from embervm.vm.interpreter import interpret
 from embervm.vm.ir_check import InvalidGraph, check_graph
 from embervm.vm.ir_parser import parse_graph
 from embervm.vm.source import CompileError
-from embervm.vm.translator import can_translate
+from embervm.vm.translator import translate
 
 CASES = sorted(Path(__file__).parent.glob("*.ir"))
 each_case = pytest.mark.parametrize("path", CASES, ids=lambda path: path.stem)
@@ -77,5 +77,5 @@ def test_nesting_beyond_python_is_translated():
     lines = [f"{' ' * depth}for _ in range(1):" for depth in range(1, 41)]
     text = "\n".join(["def f(n: int):", *lines, " " * 41 + "n += 1", " return n\n"])
     function = embervm.jit.CompilationUnit(text).f
-    assert can_translate(generate(checked_passes(function.graph, None)))
+    assert translate(generate(checked_passes(function.graph, None)))(1) == 2
     assert function(1) == 2

@@ -17,7 +17,7 @@ from embervm.tools.session import Session
 from embervm.tools.targets import source_functions
 from embervm.vm.codegen import generate
 from embervm.vm.source import CompileError, Source
-from embervm.vm.translator import can_translate, translate
+from embervm.vm.translator import translate
 from embervm.vm.verifier import VerificationError
 
 _NAMES = {}
@@ -43,8 +43,7 @@ def _contained():
 def _compile(function):
     """Lower, optimise, verify and translate."""
     function.code  # noqa: B018
-    if can_translate(code := generate(function.optimised(state.modes))):
-        translate(code)
+    translate(generate(function.optimised(state.modes)))
 
 
 def _refusal(error, outcome):

@@ -15,13 +15,14 @@ from embervm.ops.kernels.activations import gelu
 from embervm.ops.kernels.normalization import layer_norm
 from embervm.ops.kernels.precision import on_arrays, widen
 from embervm.ops.kernels.products import linear
-from embervm.ops.kernels.reducing import NATIVE, working
-from embervm.ops.kernels.softmax import softmax
+from embervm.ops.kernels.reducing import NATIVE, add_up, working
+from embervm.ops.kernels.softmax import are_sound, softmax
 from embervm.ops.operator import Cast, Tag
 from embervm.ops.table import composite, op
 from embervm.ops.tensor import Tensor
 
 _CACHED_SCORES = 1 << 16  # more than this many are worked through head by head
+_ROWS = 256  # of one head at a time: with fewer, BLAS spends its time packing the keys
 _OPERANDS = "Tensor query, Tensor key, Tensor value"
 _DRAWS: dict[str, Any] = {
     "tags": {Tag.nondeterministic_seeded},
@@ -83,26 +84,40 @@ def _sharing(query: Array, shared: Array) -> int:
     return int(count)
 
 
-def _weights(query: Array, key: Array, bias: Array | None) -> Array:
-    scores = query @ key.swapaxes(-1, -2)
+def _products(query: Array, key: Array, bias: Array | None) -> Array:
+    scores: Array = query @ key.swapaxes(-1, -2)
     if bias is not None:
         scores += bias
-    return softmax(scores, -1)
+    return scores
+
+
+def _weights(query: Array, key: Array, bias: Array | None) -> Array:
+    return softmax(_products(query, key, bias), -1)
+
+
+def _mixed_block(query: Array, key: Array, value: Array, bias: Array | None) -> Array:
+    """With many sources, it is less work to normalise the result than the weights."""
+    if key.shape[-2] > 2 * value.shape[-1] and query.size and key.size:
+        powers = _products(query, key, bias)
+        sums = add_up(np.exp(powers, powers), (powers.ndim - 1,), True)
+        if are_sound(sums) and np.isfinite(result := powers @ value).all():
+            return np.divide(result, sums, result)
+    return _weights(query, key, bias) @ value
 
 
 def _mixed(query: Array, key: Array, value: Array, bias: Array | None) -> Array:
     lead, sources = query.shape[:-2], key.shape[-2]
     scores = math.prod(query.shape[:-1]) * sources
-    if not (scores > _CACHED_SCORES and lead and lead == key.shape[:-2] == value.shape[:-2]):
-        return _weights(query, key, bias) @ value
+    is_large = scores > _CACHED_SCORES and (lead or len(query) > 2 * _ROWS)
+    if not (is_large and lead == key.shape[:-2] == value.shape[:-2]):
+        return _mixed_block(query, key, value, bias)
     result = np.empty(query.shape[:-1] + value.shape[-1:], value.dtype)
     biases = None if bias is None else np.broadcast_to(bias, (*query.shape[:-1], sources))
-    step = max(_CACHED_SCORES * lead[0] // scores, 1)
-    for start in range(0, lead[0], step):
+    step = max(_CACHED_SCORES * lead[0] // scores, 1) if lead else _ROWS
+    for start in range(0, len(query), step):
         part = slice(start, start + step) if step > 1 else start
-        result[part] = _mixed(
-            query[part], key[part], value[part], None if biases is None else biases[part]
-        )
+        keys, values = (key[part], value[part]) if lead else (key, value)
+        result[part] = _mixed(query[part], keys, values, None if biases is None else biases[part])
     return result
 
 

@@ -20,8 +20,10 @@ from embervm.ops.operator import Kernel
 from embervm.ops.table import composite, op, reduction, synonym
 from embervm.ops.tensor import Tensor
 
-# Within these bounds a sum of exponentials has neither overflowed nor lost a term that matters.
-_LEAST_SUM, _GREATEST_SUM = 1e-7, 1e30
+
+def are_sound(sums: Array) -> bool:
+    """Whether no sum of exponentials has overflowed, or lost a term that matters."""
+    return bool(sums.item(sums.argmin()) > 1e-7 and sums.item(sums.argmax()) < 1e30)
 
 
 def _in_any_form(kernel: Kernel, self: Array, dim: int, dtype: int | None) -> Array:
@@ -47,7 +49,7 @@ def softmax(self: Array, dim: int, dtype: int | None = None) -> Array:
     # Finding and subtracting each row's maximum would be half the work, and is seldom needed.
     powers, along = np.exp(self, order="C"), (dim % ndim,)
     sums = add_up(powers, along, True)
-    if not (sums.item(sums.argmin()) > _LEAST_SUM and sums.item(sums.argmax()) < _GREATEST_SUM):
+    if not are_sound(sums):
         np.exp(np.subtract(self, greatest(self, dim, None, None, True), powers), powers)
         sums = add_up(powers, along, True)
     powers /= sums

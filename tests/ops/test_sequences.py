@@ -41,6 +41,16 @@ def test_attention(length, taped):
         assert_close(F.scaled_dot_product_attention(*operands, mask, enable_gqa=True), expected)
 
 
+@pytest.mark.parametrize(("sharpness", "size"), [(1, 1), (100, 1), (5, 1e35)])
+def test_long_attention_in_single_precision(sharpness, size):
+    query, key, value = (operand.numpy() for operand in doubles((600, 4), (130, 4), (130, 2)))
+    scores = query @ key.T * sharpness
+    weights = np.exp(scores - scores.max(-1, keepdims=True))
+    operands = (tensor(operand).float() for operand in (query, key, value * size))
+    found = F.scaled_dot_product_attention(*operands, scale=sharpness).numpy() / size
+    np.testing.assert_allclose(found, weights / weights.sum(-1, keepdims=True) @ value, atol=1e-3)
+
+
 def test_attention_gradients():
     check_gradients(F.scaled_dot_product_attention, *doubles((2, 2), (3, 2), (3, 1), (2, 3)))
 

@@ -1,9 +1,10 @@
 """Runs the targets on damaged seeds, or hands one to atheris.
 
-    PYTHONPATH=tests/support python tests/fuzz/fuzz.py source=50000 archive=50000 schema=10000
+    PYTHONPATH=tests/support python tests/fuzz/fuzz.py source=50000 archive=35000 damaged=15000
     PYTHONPATH=tests/support python tests/fuzz/fuzz.py --atheris source -max_total_time=300
 
-A case depends only on its target and its number, so `--first N source=1` repeats one.
+A case depends only on its target and its number, so `--first N source=1` repeats one. An `archive`
+has one member changed and its checksums put right; a `damaged` one has wrong or missing bytes.
 """
 
 import argparse
@@ -33,10 +34,11 @@ def case(target, number, every=1):
     import fuzz_targets as targets
 
     chooser = random.Random(f"{target} {number}")
-    if target == "archive":
-        found = seeds.archives(every)  # the large ones come up less often, as they cost more
+    if target in ("archive", "damaged"):
+        # Only a zip file has checksums. Large seeds come up less often, as they cost more.
+        found = [s for s in seeds.archives(every) if target == "archive" or s.content[:2] == b"PK"]
         (seed,) = chooser.choices(found, [1 / max(len(each.content), 2000) for each in found])
-        data, extra = seed.content, [seed.inputs]
+        data, extra = seed.content, [seed.inputs if target == "archive" else seed]
     else:
         data, extra = chooser.choice(getattr(seeds, f"{target}s")()), []
     for _ in range(chooser.choice([1, 1, 1, 2, 3])):
@@ -48,47 +50,56 @@ def _hang(*_):
     raise Hang
 
 
-def _place(error):
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    return f"{type(error).__name__} at {Path(frame.filename).name}:{frame.lineno}"
+class Tally:
+    """Counts outcomes under an alarm. Each fault is shown once, and the run goes on."""
 
+    def __init__(self, keep):
+        self.keep, self.outcomes, self.slowest = keep, collections.Counter(), (0.0, "")
+        signal.signal(signal.SIGPROF, _hang)
 
-def run(counts, first, keep):
-    """Print a tally of outcomes, and the first case of each fault. True if there was none."""
-    resource.setrlimit(resource.RLIMIT_AS, (MEMORY, MEMORY))
-    signal.signal(signal.SIGPROF, _hang)
-    tally, slowest = collections.Counter(), (0.0, "")
-    for target, count in counts:
-        for number in range(first, first + int(count)):
-            data, attempt = case(target, number)
-            start = time.process_time()
-            signal.setitimer(signal.ITIMER_PROF, SECONDS_A_CASE)
+    def add(self, target, number, data, attempt):
+        start = time.process_time()
+        try:
             try:
+                # It rings again, since Python drops an exception that is raised in a finaliser.
+                signal.setitimer(signal.ITIMER_PROF, SECONDS_A_CASE, 0.1)
                 outcome = attempt()
-            except (Exception, Hang) as error:
-                outcome = f"FAULT: {_place(error)}"
-                if not tally[target, outcome]:
-                    print(f"{target} {number}: {outcome}: {str(error)[:200]!r}", flush=True)
-                    if keep:
-                        (keep / f"{target}-{number}").write_bytes(data)
-                        (keep / f"{target}-{number}.txt").write_text(ascii_trace(error))
             finally:
                 signal.setitimer(signal.ITIMER_PROF, 0)
-            tally[target, outcome] += 1
-            slowest = max(slowest, (time.process_time() - start, f"{target} {number}"))
-    for (target, outcome), count in sorted(tally.items()):
-        print(f"{count:8,} {target}: {outcome}")
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
-    print(f"slowest: {slowest[1]}, {slowest[0]:.2f} s; in all {time.process_time():.0f} s of CPU")
-    print(f"peak memory: {peak} MiB")
-    return not any(outcome.startswith("FAULT") for _, outcome in tally)
+        except (Exception, Hang) as error:
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            outcome = f"FAULT: {type(error).__name__} at {Path(frame.filename).name}:{frame.lineno}"
+            if not self.outcomes[target, outcome]:
+                print(f"{target} {number}: {outcome}: {str(error)[:200]!a}", flush=True)
+                self._save(f"{target}-{number}", data, error)
+        self.outcomes[target, outcome] += 1
+        self.slowest = max(self.slowest, (time.process_time() - start, f"{target} {number}"))
+
+    def _save(self, name, data, error):
+        if self.keep:
+            (self.keep / name).write_bytes(data)
+            trace = "".join(traceback.format_exception(error))
+            (self.keep / f"{name}.txt").write_text(trace, errors="backslashreplace")
+
+    def report(self):
+        """True if there was no fault."""
+        for (target, outcome), count in sorted(self.outcomes.items()):
+            print(f"{count:8,} {target}: {outcome}")
+        print(f"slowest: {self.slowest[1]}, {self.slowest[0]:.2f} s")
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
+        print(f"in all: {time.process_time():.0f} s of CPU, and {peak} MiB at the peak")
+        return not any(outcome.startswith("FAULT") for _, outcome in self.outcomes)
 
 
-def ascii_trace(error):
-    return "".join(traceback.format_exception(error)).encode("ascii", "backslashreplace").decode()
+def run(counts, first, tally):
+    resource.setrlimit(resource.RLIMIT_AS, (MEMORY, MEMORY))
+    for target, count in counts:
+        for number in range(first, first + int(count)):
+            tally.add(target, number, *case(target, number))
+    return tally.report()
 
 
-def guide(target, flags):
+def guide(target, flags, tally):
     """Coverage chooses the inputs to go on from. Most mutations are ours, and some libFuzzer's."""
     import atheris
 
@@ -105,6 +116,9 @@ def guide(target, flags):
             return atheris.Mutate(data, size)
         return getattr(mutations, target)(data, chooser)[:size]
 
+    def attempt(data):
+        tally.add(target, tally.outcomes.total(), data, lambda: getattr(targets, target)(data))
+
     with tempfile.TemporaryDirectory() as folder:
         for number, seed in enumerate(getattr(seeds, f"{target}s")()):
             Path(folder, str(number)).write_bytes(getattr(seed, "content", seed))
@@ -114,7 +128,7 @@ def guide(target, flags):
             f"-rss_limit_mb={MEMORY >> 20}",
         ]
         arguments = [sys.argv[0], *limits, *flags, folder]
-        atheris.Setup(arguments, getattr(targets, target), custom_mutator=mutate)
+        atheris.Setup(arguments, attempt, custom_mutator=mutate)
         atheris.Fuzz()
 
 
@@ -128,8 +142,8 @@ def main():
     options, rest = parser.parse_known_args()
     os.environ["XDG_CACHE_HOME"] = os.devnull  # every damaged archive would leave a file there
     if options.atheris:
-        guide(options.atheris, rest)
-    sys.exit(not run([word.split("=") for word in rest], options.first, options.keep))
+        guide(options.atheris, rest, Tally(options.keep))
+    sys.exit(not run([word.split("=") for word in rest], options.first, Tally(options.keep)))
 
 
 if __name__ == "__main__":

@@ -62,7 +62,7 @@ def overwrite(data, random):
     return data[:at] + filler + data[at + size :]
 
 
-def _raw(data, random):
+def damaged(data, random):
     return random.choice([cut, flip, flip, overwrite, overwrite])(data, random)
 
 
@@ -152,7 +152,7 @@ def _call(text, random, donor):
 def _code(text, random, donor):
     changes = [*[_expression] * 6, *[_call] * 5, *[_token] * 2, *[_statement] * 2, _line, None]
     change = random.choice(changes)
-    return change(text, random, donor) if change else _raw(text, random)
+    return change(text, random, donor) if change else damaged(text, random)
 
 
 def source(text, random):
@@ -164,7 +164,7 @@ def schema(text, random):
     pieces = re.findall(rb"\w+|\W", text)
     match random.randrange(8):
         case 0:
-            return _raw(text, random)
+            return damaged(text, random)
         case 1:
             at = random.randrange(len(pieces) + 1)
             run = b"".join(pieces[at : at + random.randint(1, 2)]) * random.choice([40, 5000])
@@ -189,7 +189,7 @@ def _pickle(data, random, donor):
     opcodes = _opcodes(data)
     match random.randrange(6):
         case 0:
-            return _raw(data, random)
+            return damaged(data, random)
         case 1 | 2:  # one value for another, which leaves the stack as it was
             values = [at for at, opcode in enumerate(opcodes) if opcode[:1] in b"KMJGXN\x88\x89)ch"]
             others = [*_ODD_OPCODES[: len(_ODD_VALUES)], *(opcodes[at] for at in values)]
@@ -208,13 +208,13 @@ def _weight(name):
     return 10 if name.endswith(".py") else 6 if name.endswith("data.pkl") else 1
 
 
-def member(content, random):
+def archive(content, random):
     """Change one member and zip again, since a wrong checksum would hide all else."""
     try:
         members = members_of(content)
         (name,) = random.choices(list(members), list(map(_weight, members)))
-    except Exception:  # an earlier mutation has broken the zip file
-        return _raw(content, random)
+    except Exception:  # it never was a zip file, or an earlier mutation has broken it
+        return damaged(content, random)
     data = members.pop(name)
     if random.randrange(25) == 0:
         other = name[0] + _token(name[1:].encode(), random, b"../").decode("latin-1")
@@ -227,9 +227,5 @@ def member(content, random):
     elif name.endswith("version"):
         members[name] = random.choice([b"%d\n" % random.randrange(12), *_ODD_EXPRESSIONS[:6]])
     else:
-        members[name] = _raw(data, random)
+        members[name] = damaged(data, random)
     return zipped(members, random.choice([zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])).read()
-
-
-def archive(content, random):
-    return member(content, random) if random.randrange(10) else _raw(content, random)

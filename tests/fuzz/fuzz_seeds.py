@@ -1,7 +1,9 @@
 """What the fuzzer starts from: the project's own programs, schemas and archives."""
 
 import io
+import pickle
 import warnings
+import zipfile
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +13,7 @@ from archives import members_of, zipped
 from scripts import arguments, define, read_programs
 
 import embervm
+from embervm.frontend.archive.identify import LEGACY_CHECKPOINT
 from embervm.ops import table
 
 _FRONTEND = Path(__file__).parents[1] / "frontend"
@@ -51,7 +54,17 @@ def _checkpoints():
         embervm.save(value, stream := io.BytesIO())
         yield Archive(stream.getvalue())
     embervm.save(layer.state_dict(), stream := io.BytesIO())
-    yield Archive(zipped(members_of(stream.getvalue()), method=8).read())
+    yield Archive(zipped(members_of(stream.getvalue()), zipfile.ZIP_DEFLATED).read())
+    yield Archive(_legacy_checkpoint())
+
+
+def _legacy_checkpoint():
+    """The layout before zip files: five pickles, then each storage's length and bytes."""
+    storage = b"(Vstorage\nctorch\nFloatStorage\nV0\nVcpu\nK\x04NtQ"
+    tensor = b"ctorch._utils\n_rebuild_tensor_v2\n(" + storage + b"K\x00K\x04\x85K\x01\x85tR."
+    heading = int.from_bytes(LEGACY_CHECKPOINT, "little"), 1001, {}
+    pickles = [*(pickle.dumps(value, 2) for value in heading), tensor, pickle.dumps(["0"], 2)]
+    return b"".join(pickles) + (4).to_bytes(8, "little") + bytes(16)
 
 
 @cache

@@ -2,10 +2,11 @@
 
 import ast
 import contextlib
+import functools
 import io
 import warnings
 
-from scripts import PRELUDE
+from scripts import PRELUDE, plain
 
 import embervm
 from embervm.frontend.archive.loader import read_inert
@@ -13,6 +14,7 @@ from embervm.frontend.syntax import parse_module
 from embervm.ops.errors import DeclarationError
 from embervm.ops.modes import state
 from embervm.ops.schema import parse_schema
+from embervm.ops.tensor import map_tensors
 from embervm.tools.session import Session
 from embervm.tools.targets import source_functions
 from embervm.vm.codegen import generate
@@ -71,7 +73,8 @@ def source(data):
         return _refusal(error, "CompileError in parsing")
     with _contained():
         try:
-            list(session._statements([node for node in body if isinstance(node, _DECLARATIONS)]))
+            with embervm.limits(seconds=2, memory=128 << 20):
+                list(session._statements([s for s in body if isinstance(s, _DECLARATIONS)]))
         except CompileError as error:
             return _refusal(error, "CompileError")
         except (VerificationError, RecursionError):
@@ -95,7 +98,8 @@ def _functions(loaded, data):
 def archive(data, inputs=list):
     with _contained():
         try:
-            loaded = embervm.load(io.BytesIO(data))
+            with embervm.limits(seconds=2):
+                loaded = embervm.load(io.BytesIO(data))
         except embervm.jit.ArchiveError as error:
             return _refusal(error, "ArchiveError")
         if not isinstance(loaded, embervm.jit.ScriptModule):
@@ -105,4 +109,41 @@ def archive(data, inputs=list):
                 _compile(function)
         except (CompileError, embervm.jit.ArchiveError) as error:
             return _refusal(error, "loaded, CompileError")
-    return "loaded, compiled"
+        try:
+            with embervm.limits(seconds=0.25, memory=128 << 20):
+                loaded(*inputs())
+        except (VerificationError, DeclarationError, SystemError, NameError):
+            raise
+        except embervm.LimitError:
+            return "loaded, forward met a limit"
+        except Exception:  # a script may raise anything
+            return "loaded, forward raised"
+    return "loaded, forward returned"
+
+
+def _contents(data, inputs):
+    """All that a file holds and computes."""
+    with _contained():
+        loaded = embervm.load(io.BytesIO(data))
+        if not isinstance(loaded, embervm.jit.ScriptModule):
+            return plain(map_tensors(loaded, lambda t: t.dequantize() if t.is_quantized else t))
+        embervm.manual_seed(0)
+        weights = plain(dict(loaded.state_dict()))
+        try:
+            return weights, plain(loaded(*inputs()))
+        except Exception as error:  # as some seeds do on purpose
+            return weights, repr(error)
+
+
+_undamaged = functools.cache(_contents)
+
+
+def damaged(data, seed):
+    """A file that was cut, or has wrong bytes, is refused, or is as good as it was."""
+    try:
+        found = _contents(data, seed.inputs)
+    except embervm.jit.ArchiveError as error:
+        return _refusal(error, "ArchiveError")
+    if found != _undamaged(*seed):
+        raise Fault("the damage went unnoticed")
+    return "loaded, with the same weights and results"

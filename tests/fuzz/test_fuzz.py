@@ -14,7 +14,8 @@ from embervm.vm.source import Source
     [
         ("schema", 500, {"parsed", "DeclarationError"}),
         ("source", 300, {"compiled", "CompileError", "CompileError in parsing"}),
-        ("archive", 150, {"ArchiveError", "loaded a checkpoint", "loaded, compiled"}),
+        ("archive", 150, {"ArchiveError", "loaded a checkpoint", "loaded, forward returned"}),
+        ("damaged", 150, {"ArchiveError", "loaded, with the same weights and results"}),
     ],
 )
 def test_damaged_input_is_refused_or_taken(target, count, outcomes, monkeypatch):

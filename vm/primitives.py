@@ -148,6 +148,7 @@ RULES: dict[str, Callable[[Any, Sequence[Type]], Rule]] = {
     "zip": lambda _, i: Rule(
         f"zip({_all(i[:-1])}strict=a{len(i) - 1})",
         [types.generic("Iterable", types.tuple_of(*(items.args[0] for items in i[:-1])))],
+        [*i[:-1], BOOL],
     ),
     "CreateObject": lambda cls, _: Rule("ScriptObject(detail)", [cls], tags=_TOTAL),
     "GetAttr": lambda name, i: Rule(

@@ -83,7 +83,7 @@ def _new(lowering: Lowering, node: ast.Call) -> Operand:
 
 @special(_FORMS["prim::RaiseException"])
 def _raise(lowering: Lowering, node: ast.Call) -> Operand:
-    message, *named = node.args
+    message, *named = syntax_arguments(lowering, node, 2 if len(node.args) > 1 else 1)
     name = str(getattr(named[0], "value", "")) if named else ""
     scope: Any = lowering.definition.scope
     cls = EXCEPTIONS.get(name.removeprefix("builtins.")) or scope.program.find(name)
@@ -94,6 +94,8 @@ def _raise(lowering: Lowering, node: ast.Call) -> Operand:
 
 @special(_FORMS["aten::tolist"])
 def _tolist(lowering: Lowering, node: ast.Call) -> Operand:
+    if not node.args:
+        raise lowering.error("tolist() needs a tensor")
     return to_list(lowering, lowering.value(node.args[0], types.TENSOR), node)
 
 

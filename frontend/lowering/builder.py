@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from embervm.frontend.definition import Definition
 from embervm.frontend.inference import (
@@ -72,8 +73,12 @@ class Builder(Emitter):
         self.presumed: dict[Value, Type] = {}
 
     def key(self, *details: Hashable) -> Hashable:
-        """Names this place from one attempt at the function to the next."""
-        return self.here, self.rounds, *details
+        """Names this place from one attempt at the function to the next.
+
+        Not by the node itself: made-up syntax is new in each attempt, so they would never end.
+        """
+        here: Any = self.here
+        return type(here).__name__, here.col_offset, here.end_col_offset, self.rounds, *details
 
     # Containers
 

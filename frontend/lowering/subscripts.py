@@ -31,7 +31,11 @@ def index_of(lowering: Lowering, node: ast.expr) -> Index:
             *(part and lowering.value(part) for part in (node.lower, node.upper, node.step))
         )
     if isinstance(node, ast.Tuple) and not any(isinstance(e, ast.Starred) for e in node.elts):
-        return [index_of(lowering, element) for element in node.elts]
+        # A tuple among the parts is a value, as in `x[(0, 1), 2]`.
+        return [
+            (Lowering.operand if isinstance(e, ast.Tuple) else index_of)(lowering, e)
+            for e in node.elts
+        ]
     index = lowering.operand(node)
     return index.thing if isinstance(index, Static) and isinstance(index.thing, slice) else index
 

@@ -26,8 +26,6 @@ def _normalised(lowering: Lowering, part: Any) -> Any:
         return ...
     if isinstance(part, slice) or isinstance(thing_of(part), slice):
         return thing_of(part) or part
-    if isinstance(part, list):
-        part = lowering.tuple([lowering.fit(item) for item in part])
     value = lowering.present(lowering.fit(part))
     value = as_list(lowering, value) if value.type.name == "Iterable" else value
     if value.type.name in ("List", "Tuple") or value.type is BOOL:

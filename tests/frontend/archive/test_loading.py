@@ -197,3 +197,11 @@ def test_names_are_only_text(engine):
 def test_a_malformed_class_is_named(code):
     with pytest.raises(ArchiveError, match="malformed"):
         load(handmade(code))
+
+
+@pytest.mark.parametrize(
+    "call", ["torch.tolist()", "ops.prim.RaiseException()", "ops.embervm.zip(None)"]
+)
+def test_a_form_of_the_dialect_checks_its_arguments(call, engine):
+    with pytest.raises(NotImplementedError, match=r"needs a tensor|arguments"):
+        load(with_forward("n: int", "Any", f"return {call}"))(1)

@@ -46,7 +46,7 @@ def test_no_function_is_called_quadratically_often(shape, monkeypatch):
 
 def test_a_call_tree_is_not_inlined_whole():
     make, _ = scaling.call_tree(20_000)
-    assert size_of(make().inlined_graph.body.nodes) < 11_000
+    assert size_of(make()._function.optimised(None).body.nodes) < 11_000
 
 
 def test_a_tree_of_nested_functions_is_refused(monkeypatch):

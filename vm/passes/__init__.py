@@ -23,7 +23,7 @@ Pass = Callable[[Graph], None]
 
 def pipeline(modes: Modes | None) -> list[Pass]:
     return [
-        inline_calls,
+        partial(inline_calls, allowance=10_000),  # each callee that is left gets as much again
         dissolve_objects,
         pair_modes,
         outline_deep_regions,

@@ -10,8 +10,7 @@ from embervm.vm.ir import Block, Form, Graph, Node, Value, copy_nodes, feeders, 
 from embervm.vm.passes.rewriting import Rewriter
 from embervm.vm.source import Position
 
-# A function may grow by so many nodes, and by so many more for each of its own.
-_ALLOWANCE, _GROWTH = 10_000, 10
+_GROWTH = 10  # nodes that a function may take in for each of its own
 _MOST_RETURNS = 40  # each nests the rest of its function once more
 _DEEPEST = 64  # calls and blocks within each other, since passes recurse on both
 
@@ -85,5 +84,6 @@ class _Inliner(Rewriter):
         super().visit(node)
 
 
-def inline_calls(graph: Graph) -> None:
-    _Inliner(_ALLOWANCE + _GROWTH * size_of(graph.body.nodes)).rewrite(graph.body)
+def inline_calls(graph: Graph, allowance: int = 100_000) -> None:
+    """`allowance` is how many nodes even the smallest function may take in."""
+    _Inliner(allowance + _GROWTH * size_of(graph.body.nodes)).rewrite(graph.body)

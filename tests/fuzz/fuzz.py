@@ -36,7 +36,7 @@ def case(target, number, every=1):
     chooser = random.Random(f"{target} {number}")
     if target in ("archive", "damaged"):
         # Only a zip file has checksums. Large seeds come up less often, as they cost more.
-        found = [s for s in seeds.archives(every) if target == "archive" or s.content[:2] == b"PK"]
+        found = [s for s in seeds.archives(every) if target == "archive" or s.is_zip]
         (seed,) = chooser.choices(found, [1 / max(len(each.content), 2000) for each in found])
         data, extra = seed.content, [seed.inputs if target == "archive" else seed]
     else:

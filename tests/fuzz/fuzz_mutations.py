@@ -200,7 +200,7 @@ def _pickle(data, random, donor):
 
 @cache
 def _donors(suffix):
-    seeds = (members_of(seed.content) for seed in fuzz_seeds.archives(every=8))
+    seeds = (members_of(seed.content) for seed in fuzz_seeds.archives(8) if seed.is_zip)
     return [data for members in seeds for name, data in members.items() if name.endswith(suffix)]
 
 

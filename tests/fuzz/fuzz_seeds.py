@@ -23,6 +23,10 @@ class Archive(NamedTuple):
     content: bytes
     inputs: object = list  # makes the arguments of `forward`
 
+    @property
+    def is_zip(self):
+        return self.content.startswith(b"PK")
+
 
 def _programs():
     paths = sorted((_FRONTEND / "programs").glob("*.txt"))

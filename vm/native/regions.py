@@ -13,7 +13,7 @@ from embervm.ops.operator import Kind, Tag, parameter_names
 from embervm.vm.native import windows
 from embervm.vm.native.lowerings import LOWERINGS, require
 from embervm.vm.native.program import Program
-from embervm.vm.native.runtime import Region, compile_kernels
+from embervm.vm.native.runtime import Arenas, Region, compile_kernels
 from embervm.vm.native.tensors import FLOAT, Buffer, Unsupported, View, lazy, order_of, restricted
 from embervm.vm.specialise.trace import (
     Call,
@@ -224,6 +224,7 @@ def with_regions(trace: Trace) -> Trace:
         library, addresses = compile_kernels(
             [kernel for region in regions for kernel in region.kernels]
         )
+        arenas = Arenas(max(region.size for region in regions))
         for region in regions:
-            region.link(library, addresses)
+            region.link(library, addresses, arenas)
     return replace(trace, steps=live_steps(steps, trace.result))

@@ -88,11 +88,9 @@ def compile_kernels(kernels: Sequence[Kernel]) -> tuple[Library, dict[str, int]]
     return library, {text: library.address(name) for text, name in names.items()}
 
 
-def plan_buffers(
-    kernels: Sequence[Kernel], inputs: Sequence[View], outputs: Sequence[View]
-) -> tuple[dict[Buffer, int], int]:
-    """Each buffer's offset in the arena, and the arena's size. Dead buffers are used again."""
-    uses = [list(inputs), *(kernel.views for kernel in kernels), list(outputs)]
+def plan_buffers(uses: Sequence[Sequence[View]], padded: bool) -> tuple[dict[Buffer, int], int]:
+    """Each buffer's offset in an arena, and the arena's size. Dead buffers are used again."""
+    uses = [[view for view in views if bool(view.buffer.border) is padded] for views in uses]
     last = {view.buffer: time for time, views in enumerate(uses) for view in views}
     offsets: dict[Buffer, int] = {}
     slots: dict[int, int] = {}  # the size of the slot at each offset
@@ -157,6 +155,18 @@ class _Instance(np.ndarray[Any, Any]):
     held: object
 
 
+class Arenas:
+    """The regions of a trace run in turn, so they share an arena. Each call has one to itself."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.idle = [self.fresh()]
+
+    def fresh(self) -> tuple[Array, dict[Region, Any]]:
+        """An arena, and each region's instance in it."""
+        return aligned_zeros(self.size), {}
+
+
 class Region:
     """A kernel for the operator table. Inputs are copied into an arena, and results out of it."""
 
@@ -167,21 +177,24 @@ class Region:
         outputs: Sequence[tuple[View, NumpyDtype]],
     ) -> None:
         self.kernels, self.inputs, self.outputs = kernels, inputs, outputs
-        self.offsets, self.size = plan_buffers(kernels, inputs, [view for view, _ in outputs])
+        uses = [inputs, *(kernel.views for kernel in kernels), [view for view, _ in outputs]]
+        self.offsets, self.size = plan_buffers(uses, padded=False)
+        self.padded_offsets, self.padded_size = plan_buffers(uses, padded=True)
         self.is_large = sum(kernel.work for kernel in kernels) > _SHARED_REGION
-        self.idle: list[Any] = []  # each call has an arena to itself
 
-    def link(self, library: Library, addresses: dict[str, int]) -> None:
-        self.library, self.addresses = library, addresses
+    def link(self, library: Library, addresses: dict[str, int], arenas: Arenas) -> None:
+        self.library, self.addresses, self.arenas = library, addresses, arenas
         self.drive = _Drive(library.address("drive"))
-        self.idle.append(self.instantiate())
+        arena, instances = arenas.idle[0]
+        instances[self] = self.instantiate(arena)
 
-    def allocate(self) -> dict[Buffer, Array]:
-        arena = aligned_zeros(self.size)
-        return {buffer: arena[at : at + buffer.size] for buffer, at in self.offsets.items()}
+    def allocate(self, arena: Array) -> dict[Buffer, Array]:
+        """Borders are written only once, so padded buffers are not shared."""
+        plans = (arena, self.offsets), (aligned_zeros(self.padded_size), self.padded_offsets)
+        return {b: floats[at : at + b.size] for floats, plan in plans for b, at in plan.items()}
 
-    def instantiate(self) -> Any:
-        memory = self.allocate()
+    def instantiate(self, arena: Array) -> Any:
+        memory = self.allocate(arena)
         for buffer, floats in memory.items():
             if buffer.border:
                 floats[:] = buffer.border[0]
@@ -201,14 +214,16 @@ class Region:
 
     def run(self, *arrays: Array) -> Any:
         try:
-            instance = self.idle.pop()
+            arena, instances = taken = self.arenas.idle.pop()
         except IndexError:
-            instance = self.instantiate()
-        slots, results, table, address = instance
+            arena, instances = taken = self.arenas.fresh()
+        if self not in instances:
+            instances[self] = self.instantiate(arena)
+        slots, results, table, address = instances[self]
         for slot, array in zip(slots, arrays):
             slot[...] = array
         if not (self.is_large and _workers.run(self.drive, table, len(self.kernels))):
             self.drive(address, len(self.kernels), 0, 1)
         copies = [array.astype(dtype) for array, dtype in results]
-        self.idle.append(instance)
+        self.arenas.idle.append(taken)
         return copies[0] if len(copies) == 1 else tuple(copies)

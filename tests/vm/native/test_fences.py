@@ -23,13 +23,14 @@ def run_layers_between_fences():
     sys.path.append(str(Path(__file__).parents[1]))
     from test_native_regions import LAYERS
 
-    def fenced(region):
+    def fenced(region, arena):
         for buffer in {view.buffer for kernel in region.kernels for view in kernel.views}:
             if buffer.data is not None:
                 constants.append(buffer.data)  # another instance may still point at it
                 buffer.data = fenced_zeros(buffer.size, FLOAT, at_end)
                 buffer.data[:] = constants[-1]
-        return {buffer: fenced_zeros(buffer.size, FLOAT, at_end) for buffer in region.offsets}
+        planned = region.offsets | region.padded_offsets
+        return {buffer: fenced_zeros(buffer.size, FLOAT, at_end) for buffer in planned}
 
     Region.allocate, constants = fenced, []
     torch.set_grad_enabled(False)

@@ -16,7 +16,7 @@ from embervm.ops.errors import require
 from embervm.ops.functions import aten, wrapper
 from embervm.ops.kernels.memory import copied, has_format, is_channels_last, kept_order
 from embervm.ops.kernels.views import UNCHANGED, expand
-from embervm.ops.operator import Kernel, Operator, Tag
+from embervm.ops.operator import Kernel, Operator, Tag, parameter_names
 from embervm.ops.table import composite, op
 from embervm.ops.tensor import Tensor
 from embervm.ops.type_info import finfo
@@ -26,13 +26,25 @@ _SELF_OR_COPY = {Tag.may_return_input, Tag.may_copy}
 _OVERWRITTEN = {"self": lambda grad: aten.zeros_like(grad)}
 
 
+def _apart(index: Any, target: Array) -> Any:
+    """NumPy checks indices before it writes, and not every version sees a write change them."""
+    if isinstance(index, list):
+        return [_apart(part, target) for part in index]
+    return index.copy() if index is not None and np.may_share_memory(index, target) else index
+
+
 def updating(*schemas: str, **facts: Any) -> Callable[[Kernel], Kernel]:
     """Declare `name_` from a kernel that writes into `self`, and `name` as the same on a copy."""
 
     def declare(update: Kernel) -> Kernel:
+        names = parameter_names(update)[1:]
+        at = next((at for at, name in enumerate(names) if name in ("index", "indices")), None)
+
         @wraps(update, assigned=())
         def in_place(self: Array, *args: Any) -> Array:
             check_writable(self)
+            if at is not None:
+                args = (*args[:at], _apart(args[at], self), *args[at + 1 :])
             update(self, *args)
             return self
 

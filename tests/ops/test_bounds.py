@@ -86,3 +86,30 @@ def test_a_size_that_wraps_is_refused():
 def test_only_one_function_makes_views_that_numpy_does_not_check():
     files = [path for part in ("ops", "vm", "frontend") for path in (ROOT / part).rglob("*.py")]
     assert [path.name for path in files if "stride_tricks" in path.read_text()] == ["memory.py"]
+
+
+def write_through_own_indices():
+    writes = [
+        lambda x, far: x.index_put_([x], far),
+        lambda x, far: x.index_put_([x], far, True),
+        lambda x, far: x.index_put_([x], far[0]),
+        lambda x, far: x[None].index_put_([x * 0, x], far),
+        lambda x, far: x.put_(x, far),
+        lambda x, far: x.put_(x, far, True),
+        lambda x, far: x.scatter_(0, x, far),
+        lambda x, far: x.scatter_(0, x, 2**40),
+        lambda x, far: x.scatter_add_(0, x, far),
+        lambda x, far: x.scatter_reduce_(0, x, far, "amax"),
+        lambda x, far: x.index_add_(0, x, far),
+        lambda x, far: x.index_copy_(0, x, far),
+        lambda x, far: x.index_fill_(0, x, 2**40),
+        lambda x, far: x.index_reduce_(0, x, far, "amax"),
+    ]
+    for size in (4, 20_000):
+        for write in writes:
+            write(x := torch.arange(size).roll(-1), torch.full([size], 2**40))
+            assert x.max() >= 2**40
+
+
+def test_a_write_cannot_change_its_indices_after_their_check():
+    in_child(write_through_own_indices)

@@ -170,8 +170,9 @@ class TooSlow(BaseException):
     """How long a call may take is a matter for `limits`."""
 
 
-def _interrupt(*_):
-    raise TooSlow
+def _interrupt(_, frame):
+    if frame.f_code is not fault_of.__code__:  # where the call has just ended
+        raise TooSlow
 
 
 def _poisoned(allocate):

@@ -43,6 +43,14 @@ def exp(x: Any) -> Any:
     return (rest * half + half) * 2
 
 
+def decay(x: Any) -> Any:
+    """`exp` of what is not above zero, which is less work. Softmax needs no more."""
+    x = clip(x, -87.7, Number(math.inf))
+    n = np.rint(x * math.log2(math.e))
+    r = x - n * _LN2_HIGH - n * _LN2_LOW
+    return _horner(r, [1 / math.factorial(k) for k in range(7)]) * Map("power_of_two", n)
+
+
 def expm1(x: Any) -> Any:
     n, rest = _split(x, -30.0, 89.0)
     half = Map("power_of_two", n - 1)

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from embervm.vm.native.elementary import decay
 from embervm.vm.native.program import Program
 from embervm.vm.native.tensors import Lazy, Map, Product, Reduction, Unsupported, View, lazy
 
@@ -168,7 +169,7 @@ def exponentials(program: Program, value: Any, dim: int) -> tuple[Any, Any, Any]
     """For softmax: the maximum, the exponentials of what is left, and their sum."""
     view = program.stored(value)
     largest = Reduction("maximum", view, _dims(view, dim)).shared()
-    powers = program.stored(np.exp(view - largest))
+    powers = program.stored(decay(view - largest))
     return largest, powers, Reduction("add", powers, [dim])
 
 
@@ -309,17 +310,17 @@ def _attention(
     is_small = math.prod(shape) <= _SCORES
     rows = length if is_small else max(_SCORES // shape[-1] // 6, 1) * 6
     for head in [(...,)] if is_small else np.ndindex(*batch):
-        across = program.dense(transposed(keys[head]))
+        across = program.in_lines(
+            transposed(keys[head]) * (width**-0.5 if scale is None else scale)
+        )
         down = values[head] if rows >= length else program.dense(values[head])
         for start in range(0, length, rows):
             part = (*head, slice(start, start + rows), slice(None))
-            scores = matmul(program, queries[part], across) * (
-                width**-0.5 if scale is None else scale
-            )
-            scores = program.stored(affine(scores, None, None if bias is None else bias[part]))
+            scores = matmul(program, queries[part], across)
+            scores = program.in_lines(affine(scores, None, None if bias is None else bias[part]))
             largest = Reduction("maximum", scores, [-1])
-            powers = program.stored(
-                np.exp(scores - (largest if bias is None else np.maximum(largest, -3.4e38)))
+            powers = program.in_lines(
+                decay(scores - (largest if bias is None else np.maximum(largest, -3.4e38)))
             )
             total = Reduction("add", powers, [-1]).shared()
             weighted = matmul(program, powers, down) / (

@@ -10,7 +10,17 @@ import numpy as np
 from embervm.vm.native import elementary
 from embervm.vm.native.loops import map_kernel, reduction_kernel
 from embervm.vm.native.products import product_kernel
-from embervm.vm.native.tensors import Buffer, Lazy, Map, Product, Reduction, View, lazy, leaves
+from embervm.vm.native.tensors import (
+    LINE,
+    Buffer,
+    Lazy,
+    Map,
+    Product,
+    Reduction,
+    View,
+    lazy,
+    leaves,
+)
 from embervm.vm.native.writer import Kernel
 
 __all__ = ["Program", "elementary"]
@@ -42,6 +52,13 @@ class Program:
             return view
         self.assign(wanted, view)
         return wanted
+
+    def in_lines(self, value: Lazy) -> View:
+        """The value in memory, row-major, with each long row at the start of a cache line."""
+        *leading, length = value.shape
+        room = length + -length % LINE if length > 4 * LINE else length
+        self.assign(view := View.fresh([*leading, room])[..., :length], value)
+        return view
 
     def with_unit_stride(self, value: Any, dim: int) -> View:
         """The value in memory, contiguous along `dim`."""

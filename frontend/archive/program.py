@@ -6,6 +6,7 @@ import ast
 import enum
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from itertools import accumulate
 from typing import Any
@@ -22,7 +23,7 @@ from embervm.frontend.python.classes import remember
 from embervm.frontend.signatures import resolve_at
 from embervm.frontend.syntax.cached import ParsedFiles
 from embervm.ops import types
-from embervm.ops.nesting import DEEPEST_EXPRESSION
+from embervm.ops.nesting import DEEPEST_EXPRESSION, DEEPEST_TYPE
 from embervm.ops.schema import OPAQUE_TYPES
 from embervm.ops.types import NamedTupleType, Type
 from embervm.vm.function import COMPILING, Function
@@ -61,6 +62,7 @@ class Program:
         self.sources: dict[str, Source] = {}  # by the dotted name of what they define things in
         self._syntax: dict[str, dict[str, ast.ClassDef | ast.FunctionDef]] = {}
         self._found: dict[str, Type | Function | type] = {}
+        self._unfinished: set[str] = set()
         for name in container.members:
             if is_code(name):
                 try:
@@ -106,11 +108,24 @@ class Program:
                     definition = Definition(node, self.sources[module], self.scope)
                     self._found[qualified] = function_of(definition, qualified)
                 else:
-                    try:
+                    with self._defining(qualified):
                         self._define_class(qualified, node, self.sources[module])
-                    except (TypeError, ValueError, RecursionError) as error:
-                        raise CompileError(f"the class {qualified} is malformed: {error}") from None
         return self._found.get(qualified)
+
+    @contextmanager
+    def _defining(self, name: str) -> Iterator[None]:
+        """A class defines those that it names on the way."""
+        if name in self._unfinished:
+            raise CompileError(f"the class {name} is malformed: it is defined by itself")
+        if len(self._unfinished) >= DEEPEST_TYPE:
+            raise CompileError(f"classes are nested too deeply; the limit is {DEEPEST_TYPE} levels")
+        self._unfinished.add(name)
+        try:
+            yield
+        except (TypeError, ValueError, RecursionError) as error:
+            raise CompileError(f"the class {name} is malformed: {error}") from None
+        finally:
+            self._unfinished.remove(name)
 
     def functions(self) -> Iterator[Function]:
         """Every function and method that has a body."""
@@ -160,7 +175,10 @@ class Program:
                 )
         for name, annotation, value in _fields(node):
             if value is None:
-                cls.attributes[name] = resolve_at(annotation, around, annotation or node)
+                cls.attributes[name] = held = resolve_at(annotation, around, annotation or node)
+                is_submodule = cls.is_module and isinstance(held, ClassType) and held.is_module
+                if is_submodule and held.name in self._unfinished:
+                    raise ValueError(f"the module holds itself, through {name!r}")
             elif name in NAME_LISTS:
                 setattr(cls, NAME_LISTS[name], list(map(str, literal(value, around))))
             else:

@@ -5,8 +5,9 @@ import sys
 import warnings
 
 import pytest
-from archives import handmade, with_forward
+from archives import handmade, plain, with_forward
 
+import embervm
 from embervm.jit import ArchiveError, CompilationUnit, load
 from embervm.ops.errors import DeclarationError
 from embervm.ops.nesting import DEEPEST_BLOCK, DEEPEST_EXPRESSION, DEEPEST_TYPE
@@ -119,6 +120,18 @@ def test_what_is_short_to_write_but_huge_is_refused(lines, message):
 def test_an_archive_that_is_too_deep_is_refused_at_load(kind):
     with pytest.raises(ArchiveError, match="nested too deeply"):
         load(with_forward("n: int", "int", *DEEPEST[kind][0](300)))
+
+
+def test_submodules_nest_up_to_the_limit():
+    def saved(levels):
+        module = embervm.nn.Identity()
+        for _ in range(levels - 1):
+            module = embervm.nn.Sequential(module)
+        return io.BytesIO(embervm.script(module).save_to_buffer())
+
+    assert plain(load(saved(DEEPEST_TYPE))(embervm.ones(1))) == plain(embervm.ones(1))
+    with pytest.raises(ArchiveError, match="classes are nested too deeply"):
+        load(saved(DEEPEST_TYPE + 1))
 
 
 def test_an_archives_elif_chain_is_no_nesting():

@@ -52,6 +52,18 @@ def is_code(name: str) -> bool:
     return name.startswith("code/") and name.endswith(".py")
 
 
+def _entries(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
+    entries = archive.infolist()
+    if not any("/" in entry.filename for entry in entries):  # as some tools on Windows write them
+        for entry in entries:
+            entry.filename = entry.filename.replace("\\", "/")
+    # PyTorch can be told to leave checksums out. One that is zero among others is damage.
+    if not any(entry.CRC for entry in entries):
+        for entry in entries:
+            del entry.CRC
+    return [entry for entry in entries if not _EXTRAS.search(entry.filename)]
+
+
 class Container:
     """Member names are relative to the archive's one top folder."""
 
@@ -62,10 +74,7 @@ class Container:
         except (*_DAMAGE, ValueError, OSError):
             stream.seek(position)
             raise ArchiveError(why_not_a_zip(stream.read(256))) from None
-        entries = [entry for entry in self.zip.infolist() if not _EXTRAS.search(entry.filename)]
-        for entry in entries:
-            if not entry.CRC:  # PyTorch can be told to leave checksums out
-                del entry.CRC
+        entries = _entries(self.zip)
         roots = [e.filename for e in entries if e.filename.rpartition("/")[2] == "data.pkl"]
         if not roots:
             raise ArchiveError(why_not_an_archive([entry.filename for entry in entries]))
@@ -75,6 +84,8 @@ class Container:
         sizes = {name: entry.file_size for name, entry in self.members.items()}
         code = sum(size for name, size in sizes.items() if is_code(name))
         check_sizes(len(entries), code, sum(sizes.values()))
+        if "byteorder" in self.members and self.read("byteorder").strip() == b"big":
+            raise ArchiveError("it is big-endian; save it again on a little-endian machine")
         try:
             self.mapping: Any = np.memmap(stream, mode="c").view(np.ndarray) if maps else None
         except io.UnsupportedOperation:
@@ -101,7 +112,8 @@ class Container:
     def read(self, name: str) -> bytes:
         with self.open(name) as member:
             reserve(size := self.members[name].file_size)
-            return member.read(size)  # without it, a member may inflate past its stated size
+            # Without a count it may inflate past its stated size. With 0, no checksum is checked.
+            return member.read(size or 1)
 
     def read_array(self, name: str) -> Array:
         """A member as writable bytes, without a second copy on the way."""

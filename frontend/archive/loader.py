@@ -95,11 +95,10 @@ def _find_class(program: Program, kind: type[_Restored], name: str) -> Any:
 
 def _version(container: Container) -> int:
     text = container.read(".data/version" if ".data/version" in container.members else "version")
-    if not (text.strip().isdigit() and 1 <= int(text[:20]) <= NEWEST_VERSION):
+    text = text.strip()[:20]
+    if not (text.isdigit() and 1 <= int(text) <= NEWEST_VERSION):
         known = f"embervm reads versions 1 to {NEWEST_VERSION}"
-        raise ArchiveError(
-            f"its format version is {text[:20].decode('latin-1').strip()!r}; {known}"
-        )
+        raise ArchiveError(f"its format version is {text.decode('latin-1')!r}; {known}")
     return int(text)
 
 

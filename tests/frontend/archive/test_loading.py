@@ -2,6 +2,8 @@ import io
 import json
 import pickle
 import random
+import shutil
+import subprocess
 import zipfile
 
 import pytest
@@ -71,6 +73,47 @@ def test_an_archive_zipped_by_another_tool_loads(content, tmp_path):
         assert plain(load(path)()) == plain(load(path, mmap=True)()) == plain(Small()())
 
 
+@pytest.mark.parametrize(("top", "separator"), [("", "/"), ("", "\\"), ("a/b/", "/"), ("a/", "\\")])
+def test_the_top_folder_and_the_separator_do_not_matter(content, top, separator):
+    members = {"archive/code/": b"", **members_of(content)}
+    names = (name.replace("archive/", top, 1).replace("/", separator) for name in members)
+    assert outcome(zipped(dict(zip(names, members.values())))) == plain(Small()())
+
+
+@pytest.mark.skipif(not shutil.which("zip"), reason="Info-ZIP is not installed")
+@pytest.mark.parametrize("flags", ["-r", "-r0", "-r9D", "-r -fz", "-r -fd"])  # zip64, descriptors
+@pytest.mark.parametrize("folder", [".", "archive"])
+def test_an_archive_zipped_by_info_zip_loads(content, flags, folder, tmp_path):
+    zipfile.ZipFile(io.BytesIO(content)).extractall(tree := tmp_path / "tree")
+    for name in (".DS_Store", "archive/code/.DS_Store", "__MACOSX/archive/._data.pkl"):
+        (tree / name).parent.mkdir(parents=True, exist_ok=True)
+        (tree / name).write_bytes(b"\xff")
+    path = tmp_path / "m.pt"
+    subprocess.run(["zip", "-q", *flags.split(), path, "."], cwd=tree / folder, check=True)
+    assert plain(load(path)()) == plain(load(path, mmap=True)()) == plain(Small()())
+
+
+def zeroed(content, names, field):
+    """With one field of these members' entries in the directory set to zero."""
+    damaged = bytearray(content)
+    for name in names:
+        start = content.rindex(name.encode()) - 46 + {"checksum": 16, "size": 24}[field]
+        damaged[start : start + 4] = bytes(4)
+    return io.BytesIO(damaged)
+
+
+def test_checksums_may_be_left_out_only_all_together(content):
+    assert outcome(zeroed(content, members_of(content), "checksum")) == plain(Small()())
+    with pytest.raises(ArchiveError, match=r"data/0.*CRC"):
+        load(zeroed(content, ["archive/data/0"], "checksum"))
+
+
+def test_a_member_that_has_lost_its_size_is_not_taken_as_empty():
+    content = handmade(EMPTY, **{"extra/note": "kept"}).read()
+    with pytest.raises(ArchiveError, match=r"extra/note.*CRC"):
+        load(zeroed(content, ["m/extra/note"], "size"), _extra_files={"note": ""})
+
+
 def safetensors():
     header = json.dumps({"w": {"dtype": "F32", "shape": [0], "data_offsets": [0, 0]}}).encode()
     return len(header).to_bytes(8, "little") + header
@@ -90,6 +133,8 @@ def safetensors():
         (zipped({"m/model.json": "{}"}).read(), "legacy model.json"),
         (zipped({"notes.txt": ""}).read(), "no data.pkl"),
         (handmade(EMPTY, version=11).read(), "version is '11'"),
+        (handmade(EMPTY, version=" " * 30 + "12").read(), "version is '12'"),
+        (handmade(EMPTY, byteorder="big").read(), "big-endian"),
         (b"weights", "not a zip"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -193,7 +238,15 @@ def test_names_are_only_text(engine):
     assert module() == load(io.BytesIO(portable(module)))() == 7
 
 
-@pytest.mark.parametrize("code", ["class M(__torch__.M):\n  pass\n", "class M(Enum):\n  _x_ = 1\n"])
+@pytest.mark.parametrize(
+    "code",
+    [
+        "class M(__torch__.M):\n  pass\n",
+        "class M(Enum):\n  _x_ = 1\n",
+        "class M(NamedTuple):\n  a : __torch__.M\n",
+        "class M(Module):\n  a : __torch__.M\n",
+    ],
+)
 def test_a_malformed_class_is_named(code):
     with pytest.raises(ArchiveError, match="malformed"):
         load(handmade(code))

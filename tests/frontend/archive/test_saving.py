@@ -198,8 +198,12 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
 
 def test_a_killed_save_leaves_the_old_file(tmp_path):
     (path := tmp_path / "m.pt").write_bytes(b"old")
-    script = "import os, sys, embervm; os.fsync = os._exit; embervm.save([1], sys.argv[1])"
-    assert subprocess.run([sys.executable, "-c", script, path], check=False).returncode
+    script = (  # it ends after its first member, without any cleanup
+        "import os, sys, zipfile, embervm\n"
+        "zipfile._ZipWriteFile.close = lambda member: os._exit(9)\n"
+        "embervm.save([embervm.ones(100_000)], sys.argv[1])"
+    )
+    assert subprocess.run([sys.executable, "-c", script, path], check=False).returncode == 9
     assert path.read_bytes() == b"old"
 
 

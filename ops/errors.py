@@ -6,6 +6,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from embervm.ops.allocator import refusal_behind
+
 QUANTIZED_OPERAND = "it does not take quantized tensors; dequantize() them first"
 
 
@@ -34,8 +36,10 @@ def require(condition: object, message: str) -> None:
         raise RuntimeError(message)
 
 
-def explain(error: Exception, operator: str, arguments: Iterable[object]) -> Exception:
+def explain(error: Exception, operator: str, arguments: Iterable[object]) -> BaseException:
     """The error to raise in place of one that came out of an array kernel."""
+    if isinstance(error, MemoryError):
+        return refusal_behind(error)
     deliberate = ArgumentValueError | ArgumentTypeError | RuntimeError
     if isinstance(error, deliberate) or type(error) is IndexError:
         return error

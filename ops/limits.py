@@ -8,13 +8,15 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from numbers import Real
-from typing import Any
+from typing import Any, TypeVar
 
 from embervm.ops.allocator import refusal_behind, watching_arrays
 from embervm.ops.modes import Mode, state, switched
+
+T = TypeVar("T")
 
 _PAUSE = 1e-3  # seconds between two looks at the clock and at the process
 _LARGE = 1 << 16  # bytes, which are reserved only after a look
@@ -100,6 +102,26 @@ def reserve(size: int) -> None:
             budget.look(max(size, 0))
 
 
+def paced(items: Iterable[T]) -> Iterable[T]:
+    """The items, for a loop that has no checkpoints of its own and may have any length."""
+    return _with_checkpoints(items) if state.budgets else items
+
+
+def _with_checkpoints(items: Iterable[T]) -> Iterator[T]:
+    for item in items:
+        checkpoint()
+        yield item
+
+
+def _permit_array(size: int) -> None:
+    """A small one is never refused: NumPy does not always expect that."""
+    if size > _LARGE:
+        reserve(size)
+    else:
+        for budget in state.budgets:
+            budget.taken += size
+
+
 def handle(error: BaseException) -> None:
     """Stands at the start of a script's handler."""
     if isinstance(error, LimitError) or not isinstance(error, Exception):
@@ -108,8 +130,8 @@ def handle(error: BaseException) -> None:
 
 @contextmanager
 def enforced(budget: Budget) -> Iterator[None]:
-    """Apply a budget, and make every array ask it first."""
-    with watching_arrays(reserve), budget.applied():
+    """Apply a budget, and make every large array ask it first."""
+    with watching_arrays(_permit_array), budget.applied():
         try:
             yield
         except MemoryError as error:

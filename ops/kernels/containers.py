@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from embervm.ops.errors import require
-from embervm.ops.kernels.growth import paced, times
+from embervm.ops.kernels.growth import times
 from embervm.ops.kernels.numbers import EQUALITIES, ORDERINGS, TOTAL, as_int64, wrap
+from embervm.ops.limits import paced
 from embervm.ops.operator import Heap, Tag
 from embervm.ops.table import composite, expressions
 from embervm.ops.tensor import AnyTensor, map_tensors

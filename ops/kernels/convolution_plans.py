@@ -12,6 +12,7 @@ from embervm.ops.dtypes import Array, NumpyDtype, from_numpy_dtype
 from embervm.ops.errors import require
 from embervm.ops.kernels.precision import NARROW, in_float32
 from embervm.ops.kernels.windows import Shape, Windows, per_dimension, per_geometry
+from embervm.ops.limits import paced
 
 Plan: TypeAlias = Callable[[Array, Array, Array | None], Array]  # of input, weight and bias
 
@@ -204,7 +205,7 @@ def _tiled(layout: Windows, batch: int, weight_shape: Shape, groups: int) -> Pla
             (slice(n, n + samples), ..., slice(row * width, (row + height) * width)),
         )
         for n in range(0, batch, samples)
-        for row in range(0, rows, height)
+        for row in paced(range(0, rows, height))
     ]
     shape = (batch, outputs, *layout.counts)
 

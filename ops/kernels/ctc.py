@@ -7,6 +7,7 @@ import math
 from embervm.ops.errors import require
 from embervm.ops.functions import aten
 from embervm.ops.kernels.losses import MEAN, loss, reduced
+from embervm.ops.limits import paced
 from embervm.ops.tensor import Tensor
 
 _IMPOSSIBLE = -1e30  # a logarithm of zero that, unlike -inf, leaves gradients finite
@@ -74,7 +75,7 @@ def ctc_loss(
     # The log-probability of all alignments so far that end in each label.
     reached = scores.new_full(labels.shape, _IMPOSSIBLE)
     reached[:, 0] = 0
-    for emission, is_running in zip(emitted, running):
+    for emission, is_running in paced(zip(emitted, running)):
         earlier = aten.constant_pad_nd(reached, [2, 0], _IMPOSSIBLE)
         ways = [reached, earlier[:, 1:-1], earlier[:, :-2].masked_fill(may_not_skip, _IMPOSSIBLE)]
         reached = aten.where(is_running, aten.stack(ways).logsumexp(0) + emission, reached)

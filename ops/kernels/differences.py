@@ -6,6 +6,7 @@ from embervm.ops.errors import require
 from embervm.ops.functions import aten
 from embervm.ops.kernels.axes import axis
 from embervm.ops.kernels.reducing import reduced_axes
+from embervm.ops.limits import paced
 from embervm.ops.table import composite, synonym
 from embervm.ops.tensor import AnyTensor, Tensor
 
@@ -25,7 +26,7 @@ def diff(self: Tensor, n: int, dim: int, prepend: Tensor | None, append: Tensor 
         return self.clone()
     parts = [part for part in (prepend, self, append) if part is not None]
     result = aten.cat(parts, dim) if len(parts) > 1 else self
-    for _ in range(n):
+    for _ in paced(range(n)):
         before, after = _neighbours(result, dim)
         result = after != before if result._array.dtype.kind == "b" else after - before
     return result

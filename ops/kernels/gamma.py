@@ -12,6 +12,7 @@ from embervm.ops.dtypes import Array
 from embervm.ops.functions import aten, wrapper
 from embervm.ops.kernels.approximation import REAL_FLOAT, either, in_double, polynomial, special
 from embervm.ops.kernels.error_function import erfc
+from embervm.ops.limits import checkpoint, paced
 from embervm.ops.operator import Kernel
 from embervm.ops.pointwise import Domain, binary, cast, pointwise
 from embervm.ops.table import composite, op, synonym
@@ -112,14 +113,14 @@ def polygamma_(self: Tensor, n: int) -> AnyTensor:
 
 @pointwise(
     "aten::mvlgamma(Tensor self, int p) -> Tensor",
-    slopes={"self": lambda self, p: sum((self - k / 2).digamma() for k in range(p))},
+    slopes={"self": lambda self, p: sum((self - k / 2).digamma() for k in paced(range(p)))},
     **REAL_FLOAT,
 )
 def mvlgamma(self: Array, p: int) -> Array:
     if p < 1:
         raise RuntimeError("p has to be greater than or equal to 1")
     constant = p * (p - 1) / 4 * math.log(math.pi)
-    return in_double(lambda x: constant + sum(lgamma(x - k / 2) for k in range(p)), self)
+    return in_double(lambda x: constant + sum(lgamma(x - k / 2) for k in paced(range(p))), self)
 
 
 def _no_derivative() -> NoReturn:
@@ -146,6 +147,7 @@ def _poisson_weight(a: Array, x: Array) -> Array:
 def _lower_by_series(a: Array, x: Array) -> Array:
     total, term, k = 1 / a, 1 / a, 0
     while (term > _EPSILON * total).any():
+        checkpoint()
         k += 1
         term = term * x / (a + k)
         total += term

@@ -7,11 +7,11 @@ from __future__ import annotations
 
 import re
 import string
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
 from embervm.ops.extents import extent
-from embervm.ops.limits import checkpoint, reserve
+from embervm.ops.limits import checkpoint, paced, reserve
 from embervm.ops.modes import state
 
 T = TypeVar("T")
@@ -63,17 +63,6 @@ def parts(separator: str, values: Iterable[str]) -> Iterable[str]:
         length = sum(map(len, values)) + len(separator) * len(values)
         reserve(length * (_bytes_each(separator) if all(map(str.isascii, values)) else 4))
     return values
-
-
-def paced(items: Iterable[T]) -> Iterable[T]:
-    """The items, for a consumer that has no checkpoints of its own: a range can be any length."""
-    return _with_checkpoints(items) if state.budgets else items
-
-
-def _with_checkpoints(items: Iterable[T]) -> Iterator[T]:
-    for item in items:
-        checkpoint()
-        yield item
 
 
 def spelled(value: T) -> T:

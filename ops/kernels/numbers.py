@@ -84,7 +84,7 @@ expression = expressions(
         "nan": math.nan,
         "floor_divide": floor_divide,
         "power": or_ieee(math.pow, "power"),
-        "complex_power": or_ieee(pow, "power"),
+        "complex_power": or_ieee(lambda a, b: pow(complex(a), b), "power"),
         "hypot": math.hypot,
     }
 )

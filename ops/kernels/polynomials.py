@@ -8,6 +8,7 @@ import numpy as np
 
 from embervm.ops.dtypes import Array
 from embervm.ops.kernels.approximation import REAL_FLOAT, Function, in_double
+from embervm.ops.limits import paced
 from embervm.ops.pointwise import pointwise
 
 # The polynomial of degree k + 1, from k, x, and those of degrees k and k - 1.
@@ -21,7 +22,7 @@ def _family(name: str, first: Function, step: Recurrence, shifted: bool = False)
         x, degree = 2 * x - 1 if shifted else x, np.trunc(n)
         previous, current = np.ones_like(x), first(x)
         result = np.where(degree > 0, current, degree == 0)
-        for k in range(1, int(degree.max(initial=0, where=np.isfinite(degree)))):
+        for k in paced(range(1, int(degree.max(initial=0, where=np.isfinite(degree))))):
             previous, current = current, step(k, x, current, previous)
             np.copyto(result, current, where=degree > k)
         return result

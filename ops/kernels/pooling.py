@@ -23,6 +23,7 @@ from embervm.ops.kernels.windows import (
     per_geometry,
     per_recent_geometry,
 )
+from embervm.ops.limits import paced
 from embervm.ops.operator import Cast
 from embervm.ops.table import composite, op
 from embervm.ops.tensor import Tensor, box
@@ -58,7 +59,7 @@ class Pool(Windows):
             return None
         after = [slice(None)] * (self.rank - 1 - axis)
         found = []
-        for reads in self.positions(axis).T:
+        for reads in paced(self.positions(axis).T):
             inside = np.flatnonzero((reads >= 0) & (reads < self.size[axis])).tolist()
             if inside:
                 first, last = inside[0], inside[-1]

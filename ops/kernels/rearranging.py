@@ -13,6 +13,7 @@ from embervm.ops.errors import require
 from embervm.ops.kernels import views
 from embervm.ops.kernels.axes import axes, axis, before, existing_axis
 from embervm.ops.kernels.memory import check_countable, copied, row_major
+from embervm.ops.limits import reserve
 from embervm.ops.operator import Tag
 from embervm.ops.table import composite, op
 from embervm.ops.tensor import Tensor, box
@@ -144,6 +145,7 @@ def combinations(self: Tensor, r: int, with_replacement: bool) -> Tensor:
     require(r >= 0, f"Expect a non-negative number, but got {r}")
     if not r:
         return self.new_empty(0)
+    reserve((len(self) + r) * 40)  # for the numbers that itertools keeps
     choose = itertools.combinations_with_replacement if with_replacement else itertools.combinations
     return self.take(box(np.fromiter(choose(range(len(self)), r), np.dtype((np.int64, (r,))))))
 

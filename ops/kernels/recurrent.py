@@ -19,6 +19,7 @@ from embervm.ops.functions import aten
 from embervm.ops.kernels.precision import NARROW, in_float32, on_arrays
 from embervm.ops.kernels.products import linear
 from embervm.ops.kernels.windows import per_geometry
+from embervm.ops.limits import paced
 from embervm.ops.operator import Kernel, Tag
 from embervm.ops.table import op
 from embervm.ops.tensor import Tensor
@@ -148,7 +149,7 @@ def _sweep(
 ) -> tuple[list[Value], State]:
     """One direction of one layer. Sequences that are absent from a step keep their state."""
     outputs, batch, project = [], len(state[0]), library.linear
-    for from_input in gates:
+    for from_input in paced(gates):
         size = len(from_input)
         active = state if size == batch else [part[:size] for part in state]
         new = step(from_input, project(active[0], w_hh, b_hh), active)
@@ -171,7 +172,7 @@ def _long_lstm_sweep(
     admit, forget, candidate, emit = now.reshape(4, size, batch)
     hidden, cell = state[0].T, state[1].T.copy()
     tanh, multiply = np.tanh, np.multiply
-    for from_input, output in zip(by_step[::order], outputs[::order]):
+    for from_input, output in paced(zip(by_step[::order], outputs[::order])):
         w_hh.dot(hidden, now)
         now += from_input
         now *= scale

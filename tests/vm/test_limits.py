@@ -47,9 +47,10 @@ ENDLESS = {
     "a test of type": """
         nested: Any = [[[0] * 9999] * 9999] * 9999
         n = int(isinstance(nested, List[List[List[int]]]))""",
+    "a count for a kernel": "x = x.mvlgamma(n)",
     "a loop in a kernel": """
         w = torch.ones(1, 1)
-        steps = torch.ones(1_000_000, 1, 1)
+        steps = torch.ones(300_000, 1, 1)
         n = torch.rnn_tanh(steps, w[None], [w, w], False, 1, 0.0, False, False, False)[0].dim()""",
 }
 CALLEES = """
@@ -94,7 +95,8 @@ AT_ONCE = [
     *("torch.zeros(n)", "torch.empty(n)", "x.repeat(n)", "x[:1].expand(n).clone()"),
     *("x[:1].expand(M, 1) + x[:1].expand(M)", "torch.ones(M).diag()"),
     *("x[:1].expand(n).tolist()", "torch.empty(n, 0).tolist()", "torch.empty(n, 0).unbind()"),
-    *("x[:1].expand(n).split(1)", "x[:0].chunk(n)", "x.tensor_split(n)", "x.clone().resize_(n)"),
+    *("x[:1].expand(n).split(1)", "x[:0].chunk(n)", "x.tensor_split(n)", "x.combinations(n)"),
+    "x.clone().resize_(n)",
     *("[0] * n", "n * [x]", "'a' * n", "'a'.ljust(n)", "'1'.zfill(n)", "'\\t'.expandtabs(n)"),
     *("f'{n:{n}}'", "'{:99999999999}'.format(n)", "'{:{}}'.format(1, n)", "'%*d' % (n, 1)"),
     *("'%99999999999d' % n", "('a' * M).replace('a', 'b' * M)"),
@@ -165,7 +167,7 @@ def test_the_block_goes_on_after_a_refusal(engine):
 
 
 def test_eager_operators_are_limited_too():
-    with pytest.raises(LimitError), limits(memory=MIB):
+    with limits(memory=MIB), pytest.raises(LimitError):
         embervm.ones(MIB)
     assert embervm.ones(MIB).numel() == MIB
 

@@ -120,7 +120,7 @@ def attributes(size: int) -> tuple[Callable[[], Any], int]:
 
 def call_tree(size: int) -> tuple[Callable[[], Any], int]:
     """Inlining it all would double the code at each level."""
-    depth = max(size // 500, 2)
+    depth = size // 2
     text = "def f0(x: Tensor, one: int) -> Tensor:\n  return x\n" + "".join(
         f"def f{i + 1}(x: Tensor, one: int) -> Tensor:\n"
         f"  return f{i}(x, one) + 1 if one > 0 else f{i}(-x, one)\n"
@@ -130,7 +130,7 @@ def call_tree(size: int) -> tuple[Callable[[], Any], int]:
 
 
 SHAPES = {name: (partial(function, parts), STATEMENTS) for name, parts in FUNCTIONS.items()} | {
-    "call tree": (call_tree, STATEMENTS),
+    "call tree": (call_tree, 400),
     "archive of many files": (partial(submodules, in_one_file=False), ARCHIVE_LINES),
     "archive of one file": (partial(submodules, in_one_file=True), ARCHIVE_LINES),
     "archive of attributes": (attributes, ARCHIVE_LINES),

@@ -45,7 +45,7 @@ def test_no_function_is_called_quadratically_often(shape, monkeypatch):
 
 
 def test_a_call_tree_is_not_inlined_whole():
-    make, _ = scaling.call_tree(20_000)
+    make, _ = scaling.call_tree(80)
     assert size_of(make()._function.optimised(None).body.nodes) < 11_000
 
 

@@ -301,7 +301,7 @@ def test_where_a_members_data_will_start_is_known_beforehand(
 # pickle
 
 
-def test_the_python_unpickler_runs_each_opcode_from_its_classs_table():
+def test_the_python_unpickler_runs_each_opcode_from_a_table():
     class Reader(pickle._Unpickler):
         dispatch = pickle._Unpickler.dispatch | {pickle.NONE[0]: lambda self: self.stack.append(7)}
         del dispatch[pickle.NEWTRUE[0]]

@@ -211,7 +211,7 @@ HABITS: dict[Habit, int] = {
     tensors_without_grad: 50_000,
     training: 2_000,
     changing_weights: 2_000,
-    endless_sizes: 2_000,
+    endless_sizes: 2_050,  # the specialiser forgets its counts of forms every 1,025
     endless_scales: 10_000,
     errors: 5_000,
     under_limits: 5_000,

@@ -274,3 +274,22 @@ def test_an_operator_that_is_called_for_its_error_is_kept(engine):
     signs = [1, 1, 1, 1, -1, 1]
     assert [is_definite(torch.eye(2) * sign) for sign in signs] == [sign > 0 for sign in signs]
     assert variants(is_definite) or engine == "interpreter"
+
+
+def test_state_may_be_a_tuple(engine):
+    class Recurrent(nn.Module):
+        def __init__(self):
+            super().__init__()
+            torch.manual_seed(0)
+            self.cell = nn.LSTMCell(2, 3)
+            self.state = (torch.zeros(1, 3), torch.zeros(1, 3))
+
+        def forward(self, x):
+            self.state = self.cell(x, self.state)
+            return self.state[0]
+
+    plain, scripted = Recurrent(), torch.jit.script(Recurrent())
+    with torch.no_grad():
+        for step in range(8):
+            same(scripted(floats(1, 2, seed=step)), plain(floats(1, 2, seed=step)))
+    assert len(variants(scripted.forward)) == (engine != "interpreter")

@@ -47,7 +47,7 @@ class Guards:
         self.places: list[tuple[Any, Any, Any]] = []  # each with what must still be there
         self.sized: list[tuple[Any, int]] = []
         self.weights: list[tuple[Tensor, Any, bool, Storage, int]] = []  # folded into the trace
-        self.fetched: list[tuple[Any, Any, Hashable]] = []  # tensors that are inputs of the trace
+        self.fetched: list[tuple[Any, Any, Hashable]] = []  # inputs of the trace, or tuples of them
         self.kept: list[object] = []  # so that no `id` in a form is ever reused
 
     def same(self, holder: Any, key: Any) -> None:
@@ -69,7 +69,7 @@ class Guards:
 
     def check(self) -> list[Tensor] | None:
         """The tensors to pass after the arguments, or None if an assumption has failed."""
-        tensors = []
+        tensors: list[Tensor] = []
         try:
             for holder, size in self.sized:
                 if len(holder) != size:
@@ -78,9 +78,9 @@ class Guards:
                 if holder[key] is not value and not _is_equal_scalar(holder[key], value):
                     return None
             for holder, key, form in self.fetched:
-                tensors.append(tensor := holder[key])
-                if form_of(tensor) != form:
+                if form_of(value := holder[key]) != form:
                     return None
+                tensors += value if isinstance(value, tuple) else (value,)
         except LookupError:
             return None
         return tensors if self.are_weights_unchanged() else None

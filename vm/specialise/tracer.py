@@ -90,11 +90,12 @@ class _Tracer:
     def fetch(self, holder: Any, key: Any) -> Any:
         """What stands for a value in the heap, with guards on all that is assumed of it."""
         value, place, varying = holder[key], (id(holder), key), self.recorder.varying
-        if isinstance(value, Tensor):
-            storage = storage_of(value)
-            if storage.exposed or place in varying or id(storage) in varying:
+        tensors = value if isinstance(value, tuple) else (value,)  # as an LSTM's state may be
+        if all(isinstance(tensor, Tensor) for tensor in tensors):
+            storages = map(storage_of, tensors)
+            if place in varying or any(each.exposed or id(each) in varying for each in storages):
                 self.guards.fetched.append((holder, key, form_of(value)))
-                return self.input(value)
+                return map_tensors(value, self.input)
         self.guards.same(holder, key)
         if id(value) not in self.externals:
             self.externals[id(value)] = self.stand_in(value)

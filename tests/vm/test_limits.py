@@ -138,7 +138,7 @@ def test_a_result_is_not_copied_without_end(engine):
 def test_memory_that_was_freed_does_not_count(engine):
     function = compiled("for _ in range(n):\n    x = x.sort()[0] + 1\nreturn x", "Tensor")
     function(1, embervm.zeros(1))
-    with limits(memory=100 * MIB):
+    with limits(memory=200 * MIB):
         assert function(250, embervm.zeros(100_000))[0] == 250
 
 

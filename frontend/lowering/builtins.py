@@ -193,7 +193,7 @@ def _zip(lowering: Lowering, iterables: Operand, strict: Operand | None = None) 
                 columns[at] = [lowering.op("aten::__getitem__", listed, i) for i in numbers]
         table = zip(*(column or () for column in columns))
         return static_tuple(lowering, [static_tuple(lowering, list(row)) for row in table])
-    is_strict = lowering.fit(strict or lowering.constant(False))
+    is_strict = condition_of(lowering, Given(strict or lowering.constant(False))).value
     streams = [as_iterable(lowering, source) for source in sources]
     lowering.fresh.add(rows := lowering.primitive("zip", [*streams, is_strict]))
     return rows

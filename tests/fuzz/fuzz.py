@@ -1,6 +1,6 @@
 """Runs the targets on damaged seeds, or hands one to atheris.
 
-    PYTHONPATH=tests/support python tests/fuzz/fuzz.py source=50000 archive=35000 damaged=15000
+    PYTHONPATH=tests/support python tests/fuzz/fuzz.py source=50000 archive=25000 damaged=25000
     PYTHONPATH=tests/support python tests/fuzz/fuzz.py --atheris source -max_total_time=300
 
 A case depends only on its target and its number, so `--first N source=1` repeats one. An `archive`

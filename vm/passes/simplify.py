@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from embervm.ops import types
 from embervm.ops.checked import results_of
 from embervm.ops.dispatch import caller
+from embervm.ops.instances import is_instance
 from embervm.ops.operator import Heap
 from embervm.vm.ir import Form, Graph, Node, Value, feeders
 from embervm.vm.passes.effects import effects_of, exposed_values, is_mutable
@@ -60,9 +61,11 @@ def folded(node: Node) -> Sequence[object] | None:
     if may_grow and any(type(size) is int and size > _LONGEST_TEXT for size in sizes):
         return None
     try:
-        return results_of(node.detail, caller(node.detail)(*args))
+        results = results_of(node.detail, caller(node.detail)(*args))
     except Exception:
         return None  # it raises when, and if, it is reached
+    # An archive's `unchecked_cast` may lie, and a constant must be of its type.
+    return results if all(map(is_instance, results, (v.type for v in node.outputs))) else None
 
 
 class _Simplifier(Rewriter):

@@ -258,3 +258,8 @@ def test_a_malformed_class_is_named(code):
 def test_a_form_of_the_dialect_checks_its_arguments(call, engine):
     with pytest.raises(NotImplementedError, match=r"needs a tensor|arguments"):
         load(with_forward("n: int", "Any", f"return {call}"))(1)
+
+
+def test_a_false_cast_of_a_constant_is_not_folded(engine):
+    lines = ["if n > 0:", '  n = unchecked_cast(int, "text")', "return n"]
+    assert load(with_forward("n: int", "int", *lines))(0) == 0

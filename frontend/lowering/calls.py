@@ -320,7 +320,11 @@ def _construct_named_tuple(
 def _enum_member(lowering: Lowering, enum: EnumType, value: Value) -> Value:
     if value.type is enum:
         return value
-    members = lowering.fit(from_python(lowering, {m.value: m for m in enum.python_class}))
+    try:
+        by_value = {member.value: member for member in enum.python_class}
+    except TypeError:
+        raise lowering.error(f"the values of {enum} may change, so none can be looked up") from None
+    members = lowering.fit(from_python(lowering, by_value))
     return lowering.select(
         lowering.op("aten::__contains__", members, value),
         partial(lowering.op, "aten::__getitem__", members, value),

@@ -152,3 +152,9 @@ def test_a_function_written_for_pytorch(engine):
     x = np.linspace(-1, 1, 6, dtype=np.float32).reshape(2, 3)
     for ours, theirs in zip(embervm.script(main)(x), main(torch.from_numpy(x)), strict=True):
         np.testing.assert_allclose(ours, theirs.numpy(), rtol=1e-5, atol=1e-6, strict=True)
+
+
+def test_an_enum_of_lists_cannot_be_searched_by_value():
+    main = define("class E(enum.Enum):\n    A = [1]\ndef main():\n    return E([1])\n").main
+    with pytest.raises(RuntimeError, match="none can be looked up"):
+        embervm.script(main)

@@ -1,6 +1,7 @@
 """The `embervm` command on a pseudo-terminal, seen through a terminal emulator."""
 
 import os
+import signal
 import sys
 import time
 from pathlib import Path
@@ -22,6 +23,8 @@ class Terminal:
             cwd=ROOT,
             env=inherited | {"TERM": "xterm", "XDG_CACHE_HOME": str(cache), **variables},
             dimensions=(rows, columns),
+            # A shell starts a job in the background with Ctrl-C ignored, which children inherit.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
         self.child.delaybeforesend = None
         self.screen = pyte.Screen(columns, rows)

@@ -18,6 +18,7 @@ from embervm.ops.dtypes import Array
 
 _FOLDER = "archive"
 _UNIX = 3
+_UTF8_NAME = 0x800
 
 
 def write_zip(stream: IO[bytes], members: Mapping[str, bytes | Array]) -> None:
@@ -28,6 +29,7 @@ def write_zip(stream: IO[bytes], members: Mapping[str, bytes | Array]) -> None:
             )
             entry = zipfile.ZipInfo(f"{_FOLDER}/{name}")
             entry.create_system, entry.external_attr, entry.CRC = _UNIX, 0o644 << 16, 0
+            entry.flag_bits = _UTF8_NAME  # or Python 3.14 measures the name in another encoding
             is_large = len(data) > zipfile.ZIP64_LIMIT
             padding = -(archive.start_dir + len(entry.FileHeader(is_large)) + 4) % ALIGNMENT
             entry.extra = b"FB" + struct.pack("<H", padding) + b"Z" * padding

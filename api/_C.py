@@ -1,8 +1,8 @@
 """The names of `torch._C` that programs use to switch and query modes."""
 
-from embervm.ops.errors import LinAlgError as _LinAlgError
-from embervm.ops.functions import aten as _aten
-from embervm.ops.mode_blocks import DisableTorchFunction, DisableTorchFunctionSubclass
+from embervm.ops.core.errors import LinAlgError as _LinAlgError
+from embervm.ops.dispatch.functions import aten as _aten
+from embervm.ops.dispatch.mode_blocks import DisableTorchFunction, DisableTorchFunctionSubclass
 
 __all__ = ["DisableTorchFunction", "DisableTorchFunctionSubclass", "_LinAlgError"]
 

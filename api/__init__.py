@@ -4,9 +4,8 @@ from math import e, inf, nan, pi
 from typing import TYPE_CHECKING, Any
 
 from embervm import ops
-from embervm.ops import dtypes as _dtypes
-from embervm.ops import functions as _functions
-from embervm.ops.dtypes import (
+from embervm.ops.core import dtypes as _dtypes
+from embervm.ops.core.dtypes import (
     device,
     dtype,
     get_default_dtype,
@@ -15,15 +14,22 @@ from embervm.ops.dtypes import (
     qscheme,
     set_default_dtype,
 )
-from embervm.ops.generator import Generator, default_generator
-from embervm.ops.importing import import_part as _import_part
-from embervm.ops.limits import LimitError, limits
-from embervm.ops.mode_blocks import autocast, enable_grad, inference_mode, no_grad, set_grad_enabled
-from embervm.ops.operator import Tag
-from embervm.ops.printing import set_printoptions
-from embervm.ops.tensor import Size, Tensor, from_dlpack, from_numpy
-from embervm.ops.threads import get_num_threads, set_num_threads
-from embervm.ops.type_info import finfo, iinfo
+from embervm.ops.core.generator import Generator, default_generator
+from embervm.ops.core.importing import import_part as _import_part
+from embervm.ops.core.limits import LimitError, limits
+from embervm.ops.core.printing import set_printoptions
+from embervm.ops.core.tensor import Size, Tensor, from_dlpack, from_numpy
+from embervm.ops.core.threads import get_num_threads, set_num_threads
+from embervm.ops.core.type_info import finfo, iinfo
+from embervm.ops.dispatch import functions as _functions
+from embervm.ops.dispatch.mode_blocks import (
+    autocast,
+    enable_grad,
+    inference_mode,
+    no_grad,
+    set_grad_enabled,
+)
+from embervm.ops.registry.operator import Tag
 from embervm.random import get_rng_state, initial_seed, manual_seed, seed, set_rng_state
 
 if TYPE_CHECKING:  # what `__getattr__` supplies, for editors

@@ -2,6 +2,6 @@
 
 import sys
 
-from embervm.tools.cli import main
+from embervm.tools.cli.main import main
 
 sys.exit(main())

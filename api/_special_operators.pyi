@@ -1,10 +1,10 @@
-# Written by `python -m embervm.tools.stubs` from the operator table. Do not edit.
+# Written by `python -m embervm.tools.generate.stubs` from the operator table. Do not edit.
 from builtins import bool as _bool, complex as _complex, float as _float, int as _int, str as _str
 from collections.abc import Sequence
 from typing import Any
 
-from embervm.ops import dtypes as _dtypes
-from embervm.ops.tensor import AnyTensor, Operand as _Operand
+from embervm.ops.core import dtypes as _dtypes
+from embervm.ops.core.tensor import AnyTensor, Operand as _Operand
 
 def airy_ai(input: _Operand, **keywords: Any) -> AnyTensor: ...
 def bessel_j0(input: _Operand, **keywords: Any) -> AnyTensor: ...

@@ -1,5 +1,5 @@
 """`torch.amp`: mixed precision."""
 
-from embervm.ops.mode_blocks import autocast
+from embervm.ops.dispatch.mode_blocks import autocast
 
 __all__ = ["autocast"]

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from embervm import profiler
-from embervm.ops.custom_function import Function
-from embervm.ops.functions import aten
-from embervm.ops.mode_blocks import enable_grad, inference_mode, no_grad, set_grad_enabled
-from embervm.ops.tensor import AnyTensor, Tensor
+from embervm.ops.autograd.custom_function import Function
+from embervm.ops.core.tensor import AnyTensor, Tensor
+from embervm.ops.dispatch.functions import aten
+from embervm.ops.dispatch.mode_blocks import enable_grad, inference_mode, no_grad, set_grad_enabled
 
 __all__ = [
     "Function",

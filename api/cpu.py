@@ -2,7 +2,7 @@
 
 from types import SimpleNamespace
 
-from embervm.ops.mode_blocks import cpu_autocast
+from embervm.ops.dispatch.mode_blocks import cpu_autocast
 
 __all__ = ["amp"]
 

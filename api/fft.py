@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from embervm.ops.functions import prefixed_functions, public_names
+from embervm.ops.dispatch.functions import prefixed_functions, public_names
 
 if TYPE_CHECKING:
     from embervm._fft_operators import *

@@ -2,8 +2,10 @@
 
 from typing import TYPE_CHECKING, Any, Final
 
-from embervm.frontend.archive.container import ArchiveError
-from embervm.frontend.archive.loader import load
+from embervm.frontend.archive.container.reader import ArchiveError
+from embervm.frontend.archive.torchscript.loader import load
+from embervm.frontend.bindings.callables import ScriptFunction
+from embervm.frontend.bindings.wrappers import ScriptModule
 from embervm.frontend.directives import (
     Attribute,
     annotate,
@@ -16,27 +18,25 @@ from embervm.frontend.directives import (
     unused,
     wait,
 )
-from embervm.frontend.python.callables import ScriptFunction
-from embervm.frontend.python.faces import ScriptModule
-from embervm.frontend.python.scripting import CompilationUnit, interface, script
-from embervm.ops.importing import import_part
-from embervm.vm.errors import Error
-from embervm.vm.objects import Future
+from embervm.frontend.scripting.script import CompilationUnit, interface, script
+from embervm.ops.core.importing import import_part
+from embervm.vm.engines.errors import Error
+from embervm.vm.ir.objects import Future
 
 if TYPE_CHECKING:
-    from embervm.frontend.archive.saver import save
-    from embervm.frontend.python.freezing import freeze, optimize_for_inference
-    from embervm.frontend.python.trace_checks import TracingCheckError
-    from embervm.frontend.python.tracer import TracerWarning
-    from embervm.frontend.python.tracing import script_if_tracing, trace, trace_module
+    from embervm.frontend.archive.torchscript.saver import save
+    from embervm.frontend.freezing.freeze import freeze, optimize_for_inference
+    from embervm.frontend.tracing.checks import TracingCheckError
+    from embervm.frontend.tracing.trace import script_if_tracing, trace, trace_module
+    from embervm.frontend.tracing.tracer import TracerWarning
 
 # What running a model does not need is imported at first use.
 _LATE = {
-    "archive.saver": ("save",),
-    "python.freezing": ("freeze", "optimize_for_inference"),
-    "python.trace_checks": ("TracingCheckError",),
-    "python.tracer": ("TracerWarning",),
-    "python.tracing": ("script_if_tracing", "trace", "trace_module"),
+    "archive.torchscript.saver": ("save",),
+    "freezing.freeze": ("freeze", "optimize_for_inference"),
+    "tracing.checks": ("TracingCheckError",),
+    "tracing.tracer": ("TracerWarning",),
+    "tracing.trace": ("script_if_tracing", "trace", "trace_module"),
 }
 
 script_method = export

@@ -10,15 +10,16 @@ from typing import Any
 import numpy as np
 
 from embervm import ops
-from embervm.ops import table, types
-from embervm.ops.checked import results_of
-from embervm.ops.declarations import check_declaration
-from embervm.ops.eager import to_number
-from embervm.ops.functions import Namespace, OpFunction, function_named
-from embervm.ops.instances import is_instance
-from embervm.ops.operator import Heap, Kernel, Operator, Tag
-from embervm.ops.schema import Argument, Schema, parse_schema
-from embervm.ops.tensor import adopt, map_tensors
+from embervm.ops.core import types
+from embervm.ops.core.tensor import adopt, map_tensors
+from embervm.ops.dispatch.checked import results_of
+from embervm.ops.dispatch.eager import to_number
+from embervm.ops.dispatch.functions import Namespace, OpFunction, function_named
+from embervm.ops.dispatch.instances import is_instance
+from embervm.ops.registry import table
+from embervm.ops.registry.declarations import check_declaration
+from embervm.ops.registry.operator import Heap, Kernel, Operator, Tag
+from embervm.ops.registry.schema import Argument, Schema, parse_schema
 
 __all__ = ["operator"]
 

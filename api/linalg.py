@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from embervm.ops.errors import LinAlgError
-from embervm.ops.functions import prefixed_functions, public_names
+from embervm.ops.core.errors import LinAlgError
+from embervm.ops.dispatch.functions import prefixed_functions, public_names
 
 if TYPE_CHECKING:
     from embervm._linalg_operators import *

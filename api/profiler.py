@@ -1,5 +1,5 @@
 """`torch.profiler`, for programs that name their blocks."""
 
-from embervm.ops.mode_blocks import record_function
+from embervm.ops.dispatch.mode_blocks import record_function
 
 __all__ = ["record_function"]

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from embervm.ops.functions import OpFunction
-from embervm.ops.generator import Generator, default_generator
+from embervm.ops.core.generator import Generator, default_generator
+from embervm.ops.dispatch.functions import OpFunction
 
 __all__ = ["fork_rng", "get_rng_state", "initial_seed", "manual_seed", "seed", "set_rng_state"]
 

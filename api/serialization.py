@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from embervm.frontend.archive import checkpoints, loader, saver
-from embervm.frontend.archive.container import ArchiveError, Container, File, opened
-from embervm.frontend.python.persistence import Savable
+from embervm.frontend.archive import checkpoints
+from embervm.frontend.archive.container.reader import ArchiveError, Container, File, opened
+from embervm.frontend.archive.torchscript import loader, saver
+from embervm.frontend.bindings.persistence import Savable
 
 __all__ = ["load", "save"]
 

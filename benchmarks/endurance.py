@@ -25,7 +25,7 @@ from habits import CHUNK, HABITS, Detector, Footprint, noise, saved
 from racing import race
 
 import embervm as torch
-from embervm.vm.function import ENGINES
+from embervm.vm.runtime.function import ENGINES
 from embervm.vm.specialise import wait_for_compiler
 
 REPORTS = 10

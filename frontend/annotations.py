@@ -11,15 +11,15 @@ from types import NoneType, UnionType
 from typing import Any
 
 from embervm.frontend.definition import Scope, spelled
-from embervm.frontend.python.foreign import native
+from embervm.frontend.scripting.foreign import native
 from embervm.frontend.syntax import parse_expression
-from embervm.ops import types
-from embervm.ops.eager import class_type
-from embervm.ops.kernels.legacy_types import TensorType
-from embervm.ops.tensor import Size
-from embervm.ops.types import Type
-from embervm.vm.objects import Future
-from embervm.vm.source import CompileError, Source
+from embervm.ops.core import types
+from embervm.ops.core.tensor import Size
+from embervm.ops.core.types import Type
+from embervm.ops.dispatch.eager import class_type
+from embervm.ops.kernels.shape.legacy_types import TensorType
+from embervm.vm.ir.objects import Future
+from embervm.vm.ir.source import CompileError, Source
 
 
 class Vague(CompileError):
@@ -121,7 +121,7 @@ def resolve(annotation: Any, scope: Scope) -> Type:
 
 
 def _resolved(annotation: Any, scope: Scope) -> Type:
-    from embervm.frontend.python.classes import type_of_class  # classes have annotations too
+    from embervm.frontend.scripting.classes import type_of_class  # classes have annotations too
 
     match annotation := native(annotation):
         case Type():

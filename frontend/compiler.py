@@ -5,12 +5,12 @@ from __future__ import annotations
 import ast
 from typing import Any
 
+from embervm.frontend.archive.torchscript.literals import literal
 from embervm.frontend.definition import Definition
-from embervm.frontend.literals import literal
 from embervm.frontend.signatures import declared_signature
-from embervm.vm.function import Function
-from embervm.vm.interpreter import interpret
-from embervm.vm.ir import Graph, Value
+from embervm.vm.engines.interpreter import interpret
+from embervm.vm.ir.graph import Graph, Value
+from embervm.vm.runtime.function import Function
 
 
 def function_of(

@@ -13,11 +13,11 @@ from functools import cached_property
 from itertools import islice
 from typing import Any
 
-from embervm.ops import types
-from embervm.ops.mode_blocks import ModeBlock
-from embervm.ops.tensor import Tensor
-from embervm.vm.objects import ClassType, Future
-from embervm.vm.source import CompileError, Position, Source
+from embervm.ops.core import types
+from embervm.ops.core.tensor import Tensor
+from embervm.ops.dispatch.mode_blocks import ModeBlock
+from embervm.vm.ir.objects import ClassType, Future
+from embervm.vm.ir.source import CompileError, Position, Source
 
 TYPING_NAMES = ("Any", "Callable", "Dict", "Final", "List", "Optional", "Set", "Tuple", "Union")
 

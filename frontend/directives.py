@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, TypeVar
 
 from embervm.frontend.annotations import resolve
 from embervm.frontend.definition import Scope
-from embervm.ops.instances import is_instance
-from embervm.ops.modes import state
-from embervm.vm.objects import Future
+from embervm.ops.core.modes import state
+from embervm.ops.dispatch.instances import is_instance
+from embervm.vm.ir.objects import Future
 
 T = TypeVar("T")
 

@@ -15,9 +15,9 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
 from typing import TypeVar
 
-from embervm.ops import types
-from embervm.ops.types import NEVER, NONE, TENSOR, Type
-from embervm.vm.source import CompileError
+from embervm.ops.core import types
+from embervm.ops.core.types import NEVER, NONE, TENSOR, Type
+from embervm.vm.ir.source import CompileError
 
 T = TypeVar("T")
 

@@ -8,16 +8,16 @@ from contextlib import suppress
 from typing import Any
 
 from embervm.frontend.annotations import Vague, resolve
+from embervm.frontend.bindings.boundary import import_value, infer_type
 from embervm.frontend.definition import Definition, parameter_nodes
-from embervm.frontend.python.boundary import import_value, infer_type
-from embervm.frontend.python.foreign import native
+from embervm.frontend.scripting.foreign import native
 from embervm.frontend.syntax import parse_signature_comment
-from embervm.ops import types
-from embervm.ops.functions import COMPARISONS
-from embervm.ops.schema import REQUIRED, Argument
-from embervm.ops.types import Type
-from embervm.vm.function import Signature
-from embervm.vm.source import CompileError, Source
+from embervm.ops.core import types
+from embervm.ops.core.types import Type
+from embervm.ops.dispatch.functions import COMPARISONS
+from embervm.ops.registry.schema import REQUIRED, Argument
+from embervm.vm.ir.source import CompileError, Source
+from embervm.vm.runtime.function import Signature
 
 _COMPARISONS = {f"__{name}__" for name in COMPARISONS}
 

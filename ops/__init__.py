@@ -5,8 +5,9 @@ Only the operator namespaces are public: `embervm.ops.aten.add`, as in `torch.op
 
 from functools import cache
 
-from embervm.ops import kernels, table
-from embervm.ops.functions import Namespace
+from embervm.ops import kernels
+from embervm.ops.dispatch.functions import Namespace
+from embervm.ops.registry import table
 
 __all__ = ["kernels"]
 

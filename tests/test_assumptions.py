@@ -20,9 +20,9 @@ import pytest
 from archives import zipped
 from numpy.lib.stride_tricks import as_strided
 
-from embervm.frontend.archive.output import write_zip
+from embervm.frontend.archive.container.writer import write_zip
 from embervm.frontend.syntax.tokens import Token
-from embervm.ops import allocator, dtypes
+from embervm.ops.core import allocator, dtypes
 
 # NumPy
 

@@ -14,8 +14,8 @@ import racing
 from endurance import advance, deviation, growth
 
 import embervm as torch
-from embervm.ops import types
-from embervm.ops.tensor import storage_of
+from embervm.ops.core import types
+from embervm.ops.core.tensor import storage_of
 from embervm.vm import native
 
 

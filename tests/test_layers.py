@@ -46,7 +46,7 @@ def test_imports_point_down(layer):
     "source",
     [
         "import embervm",
-        "import embervm.tools.cli as cli",
+        "import embervm.tools.cli.main as cli",
         "from embervm import frontend",
         "from embervm import Tensor",
         "from embervm.nn import Linear",

@@ -10,9 +10,9 @@ import pytest
 import scaling
 
 import embervm
-from embervm.vm import function
-from embervm.vm.ir import size_of
-from embervm.vm.source import CompileError
+from embervm.vm.ir.graph import size_of
+from embervm.vm.ir.source import CompileError
+from embervm.vm.runtime import function
 
 pytestmark = pytest.mark.filterwarnings("ignore:embervm will load this archive")
 

@@ -6,8 +6,8 @@ import difflib
 import fnmatch
 from typing import Any
 
-from embervm.ops import table
-from embervm.ops.operator import Operator
+from embervm.ops.registry import table
+from embervm.ops.registry.operator import Operator
 from embervm.tools.terminal import UsageError, say
 
 

@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from typing import TYPE_CHECKING, Any, TextIO, TypeVar
 
-from embervm.frontend.archive.container import ArchiveError
-from embervm.vm.source import CompileError
+from embervm.frontend.archive.container.reader import ArchiveError
+from embervm.vm.ir.source import CompileError
 
 if TYPE_CHECKING:
     from rich.console import Console

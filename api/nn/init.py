@@ -6,10 +6,10 @@ Each function draws what PyTorch's draws, in the same order, so one seed gives t
 import math
 from collections.abc import Callable
 
-from embervm.ops.functions import aten
-from embervm.ops.generator import Generator
-from embervm.ops.mode_blocks import no_grad
-from embervm.ops.tensor import Tensor
+from embervm.ops.core.generator import Generator
+from embervm.ops.core.tensor import Tensor
+from embervm.ops.dispatch.functions import aten
+from embervm.ops.dispatch.mode_blocks import no_grad
 
 __all__ = [
     "calculate_gain",

@@ -1,5 +1,5 @@
 """`Parameter`, under the path that PyTorch code imports it by."""
 
-from embervm.ops.tensor import Parameter
+from embervm.ops.core.tensor import Parameter
 
 __all__ = ["Parameter"]

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from embervm.ops import dtypes
-from embervm.ops.kernels import tapers
-from embervm.ops.tensor import Tensor, box
+from embervm.ops.core import dtypes
+from embervm.ops.core.tensor import Tensor, box
+from embervm.ops.kernels.signal import tapers
 
 __all__ = [
     "bartlett",

@@ -13,15 +13,20 @@ from typing import IO, Any
 
 import numpy as np
 
-from embervm.frontend.archive.container import ArchiveError, Container, File
-from embervm.frontend.archive.identify import LEGACY_CHECKPOINT
-from embervm.frontend.archive.output import replacing, write_zip
-from embervm.frontend.archive.pickler import Pickler
-from embervm.frontend.archive.unpickler import StorageClass, Stored, Unpickler, rebuild_tensor
-from embervm.ops import dtypes, types
-from embervm.ops.dtypes import Array
-from embervm.ops.instances import is_instance
-from embervm.ops.tensor import Parameter, Size, Tensor
+from embervm.frontend.archive.container.identify import LEGACY_CHECKPOINT
+from embervm.frontend.archive.container.reader import ArchiveError, Container, File
+from embervm.frontend.archive.container.writer import replacing, write_zip
+from embervm.frontend.archive.pickles.pickler import Pickler
+from embervm.frontend.archive.pickles.unpickler import (
+    StorageClass,
+    Stored,
+    Unpickler,
+    rebuild_tensor,
+)
+from embervm.ops.core import dtypes, types
+from embervm.ops.core.dtypes import Array
+from embervm.ops.core.tensor import Parameter, Size, Tensor
+from embervm.ops.dispatch.instances import is_instance
 
 
 def save(value: Any, file: File) -> None:

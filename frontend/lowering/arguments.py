@@ -11,8 +11,8 @@ from embervm.frontend.lowering.context import Lowering
 from embervm.frontend.lowering.expressions import from_python, joined
 from embervm.frontend.lowering.iteration import as_list, static_items, static_tuple
 from embervm.frontend.lowering.operands import Arguments, Given, Operand, Spread, Static
-from embervm.ops import types
-from embervm.vm.ir import Value
+from embervm.ops.core import types
+from embervm.vm.ir.graph import Value
 
 OMITTED = object()
 

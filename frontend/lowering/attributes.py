@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 from operator import attrgetter
 from typing import Any
 
+from embervm.frontend.bindings.boundary import PYTHON_CLASSES
 from embervm.frontend.inference import widened
 from embervm.frontend.lowering.conditions import path_of
 from embervm.frontend.lowering.context import Lowering, lowers
@@ -27,17 +28,17 @@ from embervm.frontend.lowering.operands import (
 )
 from embervm.frontend.lowering.operators import narrowing_advice
 from embervm.frontend.lowering.variables import Variable
-from embervm.frontend.python.boundary import PYTHON_CLASSES
-from embervm.frontend.python.classes import PythonClassType, exception_field
-from embervm.frontend.python.functions import PythonCallee
-from embervm.ops import dtypes, table, types
-from embervm.ops.binding import conversion_cost
-from embervm.ops.functions import PROPERTIES, OpFunction
-from embervm.ops.opaque import OpaqueType
-from embervm.ops.tensor import Tensor
-from embervm.ops.types import NONE, TENSOR, NamedTupleType, Type
-from embervm.vm.ir import Value
-from embervm.vm.objects import ClassType, EnumType
+from embervm.frontend.scripting.classes import PythonClassType, exception_field
+from embervm.frontend.scripting.functions import PythonCallee
+from embervm.ops.core import dtypes, types
+from embervm.ops.core.tensor import Tensor
+from embervm.ops.core.types import NONE, TENSOR, NamedTupleType, Type
+from embervm.ops.dispatch.functions import PROPERTIES, OpFunction
+from embervm.ops.registry import table
+from embervm.ops.registry.binding import conversion_cost
+from embervm.ops.registry.opaque import OpaqueType
+from embervm.vm.ir.graph import Value
+from embervm.vm.ir.objects import ClassType, EnumType
 
 _TENSOR_FIELDS = "dtype device layout data grad grad_fn requires_grad itemsize nbytes"
 _PROPERTIES: dict[Type, dict[str, str]] = {

@@ -18,16 +18,17 @@ from embervm.frontend.inference import (
     widened,
 )
 from embervm.frontend.lowering.emitter import Emitter
-from embervm.ops import table, types
-from embervm.ops.binding import Binding, Mismatch, conversion_cost, is_repeated, resolve
-from embervm.ops.eager import result_tuple
-from embervm.ops.kernels.torchscript_text import archive_overloads
-from embervm.ops.operator import Operator
-from embervm.ops.types import ANY, BOOL, FLOAT, INT, NEVER, NONE, NUMBER, TENSOR, Type
-from embervm.ops.variants import instantiated, once_per_operator
-from embervm.vm.ir import Block, Form, Node, Value
-from embervm.vm.objects import EnumType
-from embervm.vm.source import CompileError
+from embervm.ops.core import types
+from embervm.ops.core.types import ANY, BOOL, FLOAT, INT, NEVER, NONE, NUMBER, TENSOR, Type
+from embervm.ops.dispatch.eager import result_tuple
+from embervm.ops.kernels.builtins.torchscript_text import archive_overloads
+from embervm.ops.registry import table
+from embervm.ops.registry.binding import Binding, Mismatch, conversion_cost, is_repeated, resolve
+from embervm.ops.registry.operator import Operator
+from embervm.ops.registry.variants import instantiated, once_per_operator
+from embervm.vm.ir.graph import Block, Form, Node, Value
+from embervm.vm.ir.objects import EnumType
+from embervm.vm.ir.source import CompileError
 
 # The operator that puts an item, or a key and an item, into each kind of container.
 ADDERS = {"List": "aten::append", "Set": "aten::add", "Dict": "aten::_set_item"}

@@ -9,8 +9,9 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
+from embervm.frontend.bindings.boundary import PYTHON_CLASSES
 from embervm.frontend.inference import holes_in
-from embervm.frontend.lowering import stand_ins
+from embervm.frontend.lowering import polyfills as stand_ins
 from embervm.frontend.lowering.arguments import (
     OMITTED,
     Parameters,
@@ -49,13 +50,12 @@ from embervm.frontend.lowering.operands import (
 from embervm.frontend.lowering.operators import special_method
 from embervm.frontend.lowering.subscripts import get_item
 from embervm.frontend.lowering.variables import Variable
-from embervm.frontend.python.boundary import PYTHON_CLASSES
-from embervm.ops import dtypes, types
-from embervm.ops.generator import Generator
-from embervm.ops.tensor import Size
-from embervm.ops.types import INT, STR, TENSOR
-from embervm.vm.ir import Value
-from embervm.vm.objects import ClassType
+from embervm.ops.core import dtypes, types
+from embervm.ops.core.generator import Generator
+from embervm.ops.core.tensor import Size
+from embervm.ops.core.types import INT, STR, TENSOR
+from embervm.vm.ir.graph import Value
+from embervm.vm.ir.objects import ClassType
 
 # Each is an operator, unless its argument is an object with the special method of that name.
 _OPERATORS: dict[Any, str] = {

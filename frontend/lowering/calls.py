@@ -11,7 +11,8 @@ from typing import Any
 
 from embervm.frontend.annotations import Vague, resolve
 from embervm.frontend.definition import Definition
-from embervm.frontend.lowering import closures, stand_ins, templates
+from embervm.frontend.lowering import closures, templates
+from embervm.frontend.lowering import polyfills as stand_ins
 from embervm.frontend.lowering.arguments import (
     Parameters,
     arguments_of,
@@ -36,25 +37,26 @@ from embervm.frontend.lowering.operands import (
     Static,
     described,
 )
-from embervm.frontend.python.classes import PythonClassType, named_tuple_of
-from embervm.frontend.python.functions import (
+from embervm.frontend.scripting.classes import PythonClassType, named_tuple_of
+from embervm.frontend.scripting.functions import (
     PythonCallee,
     compiled_function,
     declared_function,
     python_callee,
 )
 from embervm.frontend.signatures import annotations_of, defaults_of
-from embervm.ops import table, types
-from embervm.ops.functions import OpFunction, function_named, takes
-from embervm.ops.kernels.number_math import MATH_NAMES
-from embervm.ops.mode_blocks import ModeBlock, set_grad_enabled
-from embervm.ops.schema import REQUIRED, Argument
-from embervm.ops.types import TENSOR, NamedTupleType, Type
-from embervm.vm.function import Function
-from embervm.vm.ir import Value
-from embervm.vm.module import Module
-from embervm.vm.objects import ClassType, EnumType
-from embervm.vm.source import CompileError
+from embervm.ops.core import types
+from embervm.ops.core.types import TENSOR, NamedTupleType, Type
+from embervm.ops.dispatch.functions import OpFunction, function_named, takes
+from embervm.ops.dispatch.mode_blocks import ModeBlock, set_grad_enabled
+from embervm.ops.kernels.builtins.number_math import MATH_NAMES
+from embervm.ops.registry import table
+from embervm.ops.registry.schema import REQUIRED, Argument
+from embervm.vm.ir.graph import Value
+from embervm.vm.ir.objects import ClassType, EnumType
+from embervm.vm.ir.source import CompileError
+from embervm.vm.runtime.function import Function
+from embervm.vm.runtime.module import Module
 
 
 @lowers(ast.Call)

@@ -30,14 +30,14 @@ from embervm.frontend.lowering.operands import (
 )
 from embervm.frontend.lowering.templates import bound_operands, splice
 from embervm.frontend.lowering.variables import Variable
-from embervm.frontend.python.functions import declared_function
+from embervm.frontend.scripting.functions import declared_function
 from embervm.frontend.signatures import declared_types, defaults_of
-from embervm.ops import types
-from embervm.ops.functions import OpFunction
-from embervm.ops.schema import Argument
-from embervm.ops.types import Type
-from embervm.vm.function import Function, Signature
-from embervm.vm.ir import Graph, Value
+from embervm.ops.core import types
+from embervm.ops.core.types import Type
+from embervm.ops.dispatch.functions import OpFunction
+from embervm.ops.registry.schema import Argument
+from embervm.vm.ir.graph import Graph, Value
+from embervm.vm.runtime.function import Function, Signature
 
 
 def _nested(lowering: Lowering, node: ast.FunctionDef) -> Static:

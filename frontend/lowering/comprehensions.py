@@ -12,8 +12,8 @@ from embervm.frontend.lowering.conditions import condition_of
 from embervm.frontend.lowering.context import Lowering, lowers
 from embervm.frontend.lowering.loops import Body, iterate
 from embervm.frontend.lowering.operands import Given, Operand
-from embervm.ops import types
-from embervm.vm.ir import Value
+from embervm.ops.core import types
+from embervm.vm.ir.graph import Value
 
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 _KINDS: dict[type, str] = {ast.SetComp: "Set", ast.DictComp: "Dict"}

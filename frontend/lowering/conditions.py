@@ -12,10 +12,10 @@ from embervm.frontend.lowering.iteration import member_names
 from embervm.frontend.lowering.operands import ClassOf, Given, Operand, Static, thing_of
 from embervm.frontend.lowering.operators import compare, same_static, unary
 from embervm.frontend.lowering.variables import Variable
-from embervm.ops import types
-from embervm.ops.types import BOOL, NEVER, NONE, Type
-from embervm.vm.ir import Value
-from embervm.vm.objects import ClassType
+from embervm.ops.core import types
+from embervm.ops.core.types import BOOL, NEVER, NONE, Type
+from embervm.vm.ir.graph import Value
+from embervm.vm.ir.objects import ClassType
 
 Test = Callable[[], Condition]
 

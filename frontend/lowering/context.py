@@ -23,12 +23,12 @@ from embervm.frontend.lowering.operands import (
     Static,
 )
 from embervm.frontend.lowering.variables import Arm, Layer, Variables
-from embervm.ops import types
-from embervm.ops.binding import conversion_cost
-from embervm.ops.types import Type
-from embervm.vm.function import Function
-from embervm.vm.ir import Block, Form, Node, Value
-from embervm.vm.source import CompileError
+from embervm.ops.core import types
+from embervm.ops.core.types import Type
+from embervm.ops.registry.binding import conversion_cost
+from embervm.vm.ir.graph import Block, Form, Node, Value
+from embervm.vm.ir.source import CompileError
+from embervm.vm.runtime.function import Function
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 

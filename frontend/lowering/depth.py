@@ -6,10 +6,10 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from embervm.ops.nesting import DEEPEST_BLOCK, DEEPEST_EXPRESSION
-from embervm.vm.function import COMPILING
-from embervm.vm.ir import Graph
-from embervm.vm.source import CompileError
+from embervm.ops.core.nesting import DEEPEST_BLOCK, DEEPEST_EXPRESSION
+from embervm.vm.ir.graph import Graph
+from embervm.vm.ir.source import CompileError
+from embervm.vm.runtime.function import COMPILING
 
 _FRAMES_A_LEVEL = 20  # of Python's, for a level of syntax or for a callee
 _ROOM = _FRAMES_A_LEVEL * (DEEPEST_BLOCK + DEEPEST_EXPRESSION)

@@ -11,20 +11,20 @@ from typing import Any
 
 from embervm.frontend import directives
 from embervm.frontend.annotations import alternatives, generic_name
+from embervm.frontend.bindings.boundary import PYTHON_CLASSES
 from embervm.frontend.lowering.arguments import arguments_of
 from embervm.frontend.lowering.calls import call
 from embervm.frontend.lowering.conditions import TESTS, narrowing
 from embervm.frontend.lowering.context import Condition, Lowering, special
 from embervm.frontend.lowering.operands import Arguments, Given, Operand, Record, Static
-from embervm.frontend.python.boundary import PYTHON_CLASSES
 from embervm.frontend.signatures import resolve_at
-from embervm.ops import types
-from embervm.ops.kernels.legacy_types import TensorType
-from embervm.ops.tensor import Parameter, Size
-from embervm.ops.types import ANY, NEVER, Type
-from embervm.vm.ir import Value
-from embervm.vm.module import Module
-from embervm.vm.objects import ClassType, InterfaceType
+from embervm.ops.core import types
+from embervm.ops.core.tensor import Parameter, Size
+from embervm.ops.core.types import ANY, NEVER, Type
+from embervm.ops.kernels.shape.legacy_types import TensorType
+from embervm.vm.ir.graph import Value
+from embervm.vm.ir.objects import ClassType, InterfaceType
+from embervm.vm.runtime.module import Module
 
 Test = Callable[[Lowering, ast.Call], Condition]
 

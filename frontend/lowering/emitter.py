@@ -11,15 +11,23 @@ from typing import Any, NoReturn
 from embervm.frontend.definition import Definition
 from embervm.frontend.inference import Hole, assume_empty, merged_type
 from embervm.frontend.lowering.operands import DeadEnd
-from embervm.ops import types
-from embervm.ops.limits import checkpoint
-from embervm.ops.operator import Operator
-from embervm.ops.types import NEVER, NONE, Type
-from embervm.vm.ir import Block, Form, Node, Value, constant_node, falls_through, operator_node
+from embervm.ops.core import types
+from embervm.ops.core.limits import checkpoint
+from embervm.ops.core.types import NEVER, NONE, Type
+from embervm.ops.registry.operator import Operator
+from embervm.vm.ir.graph import (
+    Block,
+    Form,
+    Node,
+    Value,
+    constant_node,
+    falls_through,
+    operator_node,
+)
+from embervm.vm.ir.primitives import UNINITIALIZED, primitive
+from embervm.vm.ir.source import CompileError
 from embervm.vm.passes.effects import is_mutable
 from embervm.vm.passes.simplify import folded
-from embervm.vm.primitives import UNINITIALIZED, primitive
-from embervm.vm.source import CompileError
 
 
 class Emitter:

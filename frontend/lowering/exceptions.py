@@ -17,8 +17,8 @@ from embervm.frontend.lowering.operands import (
     Static,
 )
 from embervm.frontend.lowering.variables import Arm, Layer, Undefined, Variable
-from embervm.ops import types
-from embervm.vm.ir import Form, Node, Value
+from embervm.ops.core import types
+from embervm.vm.ir.graph import Form, Node, Value
 
 Body = Callable[[], None]
 

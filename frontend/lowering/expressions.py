@@ -10,18 +10,18 @@ from typing import Any
 
 import numpy as np
 
+from embervm.frontend.bindings.boundary import CODE_CLASSES, import_value, infer_type, is_int64
 from embervm.frontend.lowering.context import Lowering, lowers
 from embervm.frontend.lowering.iteration import as_list, static_items, static_tuple
 from embervm.frontend.lowering.operands import Given, Operand, Static
 from embervm.frontend.lowering.variables import Undefined
-from embervm.frontend.python.boundary import CODE_CLASSES, import_value, infer_type, is_int64
-from embervm.frontend.python.foreign import native
-from embervm.ops import dtypes, types
-from embervm.ops.generator import Generator
-from embervm.ops.opaque import Opaque
-from embervm.ops.tensor import Size, Tensor
-from embervm.ops.types import Type
-from embervm.vm.ir import Value
+from embervm.frontend.scripting.foreign import native
+from embervm.ops.core import dtypes, types
+from embervm.ops.core.generator import Generator
+from embervm.ops.core.tensor import Size, Tensor
+from embervm.ops.core.types import Type
+from embervm.ops.registry.opaque import Opaque
+from embervm.vm.ir.graph import Value
 
 _DATA = (
     type(None),

@@ -19,10 +19,10 @@ from embervm.frontend.lowering.operands import (
     map_values,
     thing_of,
 )
-from embervm.ops import types
-from embervm.ops.types import Type
-from embervm.vm.function import Function
-from embervm.vm.ir import Form, Graph, Node, Value
+from embervm.ops.core import types
+from embervm.ops.core.types import Type
+from embervm.vm.ir.graph import Form, Graph, Node, Value
+from embervm.vm.runtime.function import Function
 
 _RESULT = "result"
 _CAREFUL_ATTEMPTS = 4  # after these, whatever may need a cell gets one: each would cost an attempt

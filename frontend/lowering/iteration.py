@@ -7,10 +7,10 @@ from collections.abc import Collection
 
 from embervm.frontend.lowering.context import Lowering
 from embervm.frontend.lowering.operands import Method, Operand, Static, described
-from embervm.ops import types
-from embervm.ops.types import Type
-from embervm.vm.ir import Value
-from embervm.vm.objects import ClassType, EnumType
+from embervm.ops.core import types
+from embervm.ops.core.types import Type
+from embervm.vm.ir.graph import Value
+from embervm.vm.ir.objects import ClassType, EnumType
 
 
 def member_names(type_: Type) -> list[str] | None:

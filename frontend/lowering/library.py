@@ -11,7 +11,7 @@ import operator
 import warnings
 from typing import Any
 
-from embervm.frontend.lowering import stand_ins
+from embervm.frontend.lowering import polyfills as stand_ins
 from embervm.frontend.lowering.arguments import arguments_of, plain_values
 from embervm.frontend.lowering.attributes import attribute
 from embervm.frontend.lowering.builtins import builtin
@@ -29,13 +29,13 @@ from embervm.frontend.lowering.operands import (
     thing_of,
 )
 from embervm.frontend.lowering.operators import SPECIAL_NAMES
-from embervm.ops import dtypes, types
-from embervm.ops.functions import FUNCTION_WRAPPERS
-from embervm.ops.kernels import legacy_types
-from embervm.ops.mode_blocks import record_function
-from embervm.ops.tensor import Tensor
-from embervm.ops.type_info import finfo, iinfo
-from embervm.vm.ir import Value
+from embervm.ops.core import dtypes, types
+from embervm.ops.core.tensor import Tensor
+from embervm.ops.core.type_info import finfo, iinfo
+from embervm.ops.dispatch.functions import FUNCTION_WRAPPERS
+from embervm.ops.dispatch.mode_blocks import record_function
+from embervm.ops.kernels.shape import legacy_types
+from embervm.vm.ir.graph import Value
 
 _STAND_INS: dict[Any, Any] = {
     functools.reduce: stand_ins.reduce,

@@ -14,9 +14,9 @@ from embervm.frontend.lowering.iteration import as_iterable, static_items
 from embervm.frontend.lowering.operands import Operand, Static
 from embervm.frontend.lowering.statements import assign
 from embervm.frontend.lowering.variables import Layer, Undefined, Variable, merged_variable
-from embervm.ops import types
-from embervm.ops.types import Type
-from embervm.vm.ir import Form, Node, Value
+from embervm.ops.core import types
+from embervm.ops.core.types import Type
+from embervm.vm.ir.graph import Form, Node, Value
 
 Body = Callable[[], None]
 

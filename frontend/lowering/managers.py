@@ -21,9 +21,9 @@ from embervm.frontend.lowering.operands import (
     thing_of,
 )
 from embervm.frontend.lowering.statements import assign
-from embervm.ops.mode_blocks import ModeBlock, set_grad_enabled
-from embervm.vm.ir import Form, Node, Value
-from embervm.vm.objects import ClassType
+from embervm.ops.dispatch.mode_blocks import ModeBlock, set_grad_enabled
+from embervm.vm.ir.graph import Form, Node, Value
+from embervm.vm.ir.objects import ClassType
 
 
 def _in_mode_block(lowering: Lowering, block: PendingBlock | ModeBlock, body: Body) -> None:

@@ -23,12 +23,12 @@ from embervm.frontend.lowering.expressions import printable
 from embervm.frontend.lowering.iteration import as_list, member_names
 from embervm.frontend.lowering.operands import Arguments, Method, Operand, Spread, Static
 from embervm.frontend.lowering.operators import narrowing_advice
-from embervm.ops import types
-from embervm.ops.opaque import OpaqueType
-from embervm.ops.tensor import Tensor
-from embervm.ops.types import TENSOR, NamedTupleType
-from embervm.vm.ir import Value
-from embervm.vm.objects import ClassType, InterfaceType
+from embervm.ops.core import types
+from embervm.ops.core.tensor import Tensor
+from embervm.ops.core.types import TENSOR, NamedTupleType
+from embervm.ops.registry.opaque import OpaqueType
+from embervm.vm.ir.graph import Value
+from embervm.vm.ir.objects import ClassType, InterfaceType
 
 Path = tuple[str, ...]
 _Handler = Callable[[Lowering, Value, Arguments], Operand]

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from embervm.frontend.definition import Definition
-from embervm.ops.mode_blocks import ModeBlock
-from embervm.ops.types import Type
-from embervm.vm.ir import Value
+from embervm.ops.core.types import Type
+from embervm.ops.dispatch.mode_blocks import ModeBlock
+from embervm.vm.ir.graph import Value
 
 
 class Record:

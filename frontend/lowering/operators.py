@@ -10,13 +10,13 @@ from embervm.frontend.lowering.context import Lowering, lowers
 from embervm.frontend.lowering.expressions import printable
 from embervm.frontend.lowering.iteration import as_list, member_names, static_items
 from embervm.frontend.lowering.operands import Choice, ClassOf, Given, Operand, Static, thing_of
-from embervm.ops import types
-from embervm.ops.functions import BINARY_OPERATORS, UNARY_OPERATORS, in_place_name
-from embervm.ops.nesting import LARGEST_TYPE
-from embervm.ops.types import NUMBER, STR, TENSOR, Type
-from embervm.vm.ir import Value
-from embervm.vm.objects import ClassType
-from embervm.vm.source import CompileError
+from embervm.ops.core import types
+from embervm.ops.core.nesting import LARGEST_TYPE
+from embervm.ops.core.types import NUMBER, STR, TENSOR, Type
+from embervm.ops.dispatch.functions import BINARY_OPERATORS, UNARY_OPERATORS, in_place_name
+from embervm.vm.ir.graph import Value
+from embervm.vm.ir.objects import ClassType
+from embervm.vm.ir.source import CompileError
 
 # The name in each operator's special method.
 SPECIAL_NAMES: dict[type, str] = {

@@ -5,14 +5,14 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from embervm.frontend.lowering import stand_ins
+from embervm.frontend.lowering import polyfills as stand_ins
 from embervm.frontend.lowering.conditions import Capture
 from embervm.frontend.lowering.context import Lowering, lowers
 from embervm.frontend.lowering.operands import Given, Static
-from embervm.ops import types
-from embervm.ops.eager import class_type
-from embervm.ops.types import Type
-from embervm.vm.objects import EnumType
+from embervm.ops.core import types
+from embervm.ops.core.types import Type
+from embervm.ops.dispatch.eager import class_type
+from embervm.vm.ir.objects import EnumType
 
 
 def _name(identifier: str) -> ast.expr:

@@ -16,10 +16,10 @@ from embervm.frontend.lowering.operators import augmented
 from embervm.frontend.lowering.subscripts import delete_item, get_item, index_of, set_item
 from embervm.frontend.lowering.variables import Undefined
 from embervm.frontend.signatures import resolve_at
-from embervm.ops import types
-from embervm.ops.types import Type
-from embervm.vm.ir import Form, Value
-from embervm.vm.objects import ClassType
+from embervm.ops.core import types
+from embervm.ops.core.types import Type
+from embervm.vm.ir.graph import Form, Value
+from embervm.vm.ir.objects import ClassType
 
 
 def assign(

@@ -18,9 +18,9 @@ from embervm.frontend.lowering.iteration import (
 )
 from embervm.frontend.lowering.operands import Choice, Method, Operand, Static, described
 from embervm.frontend.lowering.operators import narrowing_advice, special_method
-from embervm.ops import types
-from embervm.vm.ir import Value
-from embervm.vm.objects import ClassType
+from embervm.ops.core import types
+from embervm.vm.ir.graph import Value
+from embervm.vm.ir.objects import ClassType
 
 Index = Any  # an operand, a `slice` of values or None, or a Python list of these
 

@@ -14,10 +14,10 @@ from embervm.frontend.lowering.context import Lowering
 from embervm.frontend.lowering.functions import lower_function
 from embervm.frontend.lowering.operands import Arguments, DeadEnd, Operand, varying_values
 from embervm.frontend.signatures import declared_types, defaults_of
-from embervm.vm.function import Function
-from embervm.vm.ir import Form, Graph, Node, Value, walk
+from embervm.vm.ir.graph import Form, Graph, Node, Value, walk
+from embervm.vm.ir.source import CompileError
 from embervm.vm.passes.inline import inlined
-from embervm.vm.source import CompileError
+from embervm.vm.runtime.function import Function
 
 _DEEPEST = 24
 

@@ -8,9 +8,9 @@ from typing import Any
 from embervm.frontend.lowering.context import Condition, Lowering
 from embervm.frontend.lowering.iteration import as_list, static_items
 from embervm.frontend.lowering.operands import Static, thing_of
-from embervm.ops import dtypes, types
-from embervm.ops.types import BOOL, INT, NONE, TENSOR
-from embervm.vm.ir import Value
+from embervm.ops.core import dtypes, types
+from embervm.ops.core.types import BOOL, INT, NONE, TENSOR
+from embervm.vm.ir.graph import Value
 
 _INDICES = types.list_of(types.optional(TENSOR))
 

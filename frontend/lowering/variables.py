@@ -10,9 +10,9 @@ from typing import NamedTuple
 from embervm.frontend.inference import merged_type, resolved, widened
 from embervm.frontend.lowering.builder import Builder
 from embervm.frontend.lowering.operands import Choice, Operand, Shared, Static, map_values, thing_of
-from embervm.ops import types
-from embervm.ops.types import Type
-from embervm.vm.ir import Block, Form, Node, Value
+from embervm.ops.core import types
+from embervm.ops.core.types import Type
+from embervm.vm.ir.graph import Block, Form, Node, Value
 
 
 class Variable(NamedTuple):

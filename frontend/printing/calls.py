@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from embervm.frontend.printing.variables import Variables
-from embervm.vm.function import Function
-from embervm.vm.ir import Form, Node
-from embervm.vm.objects import ClassType
+from embervm.vm.ir.graph import Form, Node
+from embervm.vm.ir.objects import ClassType
+from embervm.vm.runtime.function import Function
 
 
 def method_name(call: Node) -> str | None:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from embervm.frontend.bindings.boundary import import_value, infer_type
 from embervm.frontend.printing import words
 from embervm.frontend.printing.functions import parameters_text
 from embervm.frontend.printing.unit import Unit
-from embervm.frontend.python.boundary import import_value, infer_type
-from embervm.ops.types import NamedTupleType, Type
-from embervm.vm.objects import NAME_LISTS, ClassType, EnumType, InterfaceType
+from embervm.ops.core.types import NamedTupleType, Type
+from embervm.vm.ir.objects import NAME_LISTS, ClassType, EnumType, InterfaceType
 
 
 def class_bases(unit: Unit, thing: Type | type[BaseException]) -> str:

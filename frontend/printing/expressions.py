@@ -10,11 +10,11 @@ from embervm.frontend.printing.calls import arguments_text
 from embervm.frontend.printing.operators import operator_text
 from embervm.frontend.printing.unit import as_written, is_builtin_exception
 from embervm.frontend.printing.variables import Variables
-from embervm.ops import types
-from embervm.ops.types import Type
-from embervm.vm.ir import Form, Node
-from embervm.vm.objects import ClassType, InterfaceType
-from embervm.vm.primitives import is_structural
+from embervm.ops.core import types
+from embervm.ops.core.types import Type
+from embervm.vm.ir.graph import Form, Node
+from embervm.vm.ir.objects import ClassType, InterfaceType
+from embervm.vm.ir.primitives import is_structural
 
 # Each gets the node and its detail. It gives None if it has seen to the outputs itself.
 Rule = Callable[[Variables, Node, Any], str | None]

@@ -9,8 +9,8 @@ from embervm.frontend.printing.shaping import shaped
 from embervm.frontend.printing.statements import Statements
 from embervm.frontend.printing.unit import Unit
 from embervm.frontend.printing.variables import RESERVED
-from embervm.ops.schema import REQUIRED
-from embervm.vm.function import Function
+from embervm.ops.registry.schema import REQUIRED
+from embervm.vm.runtime.function import Function
 
 _GLOBAL = re.compile(r"(?<![\w.])(?:\w+(?=[(.])|inf\b|nan\b)")
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 from functools import cache
 
 from embervm.frontend.definition import Scope
-from embervm.frontend.python.modules import define_methods
-from embervm.ops import types
-from embervm.ops.functions import aten
-from embervm.ops.types import Type
-from embervm.vm.function import Function
-from embervm.vm.ir import Block, Form, Graph, Node, Value
-from embervm.vm.objects import ClassType
+from embervm.frontend.scripting.modules import define_methods
+from embervm.ops.core import types
+from embervm.ops.core.types import Type
+from embervm.ops.dispatch.functions import aten
+from embervm.vm.ir.graph import Block, Form, Graph, Node, Value
+from embervm.vm.ir.objects import ClassType
+from embervm.vm.runtime.function import Function
 
 _GRAD_SCOPE = """\
 def __init__(self) -> None:

@@ -5,15 +5,15 @@ from __future__ import annotations
 from embervm.frontend.printing import portability
 from embervm.frontend.printing.unit import as_written
 from embervm.frontend.printing.variables import Variables
-from embervm.ops import types
-from embervm.ops.binding import Mismatch, resolve
-from embervm.ops.kernels.torchscript_text import has_two_meanings
-from embervm.ops.opaque import OpaqueType
-from embervm.ops.operator import Operator
-from embervm.ops.schema import REQUIRED, Argument
-from embervm.ops.table import overloads
-from embervm.vm.ir import Node, Value
-from embervm.vm.objects import ClassType
+from embervm.ops.core import types
+from embervm.ops.kernels.builtins.torchscript_text import has_two_meanings
+from embervm.ops.registry.binding import Mismatch, resolve
+from embervm.ops.registry.opaque import OpaqueType
+from embervm.ops.registry.operator import Operator
+from embervm.ops.registry.schema import REQUIRED, Argument
+from embervm.ops.registry.table import overloads
+from embervm.vm.ir.graph import Node, Value
+from embervm.vm.ir.objects import ClassType
 from embervm.vm.passes.effects import runs_unknown_code
 
 _BUILTINS = {"aten::Int": "int", "aten::Float": "float", "aten::Bool": "bool"}

@@ -7,10 +7,10 @@ import re
 from embervm.frontend.printing import words
 from embervm.frontend.printing.unit import as_written, is_exact
 from embervm.frontend.printing.variables import Variables
-from embervm.ops import types
-from embervm.ops.types import Type
-from embervm.vm.ir import Node
-from embervm.vm.objects import EnumType
+from embervm.ops.core import types
+from embervm.ops.core.types import Type
+from embervm.vm.ir.graph import Node
+from embervm.vm.ir.objects import EnumType
 
 _MIRRORED = {"mul": "mul", "eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 _AS_TENSOR = "torch.full(annotate(List[int], []), {0}, dtype=torch.result_type({1}, {0}))"

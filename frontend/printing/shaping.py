@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from embervm.frontend.printing.calls import is_with
 from embervm.frontend.printing.unit import Unit
-from embervm.ops import table, types
-from embervm.ops.variants import instantiated
-from embervm.vm.ir import (
+from embervm.ops.core import types
+from embervm.ops.registry import table
+from embervm.ops.registry.variants import instantiated
+from embervm.vm.ir.graph import (
     Block,
     Form,
     Graph,
@@ -17,9 +18,9 @@ from embervm.vm.ir import (
     operator_node,
     walk,
 )
+from embervm.vm.ir.primitives import primitive
 from embervm.vm.passes.dead_code import remove_dead_code
 from embervm.vm.passes.rewriting import Rewriter
-from embervm.vm.primitives import primitive
 
 _GUARDED = (Form.SCOPE, Form.FINALLY)
 _DEEPEST = 40  # blocks that early exits may be turned into

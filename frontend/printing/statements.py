@@ -9,11 +9,11 @@ from embervm.frontend.printing.calls import call_text, is_with
 from embervm.frontend.printing.expressions import expression_text, iterable_text, raise_text
 from embervm.frontend.printing.unit import Unit
 from embervm.frontend.printing.variables import Variables
-from embervm.ops import types
-from embervm.ops.modes import Mode
-from embervm.ops.types import Type
-from embervm.vm.ir import LOOPS, Block, Form, Graph, Node, falls_through, walk
-from embervm.vm.primitives import UNINITIALIZED
+from embervm.ops.core import types
+from embervm.ops.core.modes import Mode
+from embervm.ops.core.types import Type
+from embervm.vm.ir.graph import LOOPS, Block, Form, Graph, Node, falls_through, walk
+from embervm.vm.ir.primitives import UNINITIALIZED
 
 
 class Statements(Variables):

@@ -8,14 +8,14 @@ from collections import deque
 from itertools import count
 from typing import Any
 
+from embervm.frontend.bindings.boundary import infer_type
 from embervm.frontend.printing import words
-from embervm.frontend.python.boundary import infer_type
-from embervm.ops import dtypes, types
-from embervm.ops.instances import is_instance
-from embervm.ops.types import NamedTupleType, Type
-from embervm.vm.function import Function
-from embervm.vm.objects import ClassType, EnumType
-from embervm.vm.primitives import UNINITIALIZED
+from embervm.ops.core import dtypes, types
+from embervm.ops.core.types import NamedTupleType, Type
+from embervm.ops.dispatch.instances import is_instance
+from embervm.vm.ir.objects import ClassType, EnumType
+from embervm.vm.ir.primitives import UNINITIALIZED
+from embervm.vm.runtime.function import Function
 
 Named = Type | Function | type[BaseException]
 

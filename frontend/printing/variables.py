@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 
 from embervm.frontend.printing import words
 from embervm.frontend.printing.unit import Unit, as_written
-from embervm.ops import types
-from embervm.vm.ir import EXITS, Graph, Node, Value, walk
+from embervm.ops.core import types
+from embervm.vm.ir.graph import EXITS, Graph, Node, Value, walk
 
 # The names that printed code itself relies on.
 RESERVED = {

@@ -7,7 +7,7 @@ into `Source.text`, and take in any parentheses around the node.
 import ast
 from typing import cast
 
-from embervm.vm.source import Source
+from embervm.vm.ir.source import Source
 
 __all__ = ["parse_expression", "parse_module", "parse_signature_comment"]
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from embervm.frontend.syntax import parse_module
 from embervm.vm.cache import cache_key, read_cached, write_cached
-from embervm.vm.source import CompileError, Source
+from embervm.vm.ir.source import CompileError, Source
 
 
 class _TreeReader(pickle.Unpickler):

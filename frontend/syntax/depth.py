@@ -4,7 +4,7 @@ import ast
 from typing import Any
 
 from embervm.frontend.syntax.tokens import InvalidSyntax
-from embervm.ops.nesting import DEEPEST_BLOCK, DEEPEST_EXPRESSION
+from embervm.ops.core.nesting import DEEPEST_BLOCK, DEEPEST_EXPRESSION
 
 _BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
 # A method's statements are inside its `def` and its `class`.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from embervm.frontend.syntax.keywords import settle_keywords
 from embervm.frontend.syntax.literals import unescape
 from embervm.frontend.syntax.tokens import InvalidSyntax, Token
-from embervm.ops.limits import checkpoint
+from embervm.ops.core.limits import checkpoint
 
 # A name may hold anything beyond ASCII here, and is checked afterwards.
 _NAME_PART = r"[^\0-/:-@\[-^`{-\x7f]"

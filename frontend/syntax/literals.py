@@ -4,7 +4,7 @@ import re
 import unicodedata
 
 from embervm.frontend.syntax.tokens import InvalidSyntax, Token
-from embervm.ops.nesting import LONGEST_NUMBER
+from embervm.ops.core.nesting import LONGEST_NUMBER
 
 _NEWLINE = re.compile(r"\r\n?")
 _BYTES_ESCAPE = re.compile(r"\\([0-7]{1,3}|x[0-9a-fA-F]{2}|[^uUN])")

@@ -18,7 +18,7 @@ from embervm.frontend.syntax.operators import AUGMENTED, INFIX, SINGLETONS
 from embervm.frontend.syntax.rules import Builder
 from embervm.frontend.syntax.tokens import InvalidSyntax, Token
 from embervm.vm.cache import read_cached, write_cached
-from embervm.vm.source import CompileError, Position, Source
+from embervm.vm.ir.source import CompileError, Position, Source
 
 _DESCRIPTIONS = {
     "NAME": "a name",

@@ -3,11 +3,11 @@
 import importlib
 import pkgutil
 
-from embervm.ops.functions import install_tensor_methods
-from embervm.ops.importing import declaring
+from embervm.ops.core.importing import declaring
+from embervm.ops.dispatch.functions import install_tensor_methods
 
 with declaring():
-    for _family in pkgutil.iter_modules(__path__):
-        importlib.import_module(f"{__name__}.{_family.name}")
+    for _family in pkgutil.walk_packages(__path__, f"{__name__}."):
+        importlib.import_module(_family.name)
 
     install_tensor_methods()

@@ -11,7 +11,7 @@ import pytest
 
 import embervm
 from embervm.library import operator
-from embervm.ops import table
+from embervm.ops.registry import table
 
 X = embervm.tensor([1.0, 2.0, 3.0])
 

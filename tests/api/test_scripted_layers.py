@@ -9,7 +9,7 @@ from scripts import define, outcome
 
 import embervm
 import embervm.nn.functional as F
-from embervm.frontend.python.boundary import infer_type
+from embervm.frontend.bindings.boundary import infer_type
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

@@ -1,4 +1,4 @@
-"""Code at the limits of `ops/nesting.py` runs everywhere, and code beyond them is refused."""
+"""Code at the limits of `ops/core/nesting.py` runs everywhere, and code beyond them is refused."""
 
 import io
 import sys
@@ -9,10 +9,10 @@ from archives import handmade, plain, with_forward
 
 import embervm
 from embervm.jit import ArchiveError, CompilationUnit, load
-from embervm.ops.errors import DeclarationError
-from embervm.ops.nesting import DEEPEST_BLOCK, DEEPEST_EXPRESSION, DEEPEST_TYPE
-from embervm.ops.schema import parse_schema
-from embervm.vm.source import CompileError
+from embervm.ops.core.errors import DeclarationError
+from embervm.ops.core.nesting import DEEPEST_BLOCK, DEEPEST_EXPRESSION, DEEPEST_TYPE
+from embervm.ops.registry.schema import parse_schema
+from embervm.vm.ir.source import CompileError
 
 
 def blocks(opening, closing=None):

@@ -11,7 +11,7 @@ import pytest
 from scripts import assert_agrees, define, read_programs
 
 import embervm
-from embervm.vm.source import CompileError
+from embervm.vm.ir.source import CompileError
 
 PROGRAMS = [
     pytest.param(text, id=f"{path.stem}: {title}")

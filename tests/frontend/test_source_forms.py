@@ -8,7 +8,7 @@ import pytest
 from scripts import assert_agrees, define
 
 import embervm
-from embervm.vm.ir import walk
+from embervm.vm.ir.graph import walk
 
 FILES = {
     "tabs": b"def main(n: int):\n\tif n:\n\t\treturn 1\n\treturn 2\n",

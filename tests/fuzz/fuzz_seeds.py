@@ -13,8 +13,8 @@ from archives import members_of, zipped
 from scripts import arguments, define, read_programs
 
 import embervm
-from embervm.frontend.archive.identify import LEGACY_CHECKPOINT
-from embervm.ops import table
+from embervm.frontend.archive.container.identify import LEGACY_CHECKPOINT
+from embervm.ops.registry import table
 
 _FRONTEND = Path(__file__).parents[1] / "frontend"
 

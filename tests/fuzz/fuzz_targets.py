@@ -9,18 +9,18 @@ import warnings
 from scripts import PRELUDE, plain
 
 import embervm
-from embervm.frontend.archive.loader import read_inert
+from embervm.frontend.archive.torchscript.loader import read_inert
 from embervm.frontend.syntax import parse_module
-from embervm.ops.errors import DeclarationError
-from embervm.ops.modes import state
-from embervm.ops.schema import parse_schema
-from embervm.ops.tensor import map_tensors
-from embervm.tools.session import Session
-from embervm.tools.targets import source_functions
-from embervm.vm.codegen import generate
-from embervm.vm.source import CompileError, Source
-from embervm.vm.translator import translate
-from embervm.vm.verifier import VerificationError
+from embervm.ops.core.errors import DeclarationError
+from embervm.ops.core.modes import state
+from embervm.ops.core.tensor import map_tensors
+from embervm.ops.registry.schema import parse_schema
+from embervm.tools.session.targets import source_functions
+from embervm.tools.session.toplevel import Session
+from embervm.vm.bytecode.codegen import generate
+from embervm.vm.bytecode.verifier import VerificationError
+from embervm.vm.engines.translator import translate
+from embervm.vm.ir.source import CompileError, Source
 
 _NAMES = {}
 exec(PRELUDE, _NAMES)

@@ -6,7 +6,7 @@ import pytest
 from fuzz import case
 
 from embervm.frontend.syntax import parse_module
-from embervm.vm.source import Source
+from embervm.vm.ir.source import Source
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 from fences import in_child, needs_linux
 
 import embervm as torch
-from embervm.ops import table
+from embervm.ops.registry import table
 
 ROOT = Path(__file__).parents[2]
 

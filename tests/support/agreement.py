@@ -9,13 +9,13 @@ import numpy as np
 from programs import python_function
 
 import embervm
-from embervm.ops.modes import state
-from embervm.ops.tensor import tensors_in
+from embervm.ops.core.modes import state
+from embervm.ops.core.tensor import tensors_in
 from embervm.vm import native
-from embervm.vm.function import ENGINES, Function
-from embervm.vm.ir import copy_graph
-from embervm.vm.ir_check import check_graph
+from embervm.vm.ir.checker import check_graph
+from embervm.vm.ir.graph import copy_graph
 from embervm.vm.passes import pipeline
+from embervm.vm.runtime.function import ENGINES, Function
 
 # Grad mode, whether `y` is a view of `x`, a factor for both, `n` and `flag`. Code is reused between
 # the calls, and the last meets the trace of an earlier one with other values.

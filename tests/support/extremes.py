@@ -24,17 +24,18 @@ from fences import fenced_zeros
 from sampling import samples_for
 
 import embervm
-from embervm.frontend.archive.named_tuples import named_tuple_class
-from embervm.ops import table, types
-from embervm.ops.dispatch import caller
-from embervm.ops.eager import class_type
-from embervm.ops.instances import UNINITIALIZED
-from embervm.ops.kernels.memory import storage_bytes
-from embervm.ops.kernels.profiler_marks import Record
-from embervm.ops.modes import state
-from embervm.ops.opaque import Opaque
-from embervm.ops.tensor import Tensor, box, map_tensors, tensors_in
-from embervm.vm.objects import ClassType, Closure, Future, ScriptObject
+from embervm.frontend.archive.torchscript.named_tuples import named_tuple_class
+from embervm.ops.core import types
+from embervm.ops.core.modes import state
+from embervm.ops.core.tensor import Tensor, box, map_tensors, tensors_in
+from embervm.ops.dispatch.dispatcher import caller
+from embervm.ops.dispatch.eager import class_type
+from embervm.ops.dispatch.instances import UNINITIALIZED
+from embervm.ops.kernels.builtins.profiler_marks import Record
+from embervm.ops.kernels.support.memory import storage_bytes
+from embervm.ops.registry import table
+from embervm.ops.registry.opaque import Opaque
+from embervm.vm.ir.objects import ClassType, Closure, Future, ScriptObject
 
 MOST_BYTES = 3 << 29
 POISON = b"\xa5\x5a\xc3\x3c"

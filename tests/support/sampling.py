@@ -12,11 +12,11 @@ from pathlib import Path
 import numpy as np
 
 import embervm
-from embervm.ops import types
-from embervm.ops.binding import Mismatch, bind
-from embervm.ops.eager import _fetcher, form_of, form_type
-from embervm.ops.opaque import OpaqueType
-from embervm.ops.schema import REQUIRED
+from embervm.ops.core import types
+from embervm.ops.dispatch.eager import _fetcher, form_of, form_type
+from embervm.ops.registry.binding import Mismatch, bind
+from embervm.ops.registry.opaque import OpaqueType
+from embervm.ops.registry.schema import REQUIRED
 
 
 def call(*args, **keywords):
@@ -115,7 +115,7 @@ def _bound(operator, args, keywords):
 
 
 def _is_exact(operator, args):
-    from embervm.ops.instances import is_instance
+    from embervm.ops.dispatch.instances import is_instance
 
     wanted = [parameter.type for parameter in operator.schema.parameters]
     count_fits = len(args) == len(wanted) or (operator.schema.variadic and len(args) > len(wanted))

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import pytest
 
-from embervm.ops.modes import state
-from embervm.tools.cli import main
+from embervm.ops.core.modes import state
+from embervm.tools.cli.main import main
 
 POLICY = Path(__file__).parents[2] / "examples" / "policy.pt"
 

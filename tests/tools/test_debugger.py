@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from embervm.ops.modes import state
+from embervm.ops.core.modes import state
 
 CODE = """
     def shifted(x: Tensor, by: int):

@@ -1,8 +1,8 @@
 import re
 from pathlib import Path
 
-from embervm.ops import table
-from embervm.tools import reference
+from embervm.ops.registry import table
+from embervm.tools.generate import reference
 
 COMMITTED = Path(__file__).parents[2] / "docs" / "operators.md"
 

@@ -1,7 +1,7 @@
 import pytest
 
 import embervm as torch
-from embervm.tools.repl import Repl, is_complete
+from embervm.tools.repl.loop import Repl, is_complete
 
 # Entries, and under each what it prints.
 SESSIONS = {

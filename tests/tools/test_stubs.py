@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from embervm.tools.stubs import stubs
+from embervm.tools.generate.stubs import stubs
 
 ROOT = Path(__file__).parents[2]
 
@@ -22,7 +22,7 @@ def generated():
 def test_the_shipped_stubs_have_the_tables_names(generated):
     for path, text in generated.items():
         shipped = (ROOT / path).read_text(encoding="utf-8")
-        assert names(shipped) == names(text), "run `python -m embervm.tools.stubs`"
+        assert names(shipped) == names(text), "run `python -m embervm.tools.generate.stubs`"
 
 
 def test_the_stubs_hold_functions_methods_and_dtypes(generated):

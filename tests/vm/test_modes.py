@@ -5,9 +5,9 @@ import pytest
 from programs import GradOff
 
 import embervm as torch
-from embervm.ops.modes import state
-from embervm.vm.codegen import generate
-from embervm.vm.disassembler import disassemble
+from embervm.ops.core.modes import state
+from embervm.vm.bytecode.codegen import generate
+from embervm.vm.bytecode.disassembler import disassemble
 from embervm.vm.passes import optimise
 
 

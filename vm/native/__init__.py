@@ -3,7 +3,7 @@
 from functools import cache
 from importlib.util import find_spec
 
-from embervm.vm.ir import LOOPS, Graph, walk
+from embervm.vm.ir.graph import LOOPS, Graph, walk
 
 
 @cache

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from embervm.ops.operator import Kind, Tag, parameter_names
+from embervm.ops.registry.operator import Kind, Tag, parameter_names
 from embervm.vm.native import windows
 from embervm.vm.native.lowerings import LOWERINGS, require
 from embervm.vm.native.program import Program

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from embervm.ops.dtypes import Array
+from embervm.ops.core.dtypes import Array
 
 Shape = tuple[int, ...]
 FLOAT = np.dtype(np.float32)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
-from embervm.ops.limits import checkpoint
-from embervm.ops.modes import Modes
-from embervm.vm.ir import Graph, copy_graph
+from embervm.ops.core.limits import checkpoint
+from embervm.ops.core.modes import Modes
+from embervm.vm.ir.graph import Graph, copy_graph
 from embervm.vm.passes.dead_code import remove_dead_code
 from embervm.vm.passes.inline import inline_calls
 from embervm.vm.passes.loop_invariants import hoist_invariants

@@ -2,11 +2,21 @@
 
 from __future__ import annotations
 
-from embervm.ops import types
-from embervm.ops.operator import Tag
-from embervm.vm.ir import LOOPS, Block, Form, Graph, Node, Value, copy_graph, operator_node, walk
-from embervm.vm.primitives import primitive
-from embervm.vm.source import Position
+from embervm.ops.core import types
+from embervm.ops.registry.operator import Tag
+from embervm.vm.ir.graph import (
+    LOOPS,
+    Block,
+    Form,
+    Graph,
+    Node,
+    Value,
+    copy_graph,
+    operator_node,
+    walk,
+)
+from embervm.vm.ir.primitives import primitive
+from embervm.vm.ir.source import Position
 
 _TENSORS = (types.TENSOR, types.ARRAY)  # whose memory the allocator counts
 _SMALL = {*types.NUMBERS, *types.CODES, types.NUMBER, types.NONE}

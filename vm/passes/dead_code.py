@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from embervm.vm.ir import EXITS, LOOPS, Block, Form, Graph, Node, Value, feeders
+from embervm.vm.ir.graph import EXITS, LOOPS, Block, Form, Graph, Node, Value, feeders
 from embervm.vm.passes.effects import effects_of, may_raise
 
 

@@ -8,12 +8,12 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
-from embervm.ops import types
-from embervm.ops.operator import UNKNOWN, Heap, Kind, Operator, Tag
-from embervm.ops.types import Type
-from embervm.vm.ir import Form, Graph, Node, Value, walk
-from embervm.vm.objects import ClassType, EnumType
-from embervm.vm.primitives import is_structural
+from embervm.ops.core import types
+from embervm.ops.core.types import Type
+from embervm.ops.registry.operator import UNKNOWN, Heap, Kind, Operator, Tag
+from embervm.vm.ir.graph import Form, Graph, Node, Value, walk
+from embervm.vm.ir.objects import ClassType, EnumType
+from embervm.vm.ir.primitives import is_structural
 
 Places = frozenset[Hashable]
 _EVERYTHING: Places = frozenset({Heap.EVERYTHING})

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from embervm.ops.types import Type
-from embervm.vm.ir import Block, Form, Graph, Node, Value, copy_nodes, feeders, size_of, walk
+from embervm.ops.core.types import Type
+from embervm.vm.ir.graph import Block, Form, Graph, Node, Value, copy_nodes, feeders, size_of, walk
+from embervm.vm.ir.source import Position
 from embervm.vm.passes.rewriting import Rewriter
-from embervm.vm.source import Position
 
 _GROWTH = 10  # nodes that a function may take in for each of its own
 _MOST_RETURNS = 40  # each nests the rest of its function once more

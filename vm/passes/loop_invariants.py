@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from embervm.vm.ir import LOOPS, Block, Form, Graph, Node, Value, operator_node
+from embervm.vm.ir.graph import LOOPS, Block, Form, Graph, Node, Value, operator_node
+from embervm.vm.ir.primitives import primitive
 from embervm.vm.passes.effects import (
     conflicts,
     effects_of,
@@ -12,7 +13,6 @@ from embervm.vm.passes.effects import (
     writes_of,
 )
 from embervm.vm.passes.rewriting import Rewriter
-from embervm.vm.primitives import primitive
 
 
 def _may_fail(node: Node) -> bool:

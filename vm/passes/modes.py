@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 from typing import Any
 
-from embervm.ops.bare import undispatched
-from embervm.ops.modes import Mode, Modes, switched
-from embervm.ops.operator import Heap, Operator
-from embervm.vm.ir import LOOPS, Form, Graph, Node
+from embervm.ops.core.modes import Mode, Modes, switched
+from embervm.ops.dispatch.unboxed import undispatched
+from embervm.ops.registry.operator import Heap, Operator
+from embervm.vm.ir.graph import LOOPS, Form, Graph, Node
 from embervm.vm.passes.effects import runs_unknown_code
 from embervm.vm.passes.rewriting import Rewriter
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from embervm.ops.operator import Kind
-from embervm.vm.ir import LOOPS, Form, Graph, Node, Value, feeders, walk
+from embervm.ops.registry.operator import Kind
+from embervm.vm.ir.graph import LOOPS, Form, Graph, Node, Value, feeders, walk
 from embervm.vm.passes.effects import is_active, is_mutable, runs_unknown_code
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from embervm.vm.ir import Block, Graph, Node, Value, walk
+from embervm.vm.ir.graph import Block, Graph, Node, Value, walk
 from embervm.vm.passes.rewriting import Rewriter
 
 

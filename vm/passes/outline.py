@@ -8,9 +8,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from embervm.ops import table, types
-from embervm.ops.types import Type
-from embervm.vm.ir import (
+from embervm.ops.core import types
+from embervm.ops.core.types import Type
+from embervm.ops.registry import table
+from embervm.vm.ir.graph import (
     LOOPS,
     Block,
     Form,
@@ -24,7 +25,7 @@ from embervm.vm.ir import (
     operator_node,
     walk,
 )
-from embervm.vm.primitives import primitive
+from embervm.vm.ir.primitives import primitive
 
 # CPython compiles at most 20 nested loops and `try` parts, and recurses on nested statements.
 # These say how much of that a region takes. A `for` may yet gain an `if` around it.
@@ -60,7 +61,7 @@ def _decoded(nodes: list[Node], payload: Value, carried: Sequence[Type]) -> list
 
 def _call_of(body: Block, name: str) -> Node:
     """A call of a new function with this body, on the values that the body takes from outside."""
-    from embervm.vm.function import Function  # which runs the passes
+    from embervm.vm.runtime.function import Function  # which runs the passes
 
     nodes = list(walk(body.nodes))
     own = {value for node in nodes for value in node.outputs}

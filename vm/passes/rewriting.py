@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from embervm.ops.types import Type
-from embervm.vm.ir import EXITS, Block, Form, Node, Value, constant_node, falls_through
+from embervm.ops.core.types import Type
+from embervm.vm.ir.graph import EXITS, Block, Form, Node, Value, constant_node, falls_through
 
 
 class Rewriter:

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from embervm.ops import types
-from embervm.ops.checked import results_of
-from embervm.ops.dispatch import caller
-from embervm.ops.instances import is_instance
-from embervm.ops.operator import Heap
-from embervm.vm.ir import Form, Graph, Node, Value, feeders
+from embervm.ops.core import types
+from embervm.ops.dispatch.checked import results_of
+from embervm.ops.dispatch.dispatcher import caller
+from embervm.ops.dispatch.instances import is_instance
+from embervm.ops.registry.operator import Heap
+from embervm.vm.ir.graph import Form, Graph, Node, Value, feeders
+from embervm.vm.ir.primitives import UNINITIALIZED
 from embervm.vm.passes.effects import effects_of, exposed_values, is_mutable
 from embervm.vm.passes.rewriting import Rewriter
-from embervm.vm.primitives import UNINITIALIZED
 
 _LONGEST_TEXT = 1000  # folding counts or lengths beyond this could make a huge constant
 

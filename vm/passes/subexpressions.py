@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Hashable
 from functools import cache
 
-from embervm.ops.operator import Heap
-from embervm.vm.ir import LOOPS, Block, Form, Graph, Node, Value
+from embervm.ops.registry.operator import Heap
+from embervm.vm.ir.graph import LOOPS, Block, Form, Graph, Node, Value
 from embervm.vm.passes.effects import (
     Places,
     effects_of,

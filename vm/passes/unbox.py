@@ -9,14 +9,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from embervm.ops import types
-from embervm.ops.bare import on_arrays
-from embervm.ops.operator import Operator, Tag
-from embervm.ops.variants import retyped
-from embervm.vm.ir import LOOPS, Form, Graph, Node, Value, feeders, operator_node, walk
+from embervm.ops.core import types
+from embervm.ops.dispatch.unboxed import on_arrays
+from embervm.ops.registry.operator import Operator, Tag
+from embervm.ops.registry.variants import retyped
+from embervm.vm.ir.graph import LOOPS, Form, Graph, Node, Value, feeders, operator_node, walk
+from embervm.vm.ir.primitives import UNINITIALIZED, primitive
 from embervm.vm.passes.effects import is_active, runs_unknown_code
 from embervm.vm.passes.rewriting import Rewriter
-from embervm.vm.primitives import UNINITIALIZED, primitive
 
 _JUMPS = (Form.YIELD, Form.BREAK, Form.CONTINUE)
 

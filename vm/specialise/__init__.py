@@ -16,16 +16,16 @@ from typing import Any
 
 import numpy as np
 
-from embervm.ops import dtypes, types
-from embervm.ops.limits import LimitError
-from embervm.ops.modes import Modes, state
-from embervm.ops.tensor import Tensor, overriding_tensors, tensors_in
+from embervm.ops.core import dtypes, types
+from embervm.ops.core.limits import LimitError
+from embervm.ops.core.modes import Modes, state
+from embervm.ops.core.tensor import Tensor, overriding_tensors, tensors_in
 from embervm.vm import native
-from embervm.vm.codegen import generate
-from embervm.vm.function import Function, forced_engine
+from embervm.vm.bytecode.codegen import generate
+from embervm.vm.engines.translator import translate
 from embervm.vm.passes.checkpoints import with_checkpoints
+from embervm.vm.runtime.function import Function, forced_engine
 from embervm.vm.specialise.guards import Guards, WrongGuess, form_of
-from embervm.vm.translator import translate
 
 _HOT_CALLS = 3  # of one form
 _MOST_VARIANTS = 8  # of one function; later forms run the general code

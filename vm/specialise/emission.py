@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from embervm.ops import types
-from embervm.ops.bare import undispatched
-from embervm.ops.operator import Kind, Operator
-from embervm.ops.types import Type
-from embervm.vm.ir import Block, Form, Graph, Node, Value, constant_node, operator_node
+from embervm.ops.core import types
+from embervm.ops.core.types import Type
+from embervm.ops.dispatch.unboxed import undispatched
+from embervm.ops.registry.operator import Kind, Operator
+from embervm.vm.ir.graph import Block, Form, Graph, Node, Value, constant_node, operator_node
+from embervm.vm.ir.primitives import primitive
+from embervm.vm.ir.source import Position
 from embervm.vm.passes.unbox import unbox_tensors
-from embervm.vm.primitives import primitive
-from embervm.vm.source import Position
 from embervm.vm.specialise.trace import Assignment, Call, Symbol, Trace, symbols_in
 
 

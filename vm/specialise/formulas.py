@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from embervm.ops.operator import Kernel
+from embervm.ops.registry.operator import Kernel
 from embervm.vm.specialise.trace import Layout
 
 

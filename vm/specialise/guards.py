@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import Any
 
-from embervm.ops.tensor import Storage, Tensor, storage_of
-from embervm.vm.objects import ScriptObject
+from embervm.ops.core.tensor import Storage, Tensor, storage_of
+from embervm.vm.ir.objects import ScriptObject
 
 _LONGEST_LIST = 256
 

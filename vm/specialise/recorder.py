@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from embervm.ops import types
-from embervm.ops.dispatch import direct_caller
-from embervm.ops.modes import Mode, Modes, state, switched
-from embervm.ops.operator import Heap, Kind, Operator, Tag
-from embervm.ops.tensor import Tensor, map_tensors
-from embervm.ops.variants import functional_variant
-from embervm.vm.primitives import generated
-from embervm.vm.source import Position
+from embervm.ops.core import types
+from embervm.ops.core.modes import Mode, Modes, state, switched
+from embervm.ops.core.tensor import Tensor, map_tensors
+from embervm.ops.dispatch.dispatcher import direct_caller
+from embervm.ops.registry.operator import Heap, Kind, Operator, Tag
+from embervm.ops.registry.variants import functional_variant
+from embervm.vm.ir.primitives import generated
+from embervm.vm.ir.source import Position
 from embervm.vm.specialise.guards import WrongGuess
 from embervm.vm.specialise.trace import (
     Blind,

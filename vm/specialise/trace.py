@@ -12,11 +12,11 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from embervm.ops.dtypes import Array, NumpyDtype
-from embervm.ops.operator import Operator
-from embervm.ops.tensor import Tensor, box, map_tensors
-from embervm.vm.objects import ScriptObject
-from embervm.vm.source import Position
+from embervm.ops.core.dtypes import Array, NumpyDtype
+from embervm.ops.core.tensor import Tensor, box, map_tensors
+from embervm.ops.registry.operator import Operator
+from embervm.vm.ir.objects import ScriptObject
+from embervm.vm.ir.source import Position
 
 _NO_TENSOR = box(np.empty((), object))
 

@@ -6,17 +6,17 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import repeat
 from typing import Any
 
-from embervm.ops import types
-from embervm.ops.checked import results_of
-from embervm.ops.limits import checkpoint
-from embervm.ops.modes import Mode, get_mode, set_mode, state
-from embervm.ops.operator import Heap, Kind, Operator, Tag
-from embervm.ops.table import lookup
-from embervm.ops.tensor import Tensor, map_tensors, storage_of
-from embervm.vm.ir import EXITS, LOOPS, Block, Form, Graph, Node, Value
-from embervm.vm.objects import Closure, Future, ScriptObject
-from embervm.vm.primitives import is_structural
-from embervm.vm.source import Position
+from embervm.ops.core import types
+from embervm.ops.core.limits import checkpoint
+from embervm.ops.core.modes import Mode, get_mode, set_mode, state
+from embervm.ops.core.tensor import Tensor, map_tensors, storage_of
+from embervm.ops.dispatch.checked import results_of
+from embervm.ops.registry.operator import Heap, Kind, Operator, Tag
+from embervm.ops.registry.table import lookup
+from embervm.vm.ir.graph import EXITS, LOOPS, Block, Form, Graph, Node, Value
+from embervm.vm.ir.objects import Closure, Future, ScriptObject
+from embervm.vm.ir.primitives import is_structural
+from embervm.vm.ir.source import Position
 from embervm.vm.specialise.guards import Guards, form_of
 from embervm.vm.specialise.recorder import CHECK_GUESS, Again, Recorder
 from embervm.vm.specialise.trace import (

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from embervm.ops import dtypes, types
-from embervm.ops.operator import Kernel, Kind, Operator
-from embervm.ops.pointwise import cast
-from embervm.ops.schema import Argument, Schema
-from embervm.ops.tensor import box
-from embervm.vm.primitives import generated
+from embervm.ops.core import dtypes, types
+from embervm.ops.core.tensor import box
+from embervm.ops.registry.operator import Kernel, Kind, Operator
+from embervm.ops.registry.pointwise import cast
+from embervm.ops.registry.schema import Argument, Schema
+from embervm.vm.ir.primitives import generated
 from embervm.vm.specialise.formulas import flattened
 from embervm.vm.specialise.trace import (
     Call,

@@ -8,7 +8,7 @@ from embervm.nn.functional._losses import *
 from embervm.nn.functional._norms import *
 from embervm.nn.functional._pooling import *
 from embervm.nn.functional._resizing import *
-from embervm.ops.functions import aten as _aten
+from embervm.ops.dispatch.functions import aten as _aten
 
 bilinear = _aten.bilinear
 channel_shuffle = _aten.channel_shuffle

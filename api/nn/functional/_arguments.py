@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, TypeAlias
 
-from embervm.ops.functions import aten
+from embervm.ops.dispatch.functions import aten
 
 Ints: TypeAlias = int | list[int] | tuple[int, ...]
 Floats: TypeAlias = float | list[float] | tuple[float, ...]

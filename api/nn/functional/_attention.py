@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from embervm.ops.functions import aten
-from embervm.ops.tensor import Tensor
+from embervm.ops.core.tensor import Tensor
+from embervm.ops.dispatch.functions import aten
 
 __all__ = ["multi_head_attention_forward"]
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from embervm.ops.functions import aten
-from embervm.ops.tensor import Tensor
+from embervm.ops.core.tensor import Tensor
+from embervm.ops.dispatch.functions import aten
 
 __all__ = [
     "alpha_dropout", "dropout", "dropout1d", "dropout2d", "dropout3d", "feature_alpha_dropout",

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from embervm.ops.functions import aten
-from embervm.ops.tensor import AnyTensor, Tensor
+from embervm.ops.core.tensor import AnyTensor, Tensor
+from embervm.ops.dispatch.functions import aten
 
 __all__ = ["embedding", "embedding_bag"]
 

@@ -6,8 +6,8 @@ import math
 from typing import TypeAlias
 
 from embervm.nn.functional._arguments import Floats, Ints, floats, ints, to_int
-from embervm.ops.functions import aten
-from embervm.ops.tensor import AnyTensor, Tensor
+from embervm.ops.core.tensor import AnyTensor, Tensor
+from embervm.ops.dispatch.functions import aten
 
 __all__ = [
     "adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_avg_pool3d", "adaptive_max_pool1d",

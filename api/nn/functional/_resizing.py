@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from embervm.nn.functional._arguments import Floats, Ints, floats, ints, to_int
-from embervm.ops.functions import aten
-from embervm.ops.tensor import Tensor
+from embervm.ops.core.tensor import Tensor
+from embervm.ops.dispatch.functions import aten
 
 __all__ = [
     "affine_grid", "fold", "grid_sample", "interpolate", "unfold", "upsample", "upsample_bilinear",

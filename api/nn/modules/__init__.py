@@ -20,12 +20,12 @@ from embervm.nn.modules.pooling import *
 from embervm.nn.modules.reshaping import *
 from embervm.nn.modules.rnn import *
 from embervm.nn.modules.transformer import *
-from embervm.vm.containers import ModuleDict as ModuleDict
-from embervm.vm.containers import ModuleList as ModuleList
-from embervm.vm.containers import ParameterDict as ParameterDict
-from embervm.vm.containers import ParameterList as ParameterList
-from embervm.vm.containers import Sequential as Sequential
-from embervm.vm.module import Module as Module
+from embervm.vm.runtime.containers import ModuleDict as ModuleDict
+from embervm.vm.runtime.containers import ModuleList as ModuleList
+from embervm.vm.runtime.containers import ParameterDict as ParameterDict
+from embervm.vm.runtime.containers import ParameterList as ParameterList
+from embervm.vm.runtime.containers import Sequential as Sequential
+from embervm.vm.runtime.module import Module as Module
 
 if not TYPE_CHECKING:  # keeps the names of these files out of `nn`
     __all__ = [name for name, value in globals().items() if isinstance(value, type)]

@@ -5,8 +5,8 @@ from typing import Any
 from embervm.nn import functional as F
 from embervm.nn import init
 from embervm.nn.modules.layer import Device, Dtype, Layer
-from embervm.ops.functions import aten
-from embervm.ops.tensor import Tensor
+from embervm.ops.core.tensor import Tensor
+from embervm.ops.dispatch.functions import aten
 
 __all__ = [
     "CELU",

@@ -4,7 +4,7 @@ from embervm.nn import functional as F
 from embervm.nn import init
 from embervm.nn.modules.layer import Device, Dtype, Layer
 from embervm.nn.modules.linear import Linear
-from embervm.ops.tensor import Tensor
+from embervm.ops.core.tensor import Tensor
 
 __all__ = ["MultiheadAttention"]
 

@@ -5,9 +5,9 @@ from typing import Any
 from embervm.nn import functional as F
 from embervm.nn.modules.layer import Device, Dtype
 from embervm.nn.modules.normalization import _Affine
-from embervm.ops import dtypes
-from embervm.ops.functions import aten
-from embervm.ops.tensor import Tensor
+from embervm.ops.core import dtypes
+from embervm.ops.core.tensor import Tensor
+from embervm.ops.dispatch.functions import aten
 
 __all__ = [
     "BatchNorm1d",

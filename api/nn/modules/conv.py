@@ -12,7 +12,7 @@ from embervm.nn.modules.layer import (
     per_dimension,
     require_one_of,
 )
-from embervm.ops.tensor import Tensor
+from embervm.ops.core.tensor import Tensor
 
 __all__ = ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d"]
 

@@ -2,7 +2,7 @@
 
 from embervm.nn import functional as F
 from embervm.nn.modules.layer import Layer, require_probability
-from embervm.ops.tensor import Tensor
+from embervm.ops.core.tensor import Tensor
 
 __all__ = ["AlphaDropout", "Dropout", "Dropout1d", "Dropout2d", "Dropout3d", "FeatureAlphaDropout"]
 

@@ -5,7 +5,7 @@ from typing import Any, Self
 from embervm.nn import functional as F
 from embervm.nn import init
 from embervm.nn.modules.layer import Device, Dtype, Layer, require_one_of
-from embervm.ops.tensor import Parameter, Tensor
+from embervm.ops.core.tensor import Parameter, Tensor
 
 __all__ = ["Embedding", "EmbeddingBag"]
 

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from embervm.nn import init
-from embervm.ops import dtypes
-from embervm.ops.functions import aten
-from embervm.ops.tensor import Parameter, Tensor
-from embervm.vm.module import Module
+from embervm.ops.core import dtypes
+from embervm.ops.core.tensor import Parameter, Tensor
+from embervm.ops.dispatch.functions import aten
+from embervm.vm.runtime.module import Module
 
 Sizes: TypeAlias = int | Sequence[int]  # one number stands for every dimension
 Device: TypeAlias = dtypes.device | str | int | None  # accepted and unused: every device is the CPU

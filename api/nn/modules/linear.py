@@ -4,7 +4,7 @@ from typing import Any
 
 from embervm.nn import functional as F
 from embervm.nn.modules.layer import Device, Dtype, Layer, fill_by_fan, fill_weight_and_bias
-from embervm.ops.tensor import Tensor
+from embervm.ops.core.tensor import Tensor
 
 __all__ = ["Bilinear", "Identity", "Linear"]
 

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from embervm.nn import functional as F
 from embervm.nn.modules.layer import Layer
-from embervm.ops.tensor import Tensor
-from embervm.vm.module import Module
+from embervm.ops.core.tensor import Tensor
+from embervm.vm.runtime.module import Module
 
 __all__ = [
     "BCELoss",

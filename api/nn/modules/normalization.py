@@ -3,7 +3,7 @@
 from embervm.nn import functional as F
 from embervm.nn import init
 from embervm.nn.modules.layer import Device, Dtype, Layer, Sizes, per_dimension
-from embervm.ops.tensor import Tensor
+from embervm.ops.core.tensor import Tensor
 
 __all__ = ["GroupNorm", "LayerNorm", "LocalResponseNorm", "RMSNorm"]
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from embervm.nn import functional as F
 from embervm.nn.modules.layer import Layer, Sizes
-from embervm.ops.tensor import Tensor
+from embervm.ops.core.tensor import Tensor
 
 __all__ = [
     "ChannelShuffle",

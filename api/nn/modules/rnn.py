@@ -13,8 +13,8 @@ from embervm.nn.modules.layer import (
     require_probability,
 )
 from embervm.nn.utils.rnn import PackedSequence, _in_given_order, _longest_first
-from embervm.ops.functions import aten
-from embervm.ops.tensor import Tensor
+from embervm.ops.core.tensor import Tensor
+from embervm.ops.dispatch.functions import aten
 
 __all__ = ["GRU", "LSTM", "RNN", "GRUCell", "LSTMCell", "RNNBase", "RNNCell", "RNNCellBase"]
 

@@ -12,10 +12,10 @@ from embervm.nn.modules.dropout import Dropout
 from embervm.nn.modules.layer import Device, Dtype, Layer
 from embervm.nn.modules.linear import Linear
 from embervm.nn.modules.normalization import LayerNorm
-from embervm.ops.functions import aten
-from embervm.ops.tensor import Tensor
-from embervm.vm.containers import ModuleList
-from embervm.vm.module import Module
+from embervm.ops.core.tensor import Tensor
+from embervm.ops.dispatch.functions import aten
+from embervm.vm.runtime.containers import ModuleList
+from embervm.vm.runtime.module import Module
 
 __all__ = [
     "Transformer",

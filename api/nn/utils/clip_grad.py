@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from embervm.ops.functions import aten
-from embervm.ops.tensor import Tensor
+from embervm.ops.core.tensor import Tensor
+from embervm.ops.dispatch.functions import aten
 
 __all__ = ["clip_grad_norm_", "clip_grad_value_"]
 

@@ -2,9 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from embervm.ops import dtypes
-from embervm.ops.functions import aten
-from embervm.ops.tensor import Tensor
+from embervm.ops.core import dtypes
+from embervm.ops.core.tensor import Tensor
+from embervm.ops.dispatch.functions import aten
 
 __all__ = [
     "PackedSequence",

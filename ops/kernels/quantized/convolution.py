@@ -7,15 +7,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from embervm.ops import dtypes
-from embervm.ops.dtypes import Array
-from embervm.ops.errors import require
-from embervm.ops.kernels.convolution import convolution
+from embervm.ops.core import dtypes
+from embervm.ops.core.dtypes import Array
+from embervm.ops.core.errors import require
+from embervm.ops.core.quantizer import dequantize, integers_of, quantizer_of
+from embervm.ops.kernels.nn.convolution import convolution
+from embervm.ops.kernels.nn.windows import per_dimension
 from embervm.ops.kernels.quantized.linear import Weights, bias_of, unpack, weight_of
 from embervm.ops.kernels.quantized.tensors import quantize_dynamically
-from embervm.ops.kernels.windows import per_dimension
-from embervm.ops.quantizer import dequantize, integers_of, quantizer_of
-from embervm.ops.table import op, synonym
+from embervm.ops.registry.table import op, synonym
 
 _LISTS = ("stride", "padding", "dilation", "output_padding")
 

@@ -7,12 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from embervm.ops import table
-from embervm.ops.dtypes import Array, Number
-from embervm.ops.errors import require
-from embervm.ops.functions import aten
-from embervm.ops.operator import Kernel, Operator, Tag
-from embervm.ops.quantizer import (
+from embervm.ops.core.dtypes import Array, Number
+from embervm.ops.core.errors import require
+from embervm.ops.core.quantizer import (
     LIMITS,
     Quantizer,
     dequantize,
@@ -21,8 +18,11 @@ from embervm.ops.quantizer import (
     steps_of,
     uniform_quantizer_of,
 )
-from embervm.ops.table import composite, op, synonym
-from embervm.ops.tensor import Tensor, item
+from embervm.ops.core.tensor import Tensor, item
+from embervm.ops.dispatch.functions import aten
+from embervm.ops.registry import table
+from embervm.ops.registry.operator import Kernel, Operator, Tag
+from embervm.ops.registry.table import composite, op, synonym
 
 _OUTPUT = "float output_scale, int output_zero_point"
 _AFFINE = "Tensor? weight, Tensor? bias"

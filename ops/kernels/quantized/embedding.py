@@ -10,13 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from embervm.ops import dtypes
-from embervm.ops.dtypes import Array
-from embervm.ops.errors import require
-from embervm.ops.kernels.embedding import embedding, embedding_bag
-from embervm.ops.opaque import Opaque
-from embervm.ops.quantizer import integers_of, pack_bits, per_channel, quantizer_of, unpack_bits
-from embervm.ops.table import op
+from embervm.ops.core import dtypes
+from embervm.ops.core.dtypes import Array
+from embervm.ops.core.errors import require
+from embervm.ops.core.quantizer import (
+    integers_of,
+    pack_bits,
+    per_channel,
+    quantizer_of,
+    unpack_bits,
+)
+from embervm.ops.kernels.nn.embedding import embedding, embedding_bag
+from embervm.ops.registry.opaque import Opaque
+from embervm.ops.registry.table import op
 
 _BITS = {dtypes.quint8: 8, dtypes.quint4x2: 4}
 _VERSION = 1

@@ -7,12 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from embervm.ops import dtypes
-from embervm.ops.dtypes import Array
-from embervm.ops.errors import require
-from embervm.ops.kernels.products import linear
-from embervm.ops.opaque import Opaque
-from embervm.ops.quantizer import (
+from embervm.ops.core import dtypes
+from embervm.ops.core.dtypes import Array
+from embervm.ops.core.errors import require
+from embervm.ops.core.quantizer import (
     LIMITS,
     covering,
     is_quantized,
@@ -21,7 +19,9 @@ from embervm.ops.quantizer import (
     steps_of,
     uniform_quantizer_of,
 )
-from embervm.ops.table import op
+from embervm.ops.kernels.linalg.products import linear
+from embervm.ops.registry.opaque import Opaque
+from embervm.ops.registry.table import op
 
 _EXACT_IN_FLOAT32 = 2**24
 _LARGEST_HALF = float(np.finfo(np.float16).max)

@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from embervm.ops.dtypes import Array
-from embervm.ops.operator import Kernel
-from embervm.ops.quantizer import (
+from embervm.ops.core.dtypes import Array
+from embervm.ops.core.quantizer import (
     LIMITS,
     RULES,
     dequantize,
@@ -24,8 +23,9 @@ from embervm.ops.quantizer import (
     steps_of,
     uniform_quantizer_of,
 )
-from embervm.ops.tensor import map_tensors
-from embervm.ops.variants import check_writable
+from embervm.ops.core.tensor import map_tensors
+from embervm.ops.registry.operator import Kernel
+from embervm.ops.registry.variants import check_writable
 
 
 def _values(args: Any) -> Any:

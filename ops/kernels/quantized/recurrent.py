@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from embervm.ops import dtypes
-from embervm.ops.dtypes import Array
-from embervm.ops.errors import require
+from embervm.ops.core import dtypes
+from embervm.ops.core.dtypes import Array
+from embervm.ops.core.errors import require
+from embervm.ops.core.quantizer import per_tensor
+from embervm.ops.kernels.nn.recurrent import ARRAYS, CELLS, Cell, layers, one_step
 from embervm.ops.kernels.quantized.linear import LINEAR, PackedLinear
-from embervm.ops.kernels.recurrent import ARRAYS, CELLS, Cell, layers, one_step
-from embervm.ops.opaque import Opaque
-from embervm.ops.quantizer import per_tensor
-from embervm.ops.table import op
+from embervm.ops.registry.opaque import Opaque
+from embervm.ops.registry.table import op
 
 
 class _Projection:

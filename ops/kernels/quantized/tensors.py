@@ -6,12 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from embervm.ops import dtypes, quantizer
-from embervm.ops.dtypes import Array
-from embervm.ops.errors import require
-from embervm.ops.kernels.axes import existing_axis
-from embervm.ops.kernels.precision import check_floating
-from embervm.ops.quantizer import (
+from embervm.ops.core import dtypes, quantizer
+from embervm.ops.core.dtypes import Array
+from embervm.ops.core.errors import require
+from embervm.ops.core.quantizer import (
     LIMITS,
     Quantizer,
     covering,
@@ -22,8 +20,10 @@ from embervm.ops.quantizer import (
     quantizer_of,
     uniform_quantizer_of,
 )
-from embervm.ops.table import op
-from embervm.ops.tensor import Tensor, box, item, unbox
+from embervm.ops.core.tensor import Tensor, box, item, unbox
+from embervm.ops.kernels.support.axes import existing_axis
+from embervm.ops.kernels.support.precision import check_floating
+from embervm.ops.registry.table import op
 
 _BY_INTEGER = {dtype.numpy[0]: dtype for dtype in (dtypes.qint8, dtypes.quint8, dtypes.qint32)}
 

@@ -11,7 +11,7 @@ from archives import handmade, members_of, zipped
 
 import embervm
 from embervm import LimitError, limits
-from embervm.frontend.archive import allowances
+from embervm.frontend.archive.container import allowances
 from embervm.jit import ArchiveError, load
 
 EMPTY = "class M(Module):\n  pass\n"

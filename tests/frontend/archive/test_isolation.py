@@ -101,7 +101,7 @@ SUBJECTS = [
 
 def python_functions_compiled(expressions, monkeypatch):
     """Compile each expression. Return the Python functions whose source was asked for."""
-    from embervm.frontend.python import functions
+    from embervm.frontend.scripting import functions
 
     asked, find = set(), functions.definition_of
     monkeypatch.setattr(functions, "definition_of", lambda f, *a: asked.add(f) or find(f, *a))

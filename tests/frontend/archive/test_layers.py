@@ -8,7 +8,7 @@ from archives import portable
 from layer_cases import CASES, PACKED, Library
 
 import embervm
-from embervm.ops.tensor import map_tensors
+from embervm.ops.core.tensor import map_tensors
 
 # Called from Python, a scripted recurrent layer takes a tensor, and no packed sequence.
 WITH_TENSORS = [case for case in CASES if PACKED not in case[1]]

@@ -5,12 +5,13 @@ import warnings
 
 import pytest
 
-from embervm.frontend.python.callables import ScriptFunction
-from embervm.ops import table, types
-from embervm.ops.schema import REQUIRED
-from embervm.ops.variants import instantiated
-from embervm.vm.function import Function
-from embervm.vm.ir import Block, Form, Graph, Node, Value, constant_node, operator_node
+from embervm.frontend.bindings.callables import ScriptFunction
+from embervm.ops.core import types
+from embervm.ops.registry import table
+from embervm.ops.registry.schema import REQUIRED
+from embervm.ops.registry.variants import instantiated
+from embervm.vm.ir.graph import Block, Form, Graph, Node, Value, constant_node, operator_node
+from embervm.vm.runtime.function import Function
 
 # These need builds or packages that plain PyTorch does not include.
 ELSEWHERE = ("torchvision::", "prepacked::")

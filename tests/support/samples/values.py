@@ -1,6 +1,6 @@
 from sampling import call
 
-from embervm.ops.kernels.profiler_marks import Record
+from embervm.ops.kernels.builtins.profiler_marks import Record
 
 SAMPLES = {
     "Int": lambda: [call("12"), call("ff", 16)],

@@ -11,7 +11,7 @@ from sampling import floats
 
 import embervm as torch
 from embervm import nn
-from embervm.ops.tensor import tensors_in
+from embervm.ops.core.tensor import tensors_in
 from embervm.vm.native.tensors import FLOAT, Product, Unsupported, View
 
 pytest.importorskip("llvmlite")

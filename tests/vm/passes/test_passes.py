@@ -8,13 +8,13 @@ from agreement import check_program, checked_passes
 
 import embervm
 from embervm.vm import passes
-from embervm.vm.codegen import generate
-from embervm.vm.function import Function
-from embervm.vm.interpreter import interpret
-from embervm.vm.ir_check import InvalidGraph, check_graph
-from embervm.vm.ir_parser import parse_graph
-from embervm.vm.source import CompileError
-from embervm.vm.translator import translate
+from embervm.vm.bytecode.codegen import generate
+from embervm.vm.engines.interpreter import interpret
+from embervm.vm.engines.translator import translate
+from embervm.vm.ir.checker import InvalidGraph, check_graph
+from embervm.vm.ir.parser import parse_graph
+from embervm.vm.ir.source import CompileError
+from embervm.vm.runtime.function import Function
 
 CASES = sorted(Path(__file__).parent.glob("*.ir"))
 each_case = pytest.mark.parametrize("path", CASES, ids=lambda path: path.stem)

@@ -12,17 +12,17 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from embervm.ops import types
-from embervm.ops.instances import is_instance
-from embervm.ops.table import lookup
-from embervm.ops.types import Type
-from embervm.ops.variants import instantiated
-from embervm.vm.ir import Block, Form, Node, Value, copy_nodes, operator_node, size_of, walk
+from embervm.ops.core import types
+from embervm.ops.core.types import Type
+from embervm.ops.dispatch.instances import is_instance
+from embervm.ops.registry.table import lookup
+from embervm.ops.registry.variants import instantiated
+from embervm.vm.ir.graph import Block, Form, Node, Value, copy_nodes, operator_node, size_of, walk
+from embervm.vm.ir.primitives import UNINITIALIZED
 from embervm.vm.native.scalar import lists, runtime  # noqa: F401  # `lists` declares lowerings
 from embervm.vm.native.scalar.assembler import Assembler, Operand, Variable, Word, module_text
 from embervm.vm.native.scalar.iterables import REPEATABLE, Items
 from embervm.vm.native.scalar.lowerings import NotNative, leaves, lowering_of, machine_type
-from embervm.vm.primitives import UNINITIALIZED
 
 ENTRY = "run"
 # Work is counted in operators. A loop keeps the GIL at first, which spares a short one the wait

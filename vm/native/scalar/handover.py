@@ -15,12 +15,12 @@ from itertools import chain, islice
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
-from embervm.vm.bytecode import Instruction, Opcode
-from embervm.vm.errors import at_instruction
-from embervm.vm.ir import Node, Value
+from embervm.vm.bytecode.instructions import Instruction, Opcode
+from embervm.vm.engines.errors import at_instruction
+from embervm.vm.ir.graph import Node, Value
+from embervm.vm.ir.primitives import UNINITIALIZED
 from embervm.vm.native.scalar import runtime
 from embervm.vm.native.scalar.generator import ENTRY, NativeLoop
-from embervm.vm.primitives import UNINITIALIZED
 
 if TYPE_CHECKING:
     from embervm.vm.native.jit import Library

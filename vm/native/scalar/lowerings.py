@@ -6,9 +6,9 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeVar
 
-from embervm.ops import types
-from embervm.ops.types import Type
-from embervm.vm.ir import Node
+from embervm.ops.core import types
+from embervm.ops.core.types import Type
+from embervm.vm.ir.graph import Node
 from embervm.vm.native.scalar.assembler import BOOL, FLOAT, INT, Assembler, Operand, Word
 from embervm.vm.native.scalar.runtime import kind_of
 

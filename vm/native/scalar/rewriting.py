@@ -18,12 +18,12 @@ from itertools import repeat
 from time import perf_counter
 from typing import Any
 
-from embervm.ops import types
-from embervm.ops.operator import Heap, Kind, Operator
-from embervm.ops.table import lookup
-from embervm.ops.types import ANY, INT, Type
-from embervm.ops.variants import instantiated
-from embervm.vm.ir import (
+from embervm.ops.core import types
+from embervm.ops.core.types import ANY, INT, Type
+from embervm.ops.registry.operator import Heap, Kind, Operator
+from embervm.ops.registry.table import lookup
+from embervm.ops.registry.variants import instantiated
+from embervm.vm.ir.graph import (
     LOOPS,
     Block,
     Form,
@@ -36,6 +36,7 @@ from embervm.vm.ir import (
     feeders,
     operator_node,
 )
+from embervm.vm.ir.primitives import generated, primitive
 from embervm.vm.native.scalar.generator import (
     NativeLoop,
     callee_body,
@@ -45,7 +46,6 @@ from embervm.vm.native.scalar.generator import (
 from embervm.vm.native.scalar.handover import Handover
 from embervm.vm.native.scalar.lowerings import NotNative
 from embervm.vm.passes.rewriting import Rewriter
-from embervm.vm.primitives import generated, primitive
 
 _PROGRESS = types.list_of(INT)
 _ENDLESS = types.generic("Iterable", types.NONE)

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 
-from embervm.ops import types
+from embervm.ops.core import types
 from embervm.vm.native.scalar.assembler import FLOAT, VOID, Assembler, Operand, Word, module_text
 
 # The fields of a list, and of the heap that one run of a loop has.

@@ -1,0 +1,1 @@
+"""The zip file around every format, and what reading one may take."""

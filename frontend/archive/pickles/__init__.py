@@ -1,0 +1,1 @@
+"""Reading and writing PyTorch's pickles, without importing what they name."""

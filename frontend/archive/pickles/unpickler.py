@@ -1,0 +1,232 @@
+"""An archive's pickles. Nothing is imported: a global is on the allow-list, or is refused."""
+
+from __future__ import annotations
+
+import io
+import pickle
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from operator import index
+from typing import IO, Any, ClassVar
+
+import numpy as np
+
+from embervm.frontend.archive.container.allowances import restoring
+from embervm.frontend.archive.container.reader import ArchiveError, Container
+from embervm.frontend.archive.pickles.values import require_script_values
+from embervm.ops.core import dtypes, quantizer
+from embervm.ops.core.dtypes import Array
+from embervm.ops.core.extents import extent
+from embervm.ops.core.limits import LimitError, checkpoint, reserve
+from embervm.ops.core.tensor import Storage, Tensor, box, unbox
+from embervm.ops.registry.opaque import Opaque
+from embervm.vm.ir.objects import ScriptObject
+
+
+@dataclass(frozen=True)
+class Stored:
+    """One storage of the archive, and what its tensors share."""
+
+    elements: Array
+    shared: Storage
+
+
+@dataclass(frozen=True)
+class StorageClass:
+    dtype: dtypes.dtype
+
+
+def rebuild_tensor(
+    stored: Stored,
+    offset: int,
+    sizes: Sequence[int],
+    strides: Sequence[int],
+    requires_grad: bool = False,
+    hooks: object = None,
+    metadata: dict[str, bool] | None = None,
+) -> Tensor:
+    if not isinstance(stored, Stored):
+        raise ArchiveError("its pickle has a tensor without a storage")
+    offset, sizes, strides = index(offset), [*map(index, sizes)], [*map(index, strides)]
+    elements, width = stored.elements, stored.elements.itemsize
+    last = offset + sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
+    if min(offset, *sizes, *strides, 0) < 0 or (all(sizes) and last >= len(elements)):
+        raise ArchiveError(
+            f"a tensor of size {sizes}, stride {strides} and offset {offset} "
+            f"does not fit its storage of {len(elements)} elements"
+        )
+    start = offset * width if all(sizes) else 0
+    array = np.ndarray(
+        sizes, elements.dtype, elements.view(np.uint8), start, [s * width for s in strides]
+    )
+    if metadata or array.size > len(elements):  # one element may stand for any number
+        reserve(array.nbytes)
+    if metadata:  # lazy conjugation and negation, which embervm does at once
+        array = np.asarray(array.conj() if metadata.get("conj") else array)
+        array = np.asarray(-array if metadata.get("neg") else array)
+    tensor = box(array)
+    tensor._storage, tensor._requires_grad = stored.shared, bool(requires_grad)
+    return tensor
+
+
+def rebuild_quantized(
+    stored: Stored,
+    offset: int,
+    sizes: Sequence[int],
+    strides: Sequence[int],
+    parameters: tuple[Any, ...],
+    *unused: object,
+) -> Tensor:
+    dtype, integers = dtypes.dtype_of(stored.elements), quantizer.integers_of(stored.elements)
+    if dtype is dtypes.quint4x2:
+        integers = quantizer.unpack_bits(integers, 4)
+    tensor = rebuild_tensor(Stored(integers, stored.shared), offset, sizes, strides)
+    scheme, scale, zero_point, *axis = unbox(parameters)
+    if scheme is dtypes.per_tensor_affine:
+        tensor._array = quantizer.per_tensor(dtype, scale, zero_point).holding(tensor._array)
+    else:  # old files have lists of numbers
+        channels = np.asarray(scale), np.asarray(zero_point), axis[0], tuple(sizes)
+        tensor._array = quantizer.per_channel(dtype, *channels).holding(tensor._array)
+    return tensor
+
+
+# The first three fetch from a cache of the process, and the last allocates what it is told to.
+_REFUSED = pickle.EXT1 + pickle.EXT2 + pickle.EXT4 + pickle.BYTEARRAY8
+_MARKED = 1 << 62  # all that the stack holds since its last mark
+# The opcodes that look into values, to hash, copy or check them; and into how many.
+_LOOKS_INTO = {
+    **dict.fromkeys(pickle.REDUCE + pickle.BUILD + pickle.NEWOBJ + pickle.BINPERSID, 1),
+    **dict.fromkeys(pickle.SETITEM + pickle.NEWOBJ_EX, 2),
+    **dict.fromkeys(pickle.SETITEMS + pickle.DICT + pickle.ADDITEMS, _MARKED),
+    **dict.fromkeys(pickle.FROZENSET + pickle.INST + pickle.OBJ, _MARKED),
+}
+_LOOKS = 10_000_000, 32  # how many a pickle may cause: a base, and more for each byte read
+
+
+def _metered(code: int, load: Callable[[Any], None]) -> Callable[[Unpickler], None]:
+    count = _LOOKS_INTO.get(code)
+
+    def step(unpickler: Unpickler) -> None:
+        if count:
+            unpickler.look_into(unpickler.stack[-count:])
+        load(unpickler)
+        checkpoint(unpickler.stack[-1] if count else None)
+
+    return step
+
+
+def _first(value: Any, *tags: object) -> Any:
+    return value
+
+
+_LISTS = ("intlist", "tensorlist", "doublelist", "boollist")
+ALLOWED: dict[str, Any] = {
+    "torch._utils._rebuild_tensor_v2": rebuild_tensor,
+    "torch._utils._rebuild_qtensor": rebuild_quantized,
+    **{repr(scheme): scheme for scheme in dtypes.qscheme.by_code.values()},
+    "torch.jit._pickle.restore_type_tag": _first,
+    **{f"torch.jit._pickle.build_{kind}": _first for kind in _LISTS},
+    "collections.OrderedDict": dict,
+    "torch.device": dtypes.device,
+    "builtins.complex": complex,
+    "builtins.set": set,
+}
+
+
+@dataclass(frozen=True)
+class EnumClass:
+    members: Callable[[Any], Any]
+
+
+class Unpickler(pickle._Unpickler):
+    """`storages` gives the bytes for a key; `find` gives what is not on the allow-list.
+
+    It is the pure-Python unpickler, because some opcodes need other meanings, and all need limits.
+    """
+
+    stack: list[Any]
+    restorable: ClassVar[tuple[Any, ...]] = (ScriptObject, Opaque)
+
+    def __init__(
+        self, stream: IO[bytes], storages: Callable[[str], Array], find: Callable[[str], Any]
+    ) -> None:
+        super().__init__(stream)
+        self.stream, self.storages, self.find = stream, storages, find
+        self.looks = 0
+        self.stored: dict[str, tuple[Array, Storage]] = {}
+
+    def find_class(self, module: str, name: str) -> Any:
+        qualified = f"{module}.{name}"
+        if qualified in ALLOWED:
+            return ALLOWED[qualified]
+        for dtype in dtypes.dtype.by_code.values():
+            if qualified == f"torch.{dtype.title}Storage":
+                return StorageClass(dtype)
+        return self.find(qualified)
+
+    def _reduce(self) -> None:
+        """TorchScript applies an enum class to a bare value, not to a tuple."""
+        args, maker = self.stack.pop(), self.stack.pop()
+        self.stack.append(maker.members(args) if isinstance(maker, EnumClass) else maker(*args))
+
+    def _build(self) -> None:
+        """Only an object that restores itself gets state; a pickle never sets attributes."""
+        state, target = self.stack.pop(), self.stack[-1]
+        if isinstance(target, self.restorable):
+            if isinstance(target, ScriptObject | Opaque):
+                require_script_values(state)
+            with restoring() if isinstance(target, Opaque) else nullcontext():
+                target.__setstate__(state)
+        elif not isinstance(target, dict):  # a state_dict carries `_metadata`, which is not needed
+            raise ArchiveError(f"its pickle sets attributes on a {type(target).__name__}")
+
+    def _set_items(self, items: list[Any]) -> None:
+        """A tensor has items too, but setting them would run operators."""
+        if not isinstance(target := self.stack[-1], dict):
+            raise ArchiveError(f"its pickle sets items of a {type(target).__name__}")
+        for key, value in zip(items[::2], items[1::2], strict=True):
+            target[key] = value
+
+    _own: ClassVar[dict[int, Any]] = {
+        pickle.REDUCE[0]: _reduce,
+        pickle.BUILD[0]: _build,
+        pickle.SETITEM[0]: lambda self: self._set_items([self.stack.pop(-2), self.stack.pop()]),
+        pickle.SETITEMS[0]: lambda self: self._set_items(self.pop_mark()),
+    }
+    dispatch: ClassVar[dict[int, Any]] = {
+        code: _metered(code, load)
+        for code, load in (pickle._Unpickler.dispatch | _own).items()
+        if code not in _REFUSED
+    }
+
+    def look_into(self, values: Iterable[object]) -> None:
+        self.looks += extent(values)
+        if self.looks > _LOOKS[0] + _LOOKS[1] * self.stream.tell():
+            raise LimitError("its pickle repeats its containers more often than the limit allows")
+
+    def persistent_load(self, identifier: Any) -> Stored:
+        _, kind, key, _device, count, *_ = identifier
+        if key not in self.stored:
+            self.stored[key] = self.storages(key), Storage()
+        data, shared = self.stored[key]
+        size = index(count) * kind.dtype.itemsize
+        if not 0 <= size <= len(data):
+            raise ArchiveError(f"the storage {key!r} has {len(data)} bytes, but needs {size}")
+        return Stored(data[:size].view(kind.dtype.numpy), shared)
+
+    def read(self, description: str) -> Any:
+        try:
+            return self.load()
+        except (ArchiveError, LimitError):
+            raise
+        except Exception as error:  # a damaged pickle can fail in any way
+            raise ArchiveError(f"its {description} is damaged: {error!r}") from error
+
+
+def read_pickle(container: Container, name: str, find: Callable[[str], Any]) -> Any:
+    """The value in `NAME.pkl`, whose storages lie in the folder `NAME`."""
+    stream = io.BytesIO(container.read(f"{name}.pkl"))
+    unpickler = Unpickler(stream, lambda key: container.read_array(f"{name}/{key}"), find)
+    unpickler.look_into([value := unpickler.read(f"{name}.pkl")])  # as the compiler will
+    return value

@@ -1,0 +1,1 @@
+"""TorchScript archives: their code, and the objects that it runs on."""

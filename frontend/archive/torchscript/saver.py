@@ -1,0 +1,125 @@
+"""Saving a module or a function as an archive."""
+
+from __future__ import annotations
+
+import io
+import pickle
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from embervm.frontend.archive.container.reader import ArchiveError, File
+from embervm.frontend.archive.container.writer import replacing, write_zip
+from embervm.frontend.archive.torchscript.code import CodeWriter
+from embervm.frontend.archive.torchscript.loader import load
+from embervm.frontend.archive.torchscript.state import StatePickler
+from embervm.frontend.bindings.callables import ScriptFunction
+from embervm.frontend.bindings.wrappers import ScriptModule, face_of
+from embervm.frontend.printing import Unit
+from embervm.ops.core import types
+from embervm.ops.core.dtypes import Array
+from embervm.ops.registry.schema import Argument
+from embervm.vm.engines.errors import for_caller
+from embervm.vm.ir.graph import Value, copy_graph
+from embervm.vm.ir.objects import ClassType, ScriptObject
+from embervm.vm.runtime.function import Function
+
+Members = dict[str, bytes | Array]
+
+
+def _as_module(function: Function) -> ScriptObject:
+    """A module whose `forward` is the function."""
+    cls = ClassType("PlaceholderModule", is_module=True)
+    cls.attributes["training"] = types.BOOL
+    graph = copy_graph(function.graph)
+    graph.body.parameters.insert(0, Value(cls, name="self"))
+    parameters = [Argument("self", cls), *function.parameters]
+    signature = replace(function.signature, parameters=parameters)
+    cls.methods["forward"] = Function.of_graph(graph, signature)
+    return ScriptObject(cls, {"training": True})
+
+
+def _root(scripted: object) -> ScriptObject:
+    if isinstance(scripted, ScriptModule):
+        root: ScriptObject = scripted._c
+        return root
+    if not isinstance(scripted, ScriptFunction):
+        kind = type(scripted).__name__
+        raise TypeError(
+            f"jit.save() takes a script module or function, not {kind}; script it first"
+        )
+    if scripted._bound:
+        raise TypeError(f"'{scripted.name}' is a method; save its module")
+    return _as_module(scripted._function)
+
+
+def _listed(constructs: Mapping[str, str]) -> str:
+    return "; ".join(f"{construct} (in {place})" for construct, place in constructs.items())
+
+
+@np.errstate(all="ignore")
+def archive_members(scripted: Any, unit: Unit) -> Members:
+    root, code = _root(scripted), CodeWriter(unit)
+    data, constants = StatePickler(unit), StatePickler(unit)
+    try:
+        data.typed(root, root._script_type)
+    except Exception as error:
+        raise for_caller(error) from None
+    code.define_all()
+    with constants.marked(pickle.TUPLE):
+        for count, (value, type_) in enumerate(unit.constants, 1):
+            constants.typed(value, type_)
+            if count == len(unit.constants):  # they may bring code, and that more constants
+                code.define_all()
+    files = code.files()
+    if unit.refusals:
+        raise ArchiveError(
+            f"cannot save {_listed(unit.refusals)}: an archive holds only compiled code and data"
+        )
+    return {
+        **data.members("data"),
+        **{name: text.encode() for name, text in files.items()},
+        **constants.members("constants"),
+        "version": b"%d\n" % code.version,
+        "byteorder": b"little",
+    }
+
+
+def save(m: Any, f: File, _extra_files: Mapping[str, str | bytes] | None = None) -> None:
+    """Write a script module or function to a path or a binary file, as a TorchScript archive.
+
+    A path gets the whole archive or stays as it was. `_extra_files` are stored beside the model.
+    """
+    members = archive_members(m, unit := Unit())
+    for name, content in sorted((_extra_files or {}).items()):
+        members[f"extra/{name}"] = (
+            content.encode() if isinstance(content, str) else bytes(memoryview(content))
+        )
+    if unit.extensions:
+        message = "embervm will load this archive, but PyTorch will not run it as it is meant: "
+        warnings.warn(f"{message}TorchScript lacks {_listed(unit.extensions)}", stacklevel=2)
+    with replacing(f) as stream:
+        write_zip(stream, members)
+
+
+def pickled(scripted: Any) -> tuple[Any, ...]:
+    """For Python's `pickle`. Only embervm reads the result, so there is nothing to warn of."""
+    is_function = isinstance(scripted, ScriptFunction)
+    if is_function and scripted._bound:
+        return getattr, (face_of(scripted._bound[0]), scripted.name)
+    write_zip(stream := io.BytesIO(), archive_members(scripted, Unit()))
+    return unpickled, (stream.getvalue(), scripted._function.name if is_function else None)
+
+
+def unpickled(archive: bytes, function_name: str | None) -> Any:
+    module = load(io.BytesIO(archive))
+    if function_name is None:
+        return module
+    forward = module.forward._function
+    graph = copy_graph(forward.graph)
+    graph.name, graph.body.parameters = function_name, graph.body.parameters[1:]
+    signature = replace(forward.signature, parameters=forward.parameters[1:])
+    return ScriptFunction(Function.of_graph(graph, signature))

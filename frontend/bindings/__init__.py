@@ -1,0 +1,1 @@
+"""Compiled things, as Python sees them."""

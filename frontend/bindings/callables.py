@@ -1,0 +1,182 @@
+"""Calling compiled code from Python."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from embervm.frontend.bindings.boundary import READY_CLASSES, Importer, export_value, is_int64
+from embervm.frontend.bindings.persistence import Savable
+from embervm.frontend.compiler import function_of
+from embervm.frontend.signatures import annotations_of
+from embervm.ops.core import types
+from embervm.ops.core.errors import SignatureError
+from embervm.ops.core.modes import Mode, state, switched
+from embervm.ops.core.tensor import Tensor
+from embervm.ops.registry.operator import Tag
+from embervm.ops.registry.schema import REQUIRED
+from embervm.vm.engines.errors import for_caller
+from embervm.vm.ir.graph import Graph, copy_graph
+from embervm.vm.ir.objects import ScriptObject
+from embervm.vm.passes.inline import inline_calls
+from embervm.vm.runtime.function import Function
+from embervm.vm.specialise import Specialiser
+from embervm.vm.specialise.guards import WrongGuess
+
+
+class ScriptFunction(Savable):
+    """A compiled function. Given NumPy arrays for its tensors, it gives NumPy arrays back."""
+
+    def __init__(self, function: Function, *bound: ScriptObject) -> None:
+        self._function = function
+        self._bound = bound
+        self._variants: dict[type, ScriptFunction] = {}
+        self.name = self.__name__ = function.name.rpartition(".")[2]
+
+    def __repr__(self) -> str:
+        return f"<script function {self.schema}>"
+
+    @property
+    def schema(self) -> str:
+        signature, listed = self._function.signature, []
+        for p in signature.parameters[len(self._bound) :]:
+            stars = "*" * (p.name == signature.varargs) + "**" * (p.name == signature.kwargs)
+            default = "..." if isinstance(p.default, Tensor) else repr(p.default)
+            listed.append(
+                f"{stars}{p.name}: {p.type}" + f" = {default}" * (p.default is not REQUIRED)
+            )
+        return f"{self.name}({', '.join(listed)}) -> {self._function.result}"
+
+    @property
+    def graph(self) -> Graph:
+        return self._function.graph
+
+    @property
+    def inlined_graph(self) -> Graph:
+        inline_calls(graph := copy_graph(self.graph))
+        return graph
+
+    @property
+    def code(self) -> str:
+        """Its source: an archive's own text, or else what `save` would write."""
+        from embervm.frontend.printing import Unit, function_text  # which needs this module
+
+        definition = self._function.definition
+        if not (definition and definition.scope.is_archive):
+            return "\n".join([*function_text(Unit(), self._function, self.name), ""])
+        node, source = definition.node, definition.source
+        start = source.line_span(node.col_offset)[0]
+        return textwrap.dedent(source.text[start : node.end_col_offset]).rstrip() + "\n"
+
+    def __copy__(self) -> ScriptFunction:
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> ScriptFunction:
+        from embervm.frontend.bindings.copying import deep_copy
+
+        bound = [deep_copy(object_, memo) for object_ in self._bound]
+        return ScriptFunction(self._function, *bound) if bound else self
+
+    @cached_property
+    def _ready(self) -> tuple[tuple[type | None, ...], list[int]]:
+        """The classes of arguments that need no conversion, and which of them are ints."""
+        parameters = self._function.parameters[len(self._bound) :]
+        classes = tuple(None if p.keyword_only else READY_CLASSES.get(p.type) for p in parameters)
+        return classes, [i for i, p in enumerate(parameters) if p.type is types.INT]
+
+    @cached_property
+    def _run(self) -> Specialiser:
+        return Specialiser(self._function, *self._bound)
+
+    @cached_property
+    def _uses_autograd(self) -> bool:
+        return any(Tag.autograd in operator.tags for operator in self._function.operators())
+
+    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+        # Arguments that have the form of a specialised call are known to need no conversion.
+        run: Callable[..., Any] = self._run
+        try:
+            result = NotImplemented if keywords else self._run.attempt(args)
+        except WrongGuess:
+            result, run = NotImplemented, self._run.general
+        except Exception as error:
+            raise for_caller(error) from None
+        if result is NotImplemented:
+            return self._call(run, args, keywords)
+        return result if type(result) is Tensor else export_value(result)
+
+    @np.errstate(all="ignore")
+    def _call(
+        self, run: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> Any:
+        if state.tracer:
+            return state.tracer.call_script(self, args, keywords)
+        classes, integers = self._ready
+        is_ready = not keywords and tuple(map(type, args)) == classes
+        for position in integers if is_ready else ():
+            is_ready = is_ready and is_int64(args[position])
+        as_arrays = False
+        values: Sequence[Any] = args
+        if not is_ready:
+            if args and (variant := self._variant(args[0])):
+                return variant(*args, **keywords)
+            importer = Importer()
+            values = self._imported(importer, args, keywords)
+            given = [*args, *keywords.values()]
+            as_arrays = importer.saw_arrays and not any(isinstance(arg, Tensor) for arg in given)
+        try:
+            if as_arrays and not self._uses_autograd:
+                with switched(Mode.GRAD, False):
+                    result = run(*values)
+            else:
+                result = run(*values)
+        except Exception as error:
+            raise for_caller(error) from None
+        return export_value(result, as_arrays)
+
+    def _variant(self, first: Any) -> ScriptFunction | None:
+        """A layer such as LSTM is compiled for a tensor, and again when given a PackedSequence."""
+        definition = self._function.definition
+        if not (hasattr(first, "_fields") and definition and definition.is_library):
+            return None
+        parameter = self._function.parameters[len(self._bound)]
+        if parameter.type is not types.TENSOR:
+            return None
+        if type(first) not in self._variants:
+            annotations = annotations_of(definition) | {parameter.name: type(first)}
+            function = function_of(definition, self._function.name, annotations)
+            self._variants[type(first)] = ScriptFunction(function, *self._bound)
+        return self._variants[type(first)]
+
+    def _imported(
+        self, importer: Importer, args: Sequence[Any], keywords: dict[str, Any]
+    ) -> list[Any]:
+        signature, values = self._function.signature, []
+        args, keywords = list(args), dict(keywords)
+        for parameter in signature.parameters[len(self._bound) :]:
+            name = parameter.name
+            value: Any
+            if name == signature.varargs:
+                value, args = args, []
+            elif name == signature.kwargs:
+                value, keywords = keywords, {}
+            elif args and not parameter.keyword_only:
+                if name in keywords:
+                    raise self._refusal(f"the argument '{name}' is given twice")
+                value = args.pop(0)
+            elif (value := keywords.pop(name, parameter.default)) is REQUIRED:
+                raise self._refusal(f"the argument '{name}' is missing")
+            try:
+                values.append(importer.convert(value, parameter.type))
+            except TypeError as error:
+                raise self._refusal(f"the argument '{name}' {error}") from None
+        if args or keywords:
+            raise self._refusal("too many arguments" if args else f"no parameter '{min(keywords)}'")
+        return values
+
+    def _refusal(self, reason: str) -> SignatureError:
+        return SignatureError(f"{self.name}(): {reason}\n  its signature is {self.schema}")

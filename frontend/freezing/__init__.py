@@ -1,0 +1,1 @@
+"""Folding a module's attributes into its code."""

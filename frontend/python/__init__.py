@@ -1,1 +1,0 @@
-"""From Python's functions, classes and modules to their script counterparts, and back."""

@@ -1,0 +1,1 @@
+"""Python's functions, classes and modules, as definitions."""

@@ -1,0 +1,247 @@
+"""Python functions as script functions."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import inspect
+import linecache
+import sys
+from collections.abc import Mapping
+from dataclasses import replace
+from types import CodeType, FrameType
+from typing import Any
+
+from embervm.frontend.bindings.boundary import constant_for_python, export_value, import_value
+from embervm.frontend.bindings.callables import ScriptFunction
+from embervm.frontend.compiler import function_of
+from embervm.frontend.definition import (
+    Definition,
+    Scope,
+    as_function,
+    is_library,
+    own_nodes,
+    parameter_nodes,
+)
+from embervm.frontend.directives import Directive, directive_of
+from embervm.frontend.scripting.foreign import native
+from embervm.frontend.signatures import annotations_of, declared_signature, resolve_at
+from embervm.frontend.syntax import parse_module
+from embervm.frontend.syntax.cached import ParsedFiles
+from embervm.ops.autograd import custom_function
+from embervm.ops.core import types
+from embervm.ops.core.types import Type
+from embervm.ops.dispatch.mode_blocks import DECORATED, ModeBlock, autocast
+from embervm.vm.ir.graph import Block, Form, Graph, Node, Value, constant_node, operator_node
+from embervm.vm.ir.objects import ClassType
+from embervm.vm.ir.primitives import primitive
+from embervm.vm.ir.source import CompileError, Source
+from embervm.vm.runtime.function import Function, Signature
+
+
+def enclosing_locals(thing: Any) -> Mapping[str, Any]:
+    """The locals of the call that defined a function or class, for names that only annotate."""
+    outer = thing.__qualname__.rpartition(".<locals>")[0]
+    frame: FrameType | None = sys._getframe() if outer else None
+    while frame and frame.f_code.co_qualname != outer:
+        frame = frame.f_back
+    return dict(frame.f_locals) if frame else {}
+
+
+def _undecorated(function: Any) -> tuple[Any, list[ModeBlock]]:
+    """The function inside `@no_grad()` and its kin, embervm's or PyTorch's, and those blocks."""
+    blocks = []
+    while hasattr(function, "__wrapped__"):
+        if vars(function).get("_scripts_if_tracing") is function.__wrapped__:
+            function = function.__wrapped__
+            continue
+        if function in DECORATED:
+            block, function = DECORATED[function]
+        elif function.__code__.co_name == "decorate_context":
+            theirs = inspect.getclosurevars(function).nonlocals["ctx_factory"].__self__
+            block = ModeBlock.__new__(native(type(theirs)))
+            ModeBlock.__init__(block, *([theirs.mode] if hasattr(theirs, "mode") else []))
+            function = function.__wrapped__
+        elif function.__code__.co_name == "decorate_autocast":
+            theirs = inspect.getclosurevars(function).nonlocals["autocast_instance"]
+            block = autocast(theirs.device, native(theirs.fast_dtype), theirs._enabled)
+            function = function.__wrapped__
+        else:
+            break
+        blocks.append(block)
+    return function, blocks
+
+
+def _lambda_of(code: CodeType, tree: ast.AST, source: Source) -> ast.FunctionDef:
+    """The innermost lambda of a file whose body holds all that the code was compiled from."""
+    lines = source.text.splitlines(keepends=True)
+
+    def offset(line: int, column: int) -> int:
+        return sum(map(len, lines[: line - 1])) + len(lines[line - 1].encode()[:column].decode())
+
+    places = [
+        (line, at) for line, _, at, end in code.co_positions() if line and at is not None and end
+    ]
+    starts = [offset(*place) for place in places]
+    found = [
+        node
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Lambda) and starts
+        if node.body.col_offset <= min(starts) and max(starts) < (node.end_col_offset or 0)
+    ]
+    if not found:
+        raise CompileError("the source of a lambda cannot be found; write it with def")
+    return as_function(found[-1])
+
+
+def _parsed(function: Any) -> tuple[ast.FunctionDef, Source]:
+    code, name = function.__code__, function.__qualname__
+    known = vars(function).get("_script_syntax")
+    if known and known[0] is code:
+        return known[1], known[2]
+    # inspect.getsourcelines() would first look at the file of every module that is loaded.
+    linecache.checkcache(code.co_filename)
+    is_lambda = code.co_name == "<lambda>"
+    first = 1 if is_lambda else code.co_firstlineno
+    lines = linecache.getlines(code.co_filename, function.__globals__)[first - 1 :]
+    if not lines:
+        raise CompileError(
+            f"the source of '{name}' cannot be found; define it in a file or a notebook cell, "
+            "or give its text to jit.CompilationUnit"
+        )
+    text = "".join(lines if is_lambda else inspect.getblock(lines))
+    source = Source(text, code.co_filename, first)
+    # Archives reach embervm's own functions too, and should start without the parser.
+    tree = ParsedFiles({name: source}).tree(name) if is_library(function) else parse_module(source)
+    node = _lambda_of(code, tree, source) if is_lambda else tree.body[0]
+    if not isinstance(node, ast.FunctionDef):
+        raise CompileError(f"'{name}' is an async def, which is not supported; use jit.fork")
+    function._script_syntax = code, node, source
+    return node, source
+
+
+def definition_of(
+    python: Any, owner: ClassType | None = None, defined_in: type | None = None
+) -> Definition:
+    python, blocks = _undecorated(python)
+    node, source = _parsed(python)
+    captured = {}
+    for name, cell in zip(python.__code__.co_freevars, python.__closure__ or ()):
+        with contextlib.suppress(ValueError):  # it has not been assigned yet
+            captured[name] = cell.cell_contents
+    # While its decorator runs, a definition's name is unbound, or bound to an older one.
+    is_method = not python.__qualname__.rpartition("<locals>.")[2].isidentifier()
+    own = {python.__name__: python} if node.decorator_list and not is_method else {}
+    own |= {defined_in.__name__: defined_in} if defined_in else {}
+    around = getattr(owner, "enclosing", None) or enclosing_locals(python)
+    scope = Scope(own, captured, python.__globals__, around)
+    return Definition(node, source, scope, python, owner, defined_in, blocks)
+
+
+def function_for(python: Any, definition: Definition, name: str) -> Function:
+    directive = directive_of(python)
+    if directive in (Directive.IGNORE, Directive.UNUSED):
+        return _uncompiled(definition, name, python if directive is Directive.IGNORE else None)
+    return function_of(definition, name)
+
+
+def compiled_function(python: Any, afresh: bool = False) -> Function:
+    """There is one for each Python function, so that functions can call each other."""
+    known = vars(python).get("_script_function")
+    if afresh or not known or known[0] is not python:  # functools.wraps copies attributes
+        name = f"{python.__module__}.{python.__name__}"
+        known = python._script_function = python, function_for(python, definition_of(python), name)
+    function: Function = known[1]
+    return function
+
+
+def declared_function(thing: Any) -> Function | None:
+    """The function, with a signature of its own, that something callable stands for."""
+    if isinstance(thing, ScriptFunction):
+        thing = thing._function
+    elif inspect.isfunction(thing):
+        thing = compiled_function(thing)
+    if not isinstance(thing, Function):
+        return None
+    return None if thing.definition and thing.definition.is_library else thing
+
+
+class PythonCallee:
+    """A call out to Python. Values cross the boundary both ways, and the result is checked."""
+
+    def __init__(self, function: Any, result: Type, signature: Signature | None = None) -> None:
+        self.function, self.result, self.signature = function, result, signature
+
+    def __repr__(self) -> str:
+        owner = getattr(self.function, "__self__", None)
+        return (
+            f"{owner.__name__}.apply"
+            if owner
+            else str(getattr(self.function, "__qualname__", self.function))
+        )
+
+    def __call__(self, *values: Any) -> Any:
+        args, keywords = list(map(export_value, values)), dict[str, Any]()
+        if signature := self.signature:
+            given, args = zip(signature.parameters, args), []
+            for parameter, exported in given:
+                value = constant_for_python(exported, parameter.type)
+                if parameter.keyword_only or parameter.name == signature.kwargs:
+                    keywords.update({parameter.name: value} if parameter.keyword_only else value)
+                else:
+                    args += value if parameter.name == signature.varargs else [value]
+        result = self.function(*args, **keywords)
+        try:
+            return import_value(result, self.result)
+        except TypeError as error:
+            raise RuntimeError(f"the result of {self} {error}; annotate its return type") from None
+
+    _apply_in_script = __call__
+
+
+def _result_of(definition: Definition) -> Type:
+    """For a body that is not compiled: the annotation, or else tensors, as many as it returns."""
+    if "return" in (annotations := annotations_of(definition)):
+        return resolve_at(annotations["return"], definition, definition.node)
+    returned = [
+        n.value for n in own_nodes(definition.node.body) if isinstance(n, ast.Return) and n.value
+    ]
+    if returned and isinstance(returned[0], ast.Tuple):
+        return types.tuple_of(*[types.TENSOR] * len(returned[0].elts))
+    always_raises = isinstance(definition.node.body[-1], ast.Raise)
+    return types.TENSOR if returned or always_raises else types.NONE
+
+
+def python_callee(thing: Any) -> PythonCallee | None:
+    """`apply` of a custom autograd Function, which stays Python."""
+    cls = getattr(thing, "__self__", None)
+    if isinstance(cls, type) and issubclass(cls, custom_function.Function) and thing == cls.apply:
+        return PythonCallee(thing, _result_of(definition_of(cls.forward)))
+    return None
+
+
+def _uncompiled(definition: Definition, name: str, callee: Any) -> Function:
+    """A function whose body calls out to Python or, without a `callee`, raises."""
+
+    def declare() -> Signature:
+        names = [arg.arg for arg in parameter_nodes(definition.node)]
+        typed = dict.fromkeys(names, types.ANY) | (annotations_of(definition) if callee else {})
+        signature = declared_signature(definition, typed)
+        return replace(signature, result=_result_of(definition))
+
+    def lower(function: Function) -> Graph:
+        parameters = [Value(p.type, name=p.name) for p in function.parameters]
+        here = definition.position(definition.node)
+        if callee:
+            detail = PythonCallee(callee, function.result, function.signature)
+            call = primitive("PythonCall", [p.type for p in parameters], detail)
+            nodes = [operator_node(call, parameters, here)]
+        else:
+            message = f"'{definition.node.name}' is marked as unused, and cannot be run"
+            nodes = [constant_node(message, types.STR)]
+            error = primitive("Exception", [types.STR], RuntimeError)
+            nodes.append(operator_node(error, nodes[0].outputs, here))
+        nodes.append(Node(Form.RETURN if callee else Form.RAISE, nodes[-1].outputs, position=here))
+        return Graph(name, Block(parameters, nodes), function.result)
+
+    return Function(name, declare, lower)

@@ -1,0 +1,217 @@
+"""A Python module tree as a script object. Each module's type is inferred from the instance."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import inspect
+import typing
+from collections.abc import Hashable, Iterator
+from typing import Any
+
+from embervm.frontend.annotations import resolve
+from embervm.frontend.bindings.boundary import import_value, infer_type
+from embervm.frontend.compiler import function_of
+from embervm.frontend.definition import Definition, Scope, own_nodes
+from embervm.frontend.directives import Attribute, Directive, directive_of
+from embervm.frontend.inference import Lessons
+from embervm.frontend.scripting.classes import PythonClassType, class_annotations, scope_of
+from embervm.frontend.scripting.functions import definition_of
+from embervm.frontend.syntax import parse_module
+from embervm.ops.core import types
+from embervm.ops.core.types import Type
+from embervm.vm.ir.objects import ClassType, ScriptObject
+from embervm.vm.ir.source import CompileError, Source
+from embervm.vm.runtime import containers
+from embervm.vm.runtime.module import KeywordHook, Module
+
+_CONTAINERS = {
+    "List": (containers.Sequential, containers.ModuleList, containers.ParameterList),
+    "Dict": (containers.ModuleDict, containers.ParameterDict),
+}
+_MACHINERY = {*vars(Module())} - {"training"} | {"_c", "_defined"}
+_FRAMEWORK = ("embervm.vm.", "embervm.frontend.")
+
+
+class ModuleType(PythonClassType):
+    def __init__(self, cls: type) -> None:
+        super().__init__(cls, is_module=True)
+        self.container = next(
+            (k for k, bases in _CONTAINERS.items() if issubclass(cls, bases)), None
+        )
+        self.statics: dict[str, Any] = {}  # attributes with no script type, such as functions
+        self.transient_buffers: set[str] = set()
+        self.repeats: set[tuple[str, ...]] = set()  # the later paths to members that are shared
+
+    def is_scriptable(self, base: type, name: str) -> bool:
+        is_framework = base.__module__.startswith(_FRAMEWORK) or base is object
+        return not is_framework or (name == "forward" and base is containers.Sequential)
+
+    def static_member(self, name: str) -> Any:
+        if name not in self.statics:
+            return super().static_member(name)
+        member = self.statics[name]
+        if isinstance(member, list | dict | set) and not any(map(callable, member)):
+            raise TypeError(
+                f"its type cannot be inferred; annotate it in the class, as `{name}: T`"
+            )
+        return member
+
+    def entry_points(self) -> list[str]:
+        """The methods that are compiled even if nothing calls them."""
+        members = inspect.getmembers_static(self.python_class)
+        exported = [name for name, member in members if directive_of(member) is Directive.EXPORT]
+        names = dict.fromkeys(["forward", *exported, *self.pre_hooks, *self.hooks])
+        return [name for name in names if self.method(name)]
+
+
+def define_methods(owner: ClassType, text: str, scope: Scope) -> list[str]:
+    """Add methods given as source text."""
+    source, names = Source(text, "<string>"), []
+    for node in parse_module(source).body:
+        if not isinstance(node, ast.FunctionDef):
+            raise CompileError("the text must hold function definitions only")
+        definition = Definition(node, source, scope, owner=owner)
+        owner.methods[node.name] = function_of(definition, f"{owner.name}.{node.name}")
+        names.append(node.name)
+    return names
+
+
+def _is_final(annotation: Any) -> bool:
+    text = annotation if isinstance(annotation, str) else ""
+    return typing.Final in (annotation, typing.get_origin(annotation)) or "Final[" in text
+
+
+def _members(module: Module) -> Iterator[tuple[str, Any]]:
+    yield from module._parameters.items()
+    yield from module._buffers.items()
+    yield from ((name, value) for name, value in vars(module).items() if name not in _MACHINERY)
+    yield from module._modules.items()
+
+
+def _repeats(
+    module: Module, seen: set[int], path: tuple[str, ...] = ()
+) -> Iterator[tuple[str, ...]]:
+    for name, member in {**module._parameters, **module._buffers, **module._modules}.items():
+        if id(member) in seen:
+            yield (*path, name)
+        elif member is not None:
+            seen.add(id(member))
+            if isinstance(member, Module):
+                yield from _repeats(member, seen, (*path, name))
+
+
+def _first_type(cls: type, name: str, value: Any) -> Type | None:
+    """An empty list or dict holds what `__init__` annotates, or else what the methods put in."""
+    if type(value) not in (list, dict) or value:
+        return infer_type(value)
+    own = (base for base in cls.__mro__ if not base.__module__.startswith("embervm."))
+    for initialise in filter(inspect.isfunction, (vars(base).get("__init__") for base in own)):
+        with contextlib.suppress(CompileError):
+            definition = definition_of(inspect.unwrap(initialise))
+            for node in own_nodes(definition.node.body):
+                if isinstance(node, ast.AnnAssign) and getattr(node.target, "attr", "") == name:
+                    return resolve(node.annotation, definition.scope)
+    return types.dict_of(types.NEVER, types.NEVER) if value == {} else types.list_of(types.NEVER)
+
+
+class Scripter:
+    """Converts one tree. Modules of one structure share a type, and so their compiled code."""
+
+    def __init__(self, lessons: Lessons | None = None) -> None:
+        self.lessons = lessons  # without them, an attribute keeps the type of its value
+        self.objects: dict[int, ScriptObject] = {}
+        self.types: dict[Hashable, ModuleType] = {}
+
+    def convert(self, module: Module) -> ScriptObject:
+        if scripted := vars(module).get("_c"):
+            return typing.cast(ScriptObject, scripted)
+        if id(module) not in self.objects:
+            self.objects[id(module)] = self.describe(module)
+        return self.objects[id(module)]
+
+    def describe(self, module: Module) -> ScriptObject:
+        cls, slots = type(module), {}
+        type_ = ModuleType(cls)
+        type_.lessons, type_.repeats = self.lessons, set(_repeats(module, set()))
+        declared = {name: rest for name, *rest in class_annotations(cls)}
+        constants = {*getattr(module, "__constants__", ())}
+        constants |= {name for name, (annotation, _) in declared.items() if _is_final(annotation)}
+        for name, value in _members(module):
+            annotated = self.annotated_type(*declared[name]) if name in declared else None
+            if isinstance(value, Attribute):
+                value, annotated = value.value, resolve(value.type, scope_of(cls))
+            if isinstance(value, Module):
+                slots[name] = child = self.convert(value)
+                type_.attributes[name] = annotated or child._script_type
+            elif name in constants and name not in module._parameters:
+                type_.constants[name] = tuple(value) if isinstance(value, list) else value
+            elif found := annotated or self.inferred_type(type_, name, value):
+                try:
+                    slots[name], type_.attributes[name] = import_value(value, found), found
+                except TypeError as error:
+                    place = f"the attribute '{name}' of {cls.__name__}"
+                    raise CompileError(f"{place} {error}") from None
+            else:
+                type_.statics[name] = value
+        type_.parameters = [name for name in module._parameters if name in slots]
+        type_.buffers = [name for name in module._buffers if name in slots]
+        type_.transient_buffers = set(module._non_persistent_buffers_set)
+        return ScriptObject(self.shared(type_, module), slots)
+
+    def inferred_type(self, owner: ModuleType, name: str, value: Any) -> Type | None:
+        if self.lessons is None:
+            return infer_type(value)
+        first = _first_type(owner.python_class, name, value)
+        return first and owner.infer(name, first)
+
+    @staticmethod
+    def annotated_type(annotation: Any, scope: Scope) -> Type | None:
+        """An annotation in a class may be for type checkers alone, and is then passed over."""
+        try:
+            return None if annotation is Any else resolve(annotation, scope)
+        except CompileError:
+            return None
+
+    def shared(self, type_: ModuleType, module: Module) -> ModuleType:
+        pre_hooks, hooks = [*module._forward_pre_hooks.values()], [*module._forward_hooks.values()]
+        texts = vars(module).get("_defined", [])
+        key = (
+            type_.python_class,
+            *type_.attributes.items(),
+            repr([type_.constants, type_.parameters, type_.buffers, texts]),
+            frozenset([*type_.transient_buffers, *type_.repeats]),
+            *((name, id(value)) for name, value in type_.statics.items()),
+            *(tuple(map(id, group)) for group in (pre_hooks, hooks)),
+        )
+        if key not in self.types:
+            type_.pre_hooks = [_hook_method(type_, hook) for hook in pre_hooks]
+            type_.hooks = [_hook_method(type_, hook) for hook in hooks]
+            for text in texts:
+                define_methods(type_, text, scope_of(type_.python_class))
+        return self.types.setdefault(key, type_)
+
+
+def _hook_method(owner: ModuleType, hook: Any) -> str:
+    if isinstance(hook, KeywordHook) or not inspect.isfunction(hook):
+        raise CompileError("only plain functions, without with_kwargs, can be scripted as hooks")
+    name = str(hook.__name__)
+    owner.methods[name] = function_of(definition_of(hook, owner), f"{owner.name}.{name}")
+    return name
+
+
+def script_object(module: Module) -> ScriptObject:
+    """Convert a tree, and compile what its root can reach, so that errors come now."""
+    lessons = Lessons()
+
+    def attempt() -> tuple[ScriptObject, Scripter]:
+        root = (scripter := Scripter(lessons)).convert(module)
+        if isinstance(type_ := root._script_type, ModuleType):
+            for name in [*type_.entry_points(), *type_.methods]:
+                type_.methods[name].graph  # noqa: B018
+        return root, scripter
+
+    root, scripter = lessons.attempt(attempt)
+    for type_ in scripter.types.values():
+        type_.lessons = None
+    return root

@@ -1,0 +1,91 @@
+"""`script`, and its relatives for interfaces and for source text."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import inspect
+from typing import Any, TypeVar
+
+from embervm.frontend.bindings.callables import ScriptFunction
+from embervm.frontend.bindings.wrappers import ScriptModule, face_of
+from embervm.frontend.compiler import function_of
+from embervm.frontend.definition import Definition, Scope
+from embervm.frontend.scripting.classes import (
+    PythonClassType,
+    PythonInterfaceType,
+    remember,
+    type_of_class,
+)
+from embervm.frontend.scripting.functions import compiled_function
+from embervm.frontend.scripting.modules import script_object
+from embervm.frontend.syntax import parse_module
+from embervm.vm.ir.source import CompileError, Position, Source
+from embervm.vm.runtime.function import Function
+from embervm.vm.runtime.module import Module
+
+T = TypeVar("T")
+
+
+def script(obj: Any, optimize: object = None, *, example_inputs: object = None) -> Any:
+    """Compile a function, a module or a class. Errors in it are raised now.
+
+    The other parameters are PyTorch's, and have no effect.
+    """
+    if isinstance(obj, ScriptFunction | ScriptModule | list | dict):
+        return obj
+    if isinstance(obj, Module):
+        return face_of(script_object(obj))
+    if isinstance(obj, type):
+        if issubclass(obj, Module):
+            raise CompileError(f"script an instance of {obj.__name__}, not the class")
+        type_ = type_of_class(obj)
+        for name in type_.own_method_names() if isinstance(type_, PythonClassType) else ():
+            type_.methods[name].graph  # type: ignore[attr-defined]  # noqa: B018
+        return obj
+    if inspect.ismethod(obj) and isinstance(obj.__self__, Module):
+        return getattr(script(obj.__self__), obj.__name__)
+    if not inspect.isfunction(obj):
+        raise TypeError(f"script() takes a function, a module or a class, not {type(obj).__name__}")
+    function = compiled_function(obj, afresh=True)
+    function.graph  # noqa: B018
+    return functools.update_wrapper(ScriptFunction(function), obj, updated=())
+
+
+def interface(obj: type[T]) -> type[T]:
+    """Make a class stand for all classes, or all modules, that have its methods."""
+    remember(obj, PythonInterfaceType(obj, is_module=issubclass(obj, Module)))
+    return obj
+
+
+class CompilationUnit:
+    """Functions compiled from source text. They are its attributes, and can call each other."""
+
+    def __init__(self, lang: str | None = None) -> None:
+        self._functions: dict[str, Function] = {}
+        if lang is not None:
+            self.define(lang)
+
+    def define(self, lang: str) -> None:
+        source, added = Source(lang, "<string>"), dict[str, Function]()
+        scope = Scope(added, self._functions)
+        for node in parse_module(source).body:
+            if not isinstance(node, ast.FunctionDef):
+                place = Position(source, node.col_offset, node.end_col_offset or 0)
+                raise CompileError("the text must hold function definitions only", place)
+            added[node.name] = function_of(Definition(node, source, scope))
+        for function in added.values():
+            function.graph  # noqa: B018
+        self._functions.update(added)
+
+    def find_function(self, name: str) -> ScriptFunction | None:
+        function = vars(self).get("_functions", {}).get(name)
+        return function and ScriptFunction(function)
+
+    def get_functions(self) -> list[ScriptFunction]:
+        return list(map(ScriptFunction, self._functions.values()))
+
+    def __getattr__(self, name: str) -> ScriptFunction:
+        if function := self.find_function(name):
+            return function
+        raise AttributeError(f"'CompilationUnit' has no function '{name}'")

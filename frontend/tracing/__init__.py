@@ -1,0 +1,1 @@
+"""Compiling Python code by running it on examples."""

@@ -1,0 +1,1 @@
+"""Recording derivatives, and running them backwards."""

@@ -1,0 +1,1 @@
+"""Values and their types: dtypes, tensors, modes, limits and errors."""

@@ -1,0 +1,101 @@
+"""The per-thread switches that change what tensor operators do."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import Enum
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from embervm.ops.core import dtypes
+
+if TYPE_CHECKING:
+    from embervm.ops.core.limits import Budget
+
+
+class Mode(Enum):
+    """One switch, and its value in a new thread. Each is saved and restored by itself."""
+
+    GRAD = "grad", True
+    INFERENCE = "inference", False
+    AUTOCAST = "autocast", False
+    AUTOCAST_DTYPE = "autocast_dtype", int(dtypes.bfloat16)
+    FUNCTION_SUBCLASS = "function_subclass", True  # a subclass's __torch_function__ is heard
+    FUNCTION_MODE = "function_mode", True  # a TorchFunctionMode's is heard
+    WATCHED = "watched", False  # a TorchFunctionMode or a tracer is installed
+    LIMITED = "limited", False  # a budget of time or memory applies
+
+    def __init__(self, label: str, initial: int) -> None:
+        self.label = label
+        self.initial = initial
+
+    __hash__ = object.__hash__  # Enum's own is written in Python, and modes are hot keys
+
+
+class Modes:
+    """An immutable setting of every switch. Equal settings are one object, a cheap guard."""
+
+    def __init__(self, values: tuple[int, ...]) -> None:
+        self.values: dict[Mode, Any] = dict(zip(Mode, values))
+        self.grad: bool = self.values[Mode.GRAD]
+        self.inference: bool = self.values[Mode.INFERENCE]
+        self.limited: bool = self.values[Mode.LIMITED]
+        self.records = self.grad and not self.inference
+        self.layered: bool = self.values[Mode.AUTOCAST] or self.values[Mode.WATCHED]
+
+
+_known: dict[tuple[int, ...], Modes] = {}
+
+
+def _interned(values: tuple[int, ...]) -> Modes:
+    return _known.setdefault(values, Modes(values))  # `cache` could give two threads one each
+
+
+@cache
+def _changed(modes: Modes, mode: Mode, value: int) -> Modes:
+    return _interned(tuple((modes.values | {mode: type(mode.initial)(value)}).values()))
+
+
+class ThreadState(threading.local):
+    modes = _interned(tuple(mode.initial for mode in Mode))
+    function_modes: tuple[Any, ...] = ()
+    tracer: Any = None  # the frontend's Tracer, which runs each operator and records it
+    budgets: tuple[Budget, ...] = ()
+
+
+state = ThreadState()
+
+
+def get_mode(mode: Mode) -> Any:
+    return state.modes.values[mode]
+
+
+def set_mode(mode: Mode, value: int) -> None:
+    state.modes = _changed(state.modes, mode, value)
+
+
+@contextmanager
+def switched(mode: Mode, value: int) -> Iterator[None]:
+    saved = get_mode(mode)
+    try:
+        set_mode(mode, value)
+        yield
+    finally:
+        set_mode(mode, saved)
+
+
+def watch(function_modes: tuple[Any, ...], tracer: Any) -> None:
+    state.function_modes, state.tracer = function_modes, tracer
+    set_mode(Mode.WATCHED, bool(function_modes) or tracer is not None)
+
+
+@contextmanager
+def watched_by(function_modes: tuple[Any, ...], tracer: Any) -> Iterator[None]:
+    saved = state.function_modes, state.tracer
+    try:
+        watch(function_modes, tracer)
+        yield
+    finally:
+        watch(*saved)

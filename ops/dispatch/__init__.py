@@ -1,0 +1,1 @@
+"""From a call on Tensors to a kernel."""

@@ -1,0 +1,191 @@
+"""The one path from a call on Tensors to a kernel.
+
+The layers, outermost first: `__torch_function__`, the tracer, autocast, autograd, the kernel.
+Arguments are in the schema's order and already have its types.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from embervm.ops.autograd import derivative
+from embervm.ops.core import dtypes, tape, types
+from embervm.ops.core.errors import explain
+from embervm.ops.core.modes import Mode, get_mode, state, switched
+from embervm.ops.core.tensor import (
+    Tensor,
+    box,
+    box_alias,
+    box_view,
+    map_tensors,
+    overriding_tensors,
+    storage_of,
+    tensors_in,
+    unbox,
+)
+from embervm.ops.dispatch import overrides
+from embervm.ops.registry.operator import Cast, Kernel, Operator, Tag
+from embervm.ops.registry.variants import functional_variant, once_per_operator, store
+
+Arguments = Sequence[Any]
+_ARRAYS = (np.ndarray, np.generic)
+
+
+@once_per_operator
+def caller(operator: Operator) -> Kernel:
+    """The function that calls `operator` through every layer that applies."""
+    direct = direct_caller(operator)
+    if not operator.is_dispatched:
+        return direct
+
+    def call(*args: Any) -> Any:
+        modes = state.modes
+        if modes.layered or overriding_tensors:
+            return _overridable(operator, args)
+        return _differentiated(operator, args) if modes.records else direct(*args)
+
+    return call
+
+
+def _overridable(operator: Operator, args: Arguments) -> Any:
+    result = overrides.intercept_operator(operator, args)
+    if result is not NotImplemented:
+        return result
+    if tracer := state.tracer:
+        return tracer.operate(operator, args)
+    if get_mode(Mode.AUTOCAST):
+        if operator.autocast:
+            with switched(Mode.AUTOCAST, False):
+                return caller(operator)(*autocast_arguments(operator.autocast, args))
+        if operator.parts:
+            return _by_parts(operator)(*args)
+    if state.modes.records:
+        return _differentiated(operator, args)
+    return direct_caller(operator)(*args)
+
+
+def autocast_arguments(rule: Cast, args: Arguments) -> Any:
+    def eligible(tensor: Tensor) -> bool:
+        return tensor.dtype.is_floating_point and tensor.dtype is not dtypes.float64
+
+    target = dtypes.dtype.by_code[get_mode(Mode.AUTOCAST_DTYPE)]
+    wider = (t.dtype is not target for t in tensors_in(tuple(args)) if eligible(t))
+    if rule is Cast.FLOAT32 or (rule is Cast.WIDEST and any(wider)):
+        target = dtypes.float32
+    return map_tensors(tuple(args), lambda t: t.to(target) if eligible(t) else t)
+
+
+@once_per_operator
+def _by_parts(operator: Operator) -> Kernel:
+    assert operator.parts
+    return operator.adapt(operator.parts)
+
+
+def _differentiated(operator: Operator, args: Arguments) -> Any:
+    tracked = operator.takes_arrays and any(
+        tensor.requires_grad for i in operator.tensor_positions for tensor in tensors_in(args[i])
+    )
+    if not tracked:
+        return direct_caller(operator)(*args)
+    if 0 in operator.written and operator.sources == (0,):
+        return _overwrite(operator, args)
+    if operator.parts and operator.grads is None:
+        return _by_parts(operator)(*args)
+    result = direct_caller(operator)(*args)
+    derivative.record(operator, args, result)
+    return result
+
+
+def _overwrite(operator: Operator, args: Arguments) -> Tensor:
+    """Record a write as the functional operator on the old values, then a copy."""
+    target: Tensor = args[0]
+    tape.check_overwritable(target)
+    old = box(target._array.copy(order="K"))
+    if edge := tape.edge_to(target):
+        tape.attach(old, edge.node, edge.output)
+    value = _differentiated(functional_variant(operator), [old if a is target else a for a in args])
+    note_write(target)
+    store(target._array, value._array)
+    if value.requires_grad and dtypes.is_inexact(target._array.dtype):
+        tape.overwritten(target, value if value.dtype is target.dtype else value.to(target.dtype))
+    return target
+
+
+def note_write(tensor: Tensor) -> None:
+    storage = tensor._storage or storage_of(tensor)
+    if storage.inference and not state.modes.inference:
+        raise RuntimeError(
+            "Inplace update to inference tensor outside InferenceMode is not allowed. "
+            "Update a clone() of it instead."
+        )
+    storage.version += 1
+
+
+@once_per_operator
+def direct_caller(operator: Operator) -> Kernel:
+    """The last layer alone: Tensors to arrays, the kernel, and arrays to Tensors."""
+    run = operator.run
+    if not operator.takes_arrays:
+        return run
+    positions, written = operator.tensor_positions, operator.written
+    boxers = [_boxer(operator, index) for index in range(len(operator.schema.results))]
+    finish = boxers[0] if len(boxers) == 1 else None
+
+    def direct(*args: Any) -> Any:
+        arrays = list(args)
+        for i in positions:
+            arrays[i] = unbox(args[i])
+        try:
+            result = run(*arrays)
+        except Exception as error:
+            raise explain(error, operator.name, arrays) from None
+        if written and operator.is_active(args):
+            for i in written:
+                for tensor in tensors_in(args[i]):
+                    note_write(tensor)
+        if finish:
+            return finish(result, args)
+        if not boxers:
+            return result
+        return tuple([boxer(part, args) for boxer, part in zip(boxers, result, strict=True)])
+
+    return direct
+
+
+def box_fresh(array: dtypes.Array) -> Tensor:
+    return box(np.asarray(array))
+
+
+def _boxer(operator: Operator, index: int) -> Callable[[Any, Arguments], Any]:
+    """How one result of a kernel becomes a run-time value, given the call's arguments."""
+    declared, source = operator.schema.results[index], operator.sources[index]
+    if types.TENSOR not in declared.type.parts:
+        return lambda result, args: result
+    if source is None:
+        if declared.type is types.TENSOR:
+            return lambda result, args: box(np.asarray(result))
+        return lambda result, args: map_tensors(result, box_fresh, _ARRAYS)
+    if declared.written:
+        return lambda result, args: args[source]
+    returns_input = Tag.may_return_input in operator.tags
+    may_copy = Tag.may_copy in operator.tags or operator.aliases is not None
+    share = box_alias if operator.grads == {} else box_view
+
+    def alias(array: dtypes.Array, args: Arguments) -> Tensor:
+        tensor: Tensor = args[source]
+        if returns_input and array is tensor._array:
+            return tensor
+        if may_copy and not _is_view(array, tensor._array):
+            return box_fresh(array)
+        return share(array, tensor)
+
+    if declared.type is types.TENSOR:
+        return alias
+    return lambda result, args: map_tensors(result, lambda array: alias(array, args), _ARRAYS)
+
+
+def _is_view(array: dtypes.Array, source: dtypes.Array) -> bool:
+    return np.may_share_memory(array, source) if array.size else array.dtype == source.dtype

@@ -1,0 +1,1 @@
+"""Python's numbers, text and containers, and the operators that steer a run."""

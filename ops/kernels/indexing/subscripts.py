@@ -1,0 +1,124 @@
+"""`tensor[index]` and `tensor[index] = value`, in terms of the table's operators."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from embervm.ops.core import dtypes
+from embervm.ops.core.tensor import Tensor, adopt, box
+from embervm.ops.dispatch.functions import aten
+from embervm.ops.kernels.shape.literals import tensor
+
+_SEQUENCES = (list, tuple, range)
+
+
+def _as_item(item: Any) -> Any:
+    """One item of an index as None, `...`, a slice, a bool, an int or a Tensor."""
+    if item is None or item is ... or isinstance(item, int | slice):
+        return item
+    if isinstance(item, np.ndarray):
+        item = adopt(item)
+    elif isinstance(item, _SEQUENCES):
+        array = tensor(item, None)
+        item = box(array.astype(np.int64) if dtypes.is_inexact(array.dtype) else array)
+    if isinstance(item, Tensor | np.bool_):
+        return bool(item) if not item.ndim and _is_mask(item) else item
+    if not hasattr(item, "__index__"):
+        raise IndexError(
+            "only integers, slices (`:`), ellipsis (`...`), None and long or byte tensors "
+            f"are valid indices (got {type(item).__name__})"
+        )
+    return operator.index(item)
+
+
+def _is_mask(item: Any) -> bool:
+    return not isinstance(item, Tensor) or item.dtype in (dtypes.bool_, dtypes.uint8)
+
+
+def _dims_taken(item: Any) -> int:
+    if isinstance(item, Tensor):
+        return item.ndim if _is_mask(item) else 1
+    return int(not (item is None or item is ... or isinstance(item, bool)))
+
+
+def _items(index: Any) -> list[Any]:
+    # A list that holds more than numbers stands for a tuple.
+    spread = isinstance(index, tuple) or (
+        isinstance(index, list)
+        and len(index) < 32
+        and any(i is None or i is ... or isinstance(i, (slice, Tensor, *_SEQUENCES)) for i in index)
+    )
+    return [_as_item(item) for item in (index if spread else [index])]
+
+
+def _narrowed(self: Tensor, index: Any) -> tuple[Tensor, list[Tensor | None]]:
+    """The view that integers, slices and None pick, and the index tensors that remain for it."""
+    items = _items(index)
+    skipped = self.ndim - sum(map(_dims_taken, items))
+    if skipped < 0:
+        raise IndexError(f"too many indices for tensor of dimension {self.ndim}")
+    indices: list[Tensor | None] = []
+    dim = covered = 0
+    for item in items:
+        if item is ...:
+            dim, skipped = dim + skipped, 0
+        elif item is None:
+            self, dim = aten.unsqueeze(self, dim), dim + 1
+        elif isinstance(item, slice):
+            self, dim = _sliced(self, dim, item), dim + 1
+        elif _is_position(item):
+            self = aten.select(self, dim, item)
+        else:
+            if isinstance(item, bool):
+                self, item = aten.unsqueeze(self, dim), box(np.array([item]))
+            indices += [*[None] * (dim - covered), item]
+            dim = covered = dim + _dims_taken(item)
+    return self, indices
+
+
+def _is_position(item: Any) -> bool:
+    if isinstance(item, Tensor):
+        return not item.ndim and item._array.dtype.kind == "i"
+    return not isinstance(item, bool)
+
+
+def _sliced(self: Tensor, dim: int, part: slice) -> Tensor:
+    if part.start is part.stop is part.step is None:
+        return self
+    step = 1 if part.step is None else part.step
+    if step <= 0:
+        raise ValueError("slice step must be greater than zero")
+    return aten.slice(self, dim, part.start, part.stop, step)
+
+
+def get_item(self: Tensor, index: Any) -> Tensor:
+    part, indices = _narrowed(self, index)
+    if indices:
+        return aten.index(part, indices)
+    return aten.alias(self) if part is self else part
+
+
+def set_item(self: Tensor, index: Any, value: Any) -> None:
+    part, indices = _narrowed(self, index)
+    if isinstance(value, int | float | complex | np.generic):
+        if not indices:
+            aten.fill_(part, value)
+            return
+        value = aten.scalar_tensor(value, dtype=self.dtype)
+    elif isinstance(value, np.ndarray):
+        value = aten.to(value, self.dtype)
+    elif not isinstance(value, Tensor):
+        raise TypeError(f"can't assign a {type(value).__name__} to a tensor")
+    if indices:
+        aten.index_put_(part, indices, value)
+        return
+    while value.ndim > part.ndim and len(value) == 1:
+        value = value.squeeze(0)
+    aten.copy_(part, value)
+
+
+for _name, _method in {"__getitem__": get_item, "__setitem__": set_item}.items():
+    setattr(Tensor, _name, _method)

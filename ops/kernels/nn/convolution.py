@@ -1,0 +1,226 @@
+"""Convolutions in one to three dimensions. `convolution_plans.py` has the algorithms."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from embervm.ops.core.dtypes import Array
+from embervm.ops.core.errors import require
+from embervm.ops.core.tensor import Tensor
+from embervm.ops.dispatch.functions import aten
+from embervm.ops.kernels.nn.convolution_plans import plan
+from embervm.ops.kernels.nn.windows import internal, per_dimension
+from embervm.ops.registry.operator import Cast
+from embervm.ops.registry.table import composite, op
+
+_OPERANDS = "Tensor input, Tensor weight, Tensor? bias"
+_GENERAL = (
+    f"{_OPERANDS}, SymInt[] stride, SymInt[] padding, SymInt[] dilation, bool transposed, "
+    "SymInt[] output_padding, SymInt groups"
+)
+_HINTS = "bool benchmark, bool deterministic, bool cudnn_enabled"
+
+
+def _cropped(tensor: Tensor, size: Sequence[int]) -> Tensor:
+    """A transposed convolution's output padding can make room for windows that it did not use."""
+    fits = tensor.shape[-len(size) :] == tuple(size)
+    return tensor if fits else tensor[..., *map(slice, size)]
+
+
+def _input_grad(
+    grad: Tensor,
+    input_shape: Sequence[int],
+    weight: Tensor,
+    stride: list[int],
+    padding: list[int],
+    dilation: list[int],
+    transposed: bool,
+    groups: int,
+) -> Tensor:
+    size, kernel = input_shape[2:], weight.shape[2:]
+    unused = [0]
+    if not transposed:
+        steps, pads, gaps = (per_dimension(v, len(size), "") for v in (stride, padding, dilation))
+        geometry = zip(size, kernel, steps, pads, gaps)
+        unused = [(n + 2 * pad - gap * (k - 1) - 1) % step for n, k, step, pad, gap in geometry]
+    found = aten.convolution(
+        grad, weight.conj(), None, stride, padding, dilation, not transposed, unused, groups
+    )
+    return _cropped(found, size)
+
+
+def _weight_grad(
+    grad: Tensor,
+    input: Tensor,
+    weight_shape: Sequence[int],
+    stride: list[int],
+    padding: list[int],
+    dilation: list[int],
+    transposed: bool,
+    groups: int,
+) -> Tensor:
+    image, per_window = (grad, input.conj()) if transposed else (input.conj(), grad)
+    batch, channels, *counts = per_window.shape
+    windows, depth = math.prod(counts), math.prod(weight_shape[1:])
+    taps = _cropped(internal.windows(image, weight_shape[2:], stride, padding, dilation), counts)
+    columns = taps.reshape(batch, groups, depth, windows).transpose(2, 3)
+    rows = per_window.reshape(batch, groups, channels // groups, windows)
+    if windows < channels // groups:  # a product for each sample would outweigh its operands
+        rows, columns = rows.permute(1, 2, 0, 3).flatten(2), columns.transpose(0, 1).flatten(1, 2)
+        return (rows @ columns).reshape(weight_shape)
+    return (rows @ columns).sum(0).reshape(weight_shape)
+
+
+_GRADS = {
+    "input": _input_grad,
+    "weight": _weight_grad,
+    "bias": lambda grad: grad.sum([0, *range(2, grad.ndim)]),
+}
+
+
+@op(
+    f"aten::convolution({_GENERAL}) -> Tensor",
+    f"aten::_convolution({_GENERAL}, {_HINTS}, bool allow_tf32) -> Tensor",
+    f"aten::_convolution.deprecated({_GENERAL}, {_HINTS}) -> Tensor",
+    autocast=Cast.LOWER,
+    grads=_GRADS,
+)
+def convolution(
+    input: Array,
+    weight: Array,
+    bias: Array | None,
+    stride: list[int],
+    padding: list[int],
+    dilation: list[int],
+    transposed: bool,
+    output_padding: list[int],
+    groups: int,
+    benchmark: bool = False,
+    deterministic: bool = False,
+    cudnn_enabled: bool = False,
+    allow_tf32: bool = False,
+) -> Array:
+    if input.ndim != weight.ndim:
+        raise RuntimeError(f"Expected {weight.ndim}-dimensional input, but got {list(input.shape)}")
+    return plan(
+        weight.ndim - 2, input.shape, weight.shape, None if bias is None else bias.shape,
+        input.dtype, weight.dtype, tuple(stride), tuple(padding), tuple(dilation), groups,
+        tuple(output_padding) if transposed else None,
+    )(input, weight, bias)  # fmt: skip
+
+
+def _of_rank(rank: int, input: Tensor, weight: Tensor, *rest: object) -> Tensor:
+    """`convolution`, where the batch dimension may be missing."""
+    if weight.ndim != rank + 2:
+        raise RuntimeError(f"conv{rank}d expected a {rank + 2}D weight, but got {weight.ndim}D")
+    if input.ndim == rank + 1:
+        return aten.convolution(input.unsqueeze(0), weight, *rest).squeeze(0)
+    return aten.convolution(input, weight, *rest)
+
+
+def _with_named_padding(
+    rank: int,
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: list[int],
+    padding: str,
+    dilation: list[int],
+    groups: int,
+) -> Tensor:
+    require(padding in ("same", "valid"), f"Invalid padding string: '{padding}'")
+    pads = [0]
+    if padding == "same":
+        require(set(stride) == {1}, "padding='same' is not supported for strided convolutions")
+        gaps = per_dimension(dilation, rank, "dilation")
+        totals = [gap * (k - 1) for k, gap in zip(weight.shape[2:], gaps)]
+        pads = [total // 2 for total in totals]
+        if any(total % 2 for total in totals):
+            input = aten.constant_pad_nd(input, [n for t in totals[::-1] for n in (0, t % 2)])
+    return _of_rank(rank, input, weight, bias, stride, pads, dilation, False, [0], groups)
+
+
+@composite(
+    f"aten::_convolution_mode({_OPERANDS}, SymInt[] stride, str padding, SymInt[] dilation, "
+    "SymInt groups) -> Tensor"
+)
+def convolution_mode(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: list[int],
+    padding: str,
+    dilation: list[int],
+    groups: int,
+) -> Tensor:
+    return _with_named_padding(
+        weight.ndim - 2, input, weight, bias, stride, padding, dilation, groups
+    )
+
+
+def _declare(rank: int) -> None:
+    name, ints, ones, zeros = f"aten::conv{rank}d", f"SymInt[{rank}]", [1] * rank, [0] * rank
+    start = f"{_OPERANDS}=None, {ints} stride={ones}"
+    end = f"{ints} dilation={ones}, SymInt groups=1) -> Tensor"
+
+    @op(
+        f"{name}({start}, {ints} padding={zeros}, {end}",
+        autocast=Cast.LOWER,
+        parts=lambda input, weight, bias, stride, padding, dilation, groups: _of_rank(
+            rank, input, weight, bias, stride, padding, dilation, False, [0], groups
+        ),
+    )
+    def conv(
+        input: Array,
+        weight: Array,
+        bias: Array | None,
+        stride: list[int],
+        padding: list[int],
+        dilation: list[int],
+        groups: int,
+    ) -> Array:
+        return plan(
+            rank, input.shape, weight.shape, None if bias is None else bias.shape,
+            input.dtype, weight.dtype, tuple(stride), tuple(padding), tuple(dilation), groups,
+        )(input, weight, bias)  # fmt: skip
+
+    @composite(f'{name}.padding({start}, str padding="valid", {end}')
+    def conv_with_named_padding(
+        input: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        stride: list[int],
+        padding: str,
+        dilation: list[int],
+        groups: int,
+    ) -> Tensor:
+        return _with_named_padding(rank, input, weight, bias, stride, padding, dilation, groups)
+
+    @composite(
+        f"aten::conv_transpose{rank}d{'.input' * (rank > 1)}({start}, {ints} padding={zeros}, "
+        f"{ints} output_padding={zeros}, SymInt groups=1, {ints} dilation={ones}) -> Tensor"
+    )
+    def conv_transpose(
+        input: Tensor,
+        weight: Tensor,
+        bias: Tensor | None,
+        stride: list[int],
+        padding: list[int],
+        output_padding: list[int],
+        groups: int,
+        dilation: list[int],
+    ) -> Tensor:
+        return _of_rank(
+            rank, input, weight, bias, stride, padding, dilation, True, output_padding, groups
+        )
+
+
+for _rank in (1, 2, 3):
+    _declare(_rank)
+
+
+@composite("aten::conv_tbc(Tensor self, Tensor weight, Tensor bias, int pad=0) -> Tensor")
+def conv_tbc(self: Tensor, weight: Tensor, bias: Tensor, pad: int) -> Tensor:
+    result = aten.conv1d(self.permute(1, 2, 0), weight.permute(2, 1, 0), bias, 1, pad)
+    return result.permute(2, 0, 1).contiguous()

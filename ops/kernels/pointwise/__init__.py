@@ -1,0 +1,1 @@
+"""One formula for each element."""

@@ -1,0 +1,1 @@
+"""Sums, extremes, scans, sorting and searching along dimensions."""

@@ -1,0 +1,30 @@
+"""`NAME_copy` for view operators: the same elements in fresh, contiguous memory."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from embervm.ops.core.tensor import map_tensors
+from embervm.ops.dispatch.dispatcher import caller
+from embervm.ops.kernels.shape import splitting, strided, views  # noqa: F401  # declare the views
+from embervm.ops.registry import table
+from embervm.ops.registry.operator import Kind, Operator
+
+_HAS_COPY = re.compile(
+    "aten::(alias|as_strided|detach|diagonal|expand|narrow|permute|select|slice|split|"
+    "split_with_sizes|squeeze|t|transpose|unbind|unfold|unsqueeze|view|view_as_complex|view_as_real)"
+).fullmatch
+_ALIAS = re.compile(r"\(a( -> \*)?\)")
+
+
+def _declare_copy(name: str, source: Operator) -> None:
+    @table.composite(_ALIAS.sub("", source.text).replace(name, f"{name}_copy", 1), adapted=True)
+    def copy(*args: Any) -> Any:
+        return map_tensors(caller(source)(*args), lambda tensor: tensor.clone(memory_format=0))
+
+
+for _name, _overloads in [entry for entry in table.declarations() if _HAS_COPY(entry[0])]:
+    for _source in _overloads:
+        if _source.kind is Kind.VIEW:
+            _declare_copy(_name, _source)

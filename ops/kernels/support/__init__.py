@@ -1,0 +1,1 @@
+"""What kernels of several families share. No operator is declared here."""

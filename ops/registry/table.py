@@ -1,0 +1,146 @@
+"""The operator table: declaring operators, and looking them up."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from functools import cache
+from typing import Any, TypeVar
+
+from embervm.ops.registry.declarations import check_declaration
+from embervm.ops.registry.operator import Kernel, Kind, Operator, Tag
+from embervm.ops.registry.schema import parse_schema
+from embervm.ops.registry.variants import in_place_variant, out_variant
+
+F = TypeVar("F", bound=Kernel)
+
+_overloads: dict[str, list[Operator]] = {}
+_unchecked: set[str] = set()
+_synonyms: dict[str, str] = {}
+_NOTHING: frozenset[Any] = frozenset()  # shared, since Python would make thousands
+
+
+def _importing_module() -> str:
+    """Declarations pass through helpers, and kernels may be shared, so neither tells the family."""
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    return str(frame.f_globals.get("__name__"))
+
+
+def add(operator: Operator) -> None:
+    operator.family = _importing_module()
+    name = operator.name
+    _overloads.setdefault(name, []).append(operator)
+    _unchecked.add(name)
+
+
+def remove(operator: Operator) -> None:
+    _overloads[operator.name].remove(operator)
+    if not _overloads[operator.name]:
+        del _overloads[operator.name]
+
+
+def op(
+    *schemas: str,
+    tags: Iterable[Tag] = (),
+    reads: Iterable[Hashable] = (),
+    writes: Iterable[Hashable] = (),
+    inplace: bool = False,
+    **facts: Any,
+) -> Callable[[F], F]:
+    """Declare the function as the kernel of each schema. `facts` are fields of `Operator`.
+
+    `inplace` also derives `name_`. The function is returned as it is, for other kernels to call.
+    """
+    sets = frozenset(tags) or _NOTHING, frozenset(reads) or _NOTHING, frozenset(writes) or _NOTHING
+    kind = facts.pop("kind", Kind.OPAQUE)
+
+    def declare(kernel: F) -> F:
+        for schema in schemas:
+            add(operator := Operator(schema, kernel, kind, *sets, **facts))
+            if inplace and re.search(r"^[^(]*\(Tensor ", schema):
+                add(in_place_variant(operator))
+        return kernel
+
+    return declare
+
+
+def view(*schemas: str, **facts: Any) -> Callable[[F], F]:
+    return op(*schemas, kind=Kind.VIEW, **facts)
+
+
+def reduction(*schemas: str, **facts: Any) -> Callable[[F], F]:
+    return op(*schemas, kind=Kind.REDUCTION, **facts)
+
+
+def composite(*schemas: str, **facts: Any) -> Callable[[F], F]:
+    """Declare an operator written on Tensors; it gets its derivative from its parts."""
+    return op(*schemas, kind=Kind.COMPOSITE, **facts)
+
+
+def primitive(*schemas: str, **facts: Any) -> Callable[[F], F]:
+    """Declare an operator on run-time values: numbers, containers, or Tensors as objects."""
+    return op(*schemas, kind=Kind.PRIMITIVE, **facts)
+
+
+def expressions(names: Mapping[str, Any]) -> Callable[..., None]:
+    """Return a declarer of operators whose kernel is one Python expression over `names`.
+
+    The interpreter runs the expression as a function, and the compiled engine inlines it.
+    """
+
+    @cache
+    def function(schema: str, text: str) -> Kernel:
+        parameters = ", ".join(p.name for p in parse_schema(schema).parameters)
+        compiled: Kernel = eval(f"lambda {parameters}: {text}", dict(names))
+        return compiled
+
+    def expression(schema: str, text: str, kind: Kind = Kind.PRIMITIVE, **facts: Any) -> None:
+        declare = op(schema, kind=kind, expression=(text, names), **facts)
+        declare(lambda *args: function(schema, text)(*args))
+
+    return expression
+
+
+def synonym(name: str, *others: str) -> None:
+    """Give an operator, and its in-place variant, further names."""
+    for other in others:
+        _synonyms[other] = name
+        _synonyms[other + "_"] = name + "_"
+
+
+def overloads(name: str) -> list[Operator]:
+    """The operators called `name`, such as "aten::add". Each is checked at first look-up."""
+    if "." in name:
+        return [lookup(name)]
+    found = _overloads.get(name, [])
+    if name in _unchecked:
+        for index, operator in enumerate(found):
+            if any(operator.full_name == earlier.full_name for earlier in found[:index]):
+                raise operator.refuse("it is declared twice")
+            check_declaration(operator)
+        _unchecked.discard(name)
+    return found + overloads(_synonyms[name]) if name in _synonyms else found
+
+
+def lookup(full_name: str) -> Operator:
+    """The one operator called `full_name`, such as "aten::add.Tensor"."""
+    candidates = overloads(full_name.partition(".")[0])
+    for operator in [*candidates, *filter(None, map(out_variant, candidates))]:
+        if operator.full_name == full_name:
+            return operator
+    raise LookupError(f"there is no operator {full_name}")
+
+
+def declarations() -> Iterator[tuple[str, list[Operator]]]:
+    """Every name with its overloads, neither parsed nor checked."""
+    yield from _overloads.items()
+    for name, target in _synonyms.items():
+        if target in _overloads:
+            yield name, _overloads[target]
+
+
+def operators() -> list[Operator]:
+    return [found for name in list(_overloads) for found in overloads(name) if found.name == name]

@@ -1,0 +1,1 @@
+"""Watching a call: the debugger, the profiler and drawings of graphs."""

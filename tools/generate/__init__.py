@@ -1,0 +1,1 @@
+"""Writing the files that derive from the operator table."""

@@ -1,0 +1,1 @@
+"""The function, variables and arguments that a tool works on."""

@@ -1,0 +1,24 @@
+"""A function together with its run-time arguments: what the tools run, time and step through."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from embervm.vm.engines.errors import for_caller
+from embervm.vm.runtime.function import Function
+
+
+class Call(NamedTuple):
+    function: Function
+    arguments: Sequence[Any]
+
+    @np.errstate(all="ignore")
+    def run(self) -> Any:
+        runner = self.function.select()
+        try:
+            return runner(*self.arguments)
+        except Exception as error:
+            raise for_caller(error) from None

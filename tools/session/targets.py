@@ -1,0 +1,141 @@
+"""The function that a command is about: a method of an archive, or a function of a source file."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from embervm import jit
+from embervm.frontend.archive.torchscript.loader import read_inert
+from embervm.frontend.bindings.boundary import Importer, export_value, import_value
+from embervm.frontend.bindings.callables import ScriptFunction
+from embervm.frontend.scripting.functions import declared_function
+from embervm.frontend.syntax import parse_module
+from embervm.ops.core import types
+from embervm.ops.core.errors import SignatureError
+from embervm.ops.core.modes import Mode, switched
+from embervm.ops.core.tensor import tensors_in
+from embervm.tools.session.calls import Call
+from embervm.tools.session.inputs import parse_inputs
+from embervm.tools.session.toplevel import Session, read_source
+from embervm.tools.session.values import in_brief
+from embervm.tools.terminal import UsageError
+from embervm.vm.ir.objects import ScriptObject
+from embervm.vm.runtime.function import Function
+
+_ENTRY_POINTS = ("forward", "main")
+
+
+def is_source(path: str) -> bool:
+    return Path(path).suffix.lower() == ".py"
+
+
+def is_script(path: str) -> bool:
+    """Whether a source file does something of itself, beyond defining things."""
+    body = parse_module(read_source(path)).body
+    acts = ast.Expr | ast.If | ast.For | ast.While | ast.With | ast.Try | ast.Assert | ast.Raise
+    return any(
+        isinstance(s, acts) and not isinstance(getattr(s, "value", s), ast.Constant) for s in body
+    )
+
+
+@dataclass
+class Target:
+    function: Function
+    receiver: ScriptObject | None = None
+
+    @property
+    def callee(self) -> ScriptFunction:
+        return ScriptFunction(self.function, *[self.receiver] if self.receiver else [])
+
+    @contextmanager
+    def called_with(self, words: Sequence[str]) -> Iterator[Call]:
+        """The call for a command line's inputs. An error inside also says what they were."""
+        callee, bound = self.callee, [self.receiver] if self.receiver else []
+        parameters = self.function.parameters[len(bound) :]
+        try:
+            args, keywords = parse_inputs(words, parameters)
+            values = callee._imported(Importer(), args, keywords)
+        except SignatureError as error:
+            raise UsageError(error) from None
+        except (UsageError, TypeError) as error:
+            raise UsageError(f"{error}\n  the signature is {callee.schema}") from None
+        try:
+            with switched(Mode.GRAD, callee._uses_autograd):
+                yield Call(self.function, [*bound, *values])
+        except Exception as error:
+            if values and not isinstance(error, UsageError | OSError):
+                given = [f"{p.name} = {in_brief(value)}" for p, value in zip(parameters, values)]
+                error.add_note(f"The call was {callee.schema}\n  with {', '.join(given)}")
+                if "dtype" in str(error) and tensors_in(values):
+                    error.add_note("  To convert an input, add its dtype: '[1, 2]:float32'")
+            raise
+
+    def run(self, call: Call) -> Any:
+        """As `call.run`, but a module's `forward` runs between its hooks."""
+        cls = self.receiver and self.receiver._script_type
+        if cls and (cls.hooks or cls.pre_hooks) and self.function is cls.method("forward"):
+            module, *args = map(export_value, call.arguments)
+            return import_value(module(*args), types.ANY)
+        return call.run()
+
+
+def _choose(functions: Sequence[str], name: str | None, owner: str) -> str:
+    if name is None:
+        preferred = [name for name in _ENTRY_POINTS if name in functions]
+        if preferred or len(functions) == 1:
+            return (preferred or functions)[0]
+    elif name in functions:
+        return name
+    if not functions:
+        raise UsageError(f"{owner} has nothing to call")
+    problem = f"has no '{name}'" if name else "has no forward or main"
+    raise UsageError(f"{owner} {problem}; choose with --method: {', '.join(functions)}")
+
+
+def method_of(root: ScriptObject, dotted: str | None, owner: str) -> Target:
+    """`dotted` may lead through submodules, as in `encoder.layers.0.forward`."""
+    parts: list[str] = dotted.split(".") if dotted else []
+    while parts and isinstance(child := root.slots.get(parts[0]), ScriptObject):
+        root, owner = child, f"'{parts.pop(0)}'"
+    cls = root._script_type
+    name = _choose(cls.method_names(), ".".join(parts) or None, owner)
+    return Target(cls.methods[name], root)
+
+
+def source_session(path: str, name: str) -> Session:
+    session = Session(name)
+    for _ in session.run(read_source(path)):
+        pass
+    return session
+
+
+def source_functions(session: Session, with_methods: bool = True) -> dict[str, Function]:
+    """The functions that a source file defines, and its classes' methods."""
+    found = {}
+    for name, thing in session.names.items():
+        if getattr(thing, "__module__", None) != "__main__":
+            continue
+        if inspect.isfunction(thing) and (function := declared_function(thing)):
+            found[name] = function
+        elif with_methods and isinstance(thing, type):
+            methods = getattr(vars(jit.script(thing)).get("_type_in_scripts"), "methods", {})
+            found |= {f"{name}.{key}": method for key, method in methods.items()}
+    return found
+
+
+def open_target(path: str, method: str | None, runs: bool = True) -> Target:
+    """Unless it `runs`, an archive is opened without running its `__setstate__` methods."""
+    if not is_source(path):
+        return method_of(jit.load(path)._c if runs else read_inert(path)[1], method, path)
+    session = source_session(path, Path(path).stem)
+    head = (method or "").partition(".")[0]
+    if (variable := session.variables.get(head)) and isinstance(variable.value, ScriptObject):
+        return method_of(variable.value, (method or "").partition(".")[2], f"'{head}'")
+    functions = source_functions(session, with_methods="." in (method or ""))
+    return Target(functions[_choose(list(functions), method, path)])

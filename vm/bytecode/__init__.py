@@ -1,0 +1,1 @@
+"""Bytecode: the instruction set, its generation from IR, and the verifier."""

@@ -1,0 +1,1 @@
+"""What runs verified bytecode: an interpreter, and a translator to Python."""

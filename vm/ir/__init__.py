@@ -1,0 +1,1 @@
+"""The typed IR: its graphs, structural primitives, checker and text form."""

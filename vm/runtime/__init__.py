@@ -1,0 +1,1 @@
+"""Functions and modules, as programs hold and call them."""

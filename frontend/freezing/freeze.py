@@ -17,7 +17,15 @@ from embervm.ops.core import types
 from embervm.ops.core.tensor import map_tensors
 from embervm.ops.core.types import Type
 from embervm.ops.dispatch.instances import is_instance
-from embervm.vm.ir.graph import Form, Node, Value, constant_node, copy_graph, operator_node, walk
+from embervm.vm.ir.graph import (
+    Node,
+    NodeKind,
+    Value,
+    constant_node,
+    copy_graph,
+    operator_node,
+    walk,
+)
 from embervm.vm.ir.objects import ClassType, ScriptObject
 from embervm.vm.ir.primitives import primitive
 from embervm.vm.passes.dead_code import remove_dead_code
@@ -82,9 +90,9 @@ class _Resolver(Rewriter):
         lookup = node.inputs and node.inputs[0].made_by("prim::Method")
         is_applied = node.operator and node.operator.name == "prim::Apply"
         if is_applied and lookup and (owner := _module_of(lookup.inputs[0])):  # by an interface
-            node.form, node.inputs[0] = Form.CALL, lookup.inputs[0]
+            node.kind, node.inputs[0] = NodeKind.CALL, lookup.inputs[0]
             node.detail = owner._script_type.method(lookup.detail.detail)
-        if node.form is Form.CALL and node.inputs and (owner := _module_of(node.inputs[0])):
+        if node.kind is NodeKind.CALL and node.inputs and (owner := _module_of(node.inputs[0])):
             node.detail, node.inputs[0] = (
                 self.freezer.method(owner, node.detail).function,
                 self.root,
@@ -122,7 +130,7 @@ class _Rooter(Rewriter):
         return self.emit(operator_node(operator, inputs, origin.position))
 
     def visit(self, node: Node) -> None:
-        if node.form is Form.CONSTANT and is_module(node.detail):
+        if node.kind is NodeKind.CONSTANT and is_module(node.detail):
             value = self.root
             for owner, name in self.remains.paths[id(node.detail)]:
                 (value,) = self.apply("GetAttr", [value], name, node)

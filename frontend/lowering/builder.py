@@ -26,7 +26,7 @@ from embervm.ops.registry import table
 from embervm.ops.registry.binding import Binding, Mismatch, conversion_cost, is_repeated, resolve
 from embervm.ops.registry.operator import Operator
 from embervm.ops.registry.variants import instantiated, once_per_operator
-from embervm.vm.ir.graph import Block, Form, Node, Value
+from embervm.vm.ir.graph import Block, Node, NodeKind, Value
 from embervm.vm.ir.objects import EnumType
 from embervm.vm.ir.source import CompileError
 
@@ -214,8 +214,8 @@ class Builder(Emitter):
                 entry.append(self.op("aten::__getitem__", value, *entry))
             fitted = [self.coerce(*pair, "an item", copies) for pair in zip(entry, wanted.args)]
             self.op(ADDERS[wanted.name], result, *fitted)
-            self.leave(Form.CONTINUE)
-        self.emit(Node(Form.FOR, [items], blocks=[body]))
+            self.leave(NodeKind.CONTINUE)
+        self.emit(Node(NodeKind.FOR, [items], blocks=[body]))
         return result
 
     def resumed(self, items: Value) -> Value:

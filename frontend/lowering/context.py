@@ -26,7 +26,7 @@ from embervm.frontend.lowering.variables import Arm, Layer, Variables
 from embervm.ops.core import types
 from embervm.ops.core.types import Type
 from embervm.ops.registry.binding import conversion_cost
-from embervm.vm.ir.graph import Block, Form, Node, Value
+from embervm.vm.ir.graph import Block, Node, NodeKind, Value
 from embervm.vm.ir.source import CompileError
 from embervm.vm.runtime.function import Function
 
@@ -196,7 +196,7 @@ class Lowering(Builder):
                 self.definition.missing.append(error)
                 message = self.constant(error.message)
                 exception = self.primitive("Exception", [message], NotImplementedError)
-                self.emit(Node(Form.RAISE, [exception], position=error.position))
+                self.emit(Node(NodeKind.RAISE, [exception], position=error.position))
 
     def arm(
         self,
@@ -226,7 +226,7 @@ class Lowering(Builder):
             return then() if holds else otherwise()
         arms = [self.arm(then, condition.if_true), self.arm(otherwise, condition.if_false)]
         self.agree(arms)
-        region = Node(Form.IF, [condition.value], blocks=[arm.block for arm in arms])
+        region = Node(NodeKind.IF, [condition.value], blocks=[arm.block for arm in arms])
         return next(iter(self.variables.merge(region, arms, keeps_partial)), None)
 
     def agree(self, arms: list[Arm]) -> None:

@@ -17,8 +17,8 @@ from embervm.ops.core.types import NEVER, NONE, Type
 from embervm.ops.registry.operator import Operator
 from embervm.vm.ir.graph import (
     Block,
-    Form,
     Node,
+    NodeKind,
     Value,
     constant_node,
     falls_through,
@@ -66,9 +66,9 @@ class Emitter:
             if output.type.excess:
                 raise self.error(output.type.excess)
         if node.blocks and not falls_through(node):
-            self.leave(Form.UNREACHABLE)
+            self.leave(NodeKind.UNREACHABLE)
             raise DeadEnd
-        if node.form is not Form.CONSTANT:
+        if node.kind is not NodeKind.CONSTANT:
             self.require_possible(node.outputs)
         return node.outputs
 
@@ -78,13 +78,13 @@ class Emitter:
         if NEVER in found:
             self.fail(AssertionError, "this cannot be reached")
 
-    def leave(self, form: Form, *values: Value) -> Node:
+    def leave(self, form: NodeKind, *values: Value) -> Node:
         self.emit(node := Node(form, values))
         return node
 
     def fail(self, kind: type[Exception], message: str) -> NoReturn:
         """Raise when the script runs."""
-        self.leave(Form.RAISE, self.primitive("Exception", [self.constant(message)], kind))
+        self.leave(NodeKind.RAISE, self.primitive("Exception", [self.constant(message)], kind))
         raise DeadEnd
 
     def constant(self, value: Any, type_: Type | None = None) -> Value:
@@ -131,9 +131,9 @@ class Emitter:
         for block, arm in zip(blocks, (then, other)):
             with self.inside(block), suppress(DeadEnd):
                 results.append(result := arm())
-                self.leave(Form.YIELD, result)
+                self.leave(NodeKind.YIELD, result)
         merged = merged_type(*(result.type for result in results))
-        return self.emit(Node(Form.IF, [test], [merged] if results else [], blocks=blocks))[0]
+        return self.emit(Node(NodeKind.IF, [test], [merged] if results else [], blocks=blocks))[0]
 
     def by_case(
         self, value: Value, use: Callable[[Value], Value], cases: Sequence[Type] = ()

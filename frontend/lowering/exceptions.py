@@ -18,7 +18,7 @@ from embervm.frontend.lowering.operands import (
 )
 from embervm.frontend.lowering.variables import Arm, Layer, Undefined, Variable
 from embervm.ops.core import types
-from embervm.vm.ir.graph import Form, Node, Value
+from embervm.vm.ir.graph import Node, NodeKind, Value
 
 Body = Callable[[], None]
 
@@ -31,7 +31,7 @@ def _raise(lowering: Lowering, node: ast.Raise) -> None:
         exception: Operand = lowering.handling[-1]
     elif isinstance(exception := lowering.operand(node.exc), Static):
         exception = call(lowering, exception, Arguments())
-    lowering.leave(Form.RAISE, lowering.fit(exception, types.EXCEPTION, "what is raised"))
+    lowering.leave(NodeKind.RAISE, lowering.fit(exception, types.EXCEPTION, "what is raised"))
 
 
 def _interrupted(lowering: Lowering, assigned: dict[str, list[types.Type]]) -> Layer:
@@ -62,8 +62,8 @@ def try_finally(lowering: Lowering, body: Body, cleanup: Body, names: Sequence[s
     guarded, interrupted = _watched(lowering, body)
     last = lowering.arm(cleanup, initial=interrupted)
     if not last.block.is_closed:
-        last.block.nodes.append(Node(Form.YIELD))
-    lowering.variables.merge(Node(Form.FINALLY, blocks=[guarded.block, last.block]), [guarded])
+        last.block.nodes.append(Node(NodeKind.YIELD))
+    lowering.variables.merge(Node(NodeKind.FINALLY, blocks=[guarded.block, last.block]), [guarded])
     lowering.variables.layers[-1].update({n: v for n, v in last.layer.items() if n in names})
 
 
@@ -75,7 +75,7 @@ def try_except(
     lowering.handling.append(exception)
     handler = lowering.arm(partial(handle, exception), parameters=[exception], initial=interrupted)
     lowering.handling.pop()
-    region, arms = Node(Form.TRY, blocks=[guarded.block, handler.block]), [guarded, handler]
+    region, arms = Node(NodeKind.TRY, blocks=[guarded.block, handler.block]), [guarded, handler]
     if orelse is None or guarded.block.is_closed:
         lowering.variables.merge(region, arms)
         return
@@ -83,13 +83,15 @@ def try_except(
     resumed = [lowering.arm(orelse, initial=guarded.layer)]
     resumed.append(lowering.arm(lambda: None, initial=handler.layer))
     if handler.block.is_closed:
-        resumed[1].block.nodes.append(Node(Form.RAISE, [_impossible(lowering, resumed[1])]))
+        resumed[1].block.nodes.append(Node(NodeKind.RAISE, [_impossible(lowering, resumed[1])]))
     for index, arm in enumerate(arms):
         if not arm.block.is_closed:
             with lowering.inside(arm.block):
                 arms[index] = Arm(arm.block, {}, [lowering.constant(index == 0)])
     succeeded = lowering.variables.merge(region, arms)
-    lowering.variables.merge(Node(Form.IF, succeeded, blocks=[a.block for a in resumed]), resumed)
+    lowering.variables.merge(
+        Node(NodeKind.IF, succeeded, blocks=[a.block for a in resumed]), resumed
+    )
 
 
 def _impossible(lowering: Lowering, arm: Arm) -> Value:
@@ -109,7 +111,7 @@ def _exception_classes(lowering: Lowering, node: ast.expr) -> tuple[type, ...]:
 
 def _handlers(lowering: Lowering, clauses: Sequence[ast.ExceptHandler], exception: Value) -> None:
     if not clauses:
-        lowering.leave(Form.RAISE, exception)
+        lowering.leave(NodeKind.RAISE, exception)
         return
     clause = clauses[0]
     classes = _exception_classes(lowering, clause.type) if clause.type else ()

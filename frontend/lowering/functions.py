@@ -21,7 +21,7 @@ from embervm.frontend.lowering.operands import (
 )
 from embervm.ops.core import types
 from embervm.ops.core.types import Type
-from embervm.vm.ir.graph import Form, Graph, Node, Value
+from embervm.vm.ir.graph import Graph, Node, NodeKind, Value
 from embervm.vm.runtime.function import Function
 
 _RESULT = "result"
@@ -141,4 +141,4 @@ def emit_call(lowering: Lowering, function: Function, inputs: list[Value]) -> Va
         if any(isinstance(n, ast.Return) and n.value for n in own_nodes(definition.node.body)):
             raise lowering.error(f"'{definition.node.name}' is recursive: annotate its result")
         result = types.NONE
-    return lowering.emit(Node(Form.CALL, inputs, [result], function))[0]
+    return lowering.emit(Node(NodeKind.CALL, inputs, [result], function))[0]

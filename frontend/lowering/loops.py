@@ -16,18 +16,18 @@ from embervm.frontend.lowering.statements import assign
 from embervm.frontend.lowering.variables import Layer, Undefined, Variable, merged_variable
 from embervm.ops.core import types
 from embervm.ops.core.types import Type
-from embervm.vm.ir.graph import Form, Node, Value
+from embervm.vm.ir.graph import Node, NodeKind, Value
 
 Body = Callable[[], None]
 
 _LONGEST_NESTED_CHAIN = 12
 
 
-def _jump(lowering: Lowering, form: Form) -> None:
+def _jump(lowering: Lowering, form: NodeKind) -> None:
     """Its inputs are filled in when the loop is complete."""
     loop, variables = lowering.loops[-1], lowering.variables
     snapshot: Layer = {}
-    for name in loop.names if form is Form.BREAK else loop.types:
+    for name in loop.names if form is NodeKind.BREAK else loop.types:
         if isinstance(found := variables.lookup(name), Variable):
             operand = found.operand and variables.read(name, found)
             if isinstance(operand, Value) and _fits_if_present(
@@ -36,7 +36,7 @@ def _jump(lowering: Lowering, form: Form) -> None:
                 found = found._replace(type=(operand := lowering.present(operand)).type)
             snapshot[name] = found._replace(operand=operand)
     loop.exits.append((lowering.leave(form), snapshot))
-    if form is Form.BREAK:  # a new variable outlives the loop only if every `break` has it
+    if form is NodeKind.BREAK:  # a new variable outlives the loop only if every `break` has it
         loop.names = [name for name in loop.names if name in snapshot or name in loop.types]
 
 
@@ -77,7 +77,7 @@ def _check_rounds(
     """Each variable must come round with the type that it began with; else that is widened."""
     for exit_, snapshot in loop.exits:
         wider = {}
-        for name, head in heads.items() if is_for or exit_.form is Form.CONTINUE else ():
+        for name, head in heads.items() if is_for or exit_.kind is NodeKind.CONTINUE else ():
             found = snapshot.get(name)
             if not isinstance(found, Variable) or isinstance(found.operand, Static):
                 raise lowering.error(f"'{name}' must still be a value when the loop repeats")
@@ -106,7 +106,7 @@ def emit_loop(
         lowering.require_possible(item)
         body(*item)
         if not lowering.block.is_closed:
-            _jump(lowering, Form.BREAK if loop.runs_once else Form.CONTINUE)
+            _jump(lowering, NodeKind.BREAK if loop.runs_once else NodeKind.CONTINUE)
 
     lowering.loops.append(loop)
     try:
@@ -131,7 +131,7 @@ def emit_loop(
             exit_.inputs.append(given if given and fits else initial[name])
     block.parameters += carried.values()
     inputs = [*([items] if items else []), *(initial[name] for name in carried)]
-    form = Form.FOR if items else Form.LOOP
+    form = NodeKind.FOR if items else NodeKind.LOOP
     outputs = lowering.emit(Node(form, inputs, [p.type for p in carried.values()], blocks=[block]))
     for (name, parameter), output in zip(carried.items(), outputs):
         output.name = parameter.name
@@ -146,7 +146,9 @@ def _at_breaks(loop: Loop, heads: Layer) -> Layer:
     reason = "'{}' is not assigned on every path out of the loop"
     after: Layer = {name: Undefined(reason.format(name)) for name in heads}
     for name in loop.names:
-        found = [snapshot.get(name) for exit_, snapshot in loop.exits if exit_.form is Form.BREAK]
+        found = [
+            snapshot.get(name) for exit_, snapshot in loop.exits if exit_.kind is NodeKind.BREAK
+        ]
         defined = [
             v for v in found if isinstance(v, Variable) and not isinstance(v.operand, Static)
         ]
@@ -233,7 +235,7 @@ def _while(lowering: Lowering, node: ast.While) -> None:
 
     def round_() -> None:
         finished = negated(lowering, condition_of(lowering, node.test))
-        lowering.branch(finished, partial(_jump, lowering, Form.BREAK), lambda: None)
+        lowering.branch(finished, partial(_jump, lowering, NodeKind.BREAK), lambda: None)
         lowering.statements(node.body)
 
     names = [*assigned_names([node.test, *node.body]), *([flag] if flag else [])]
@@ -250,7 +252,7 @@ def jump(lowering: Lowering, node: ast.Break | ast.Continue) -> None:
         lowering.variables.assign(loop.passes_on, lowering.constant(type(node).__name__))
     if breaks and loop.broke:
         lowering.variables.assign(loop.broke, lowering.constant(True))
-    _jump(lowering, Form.BREAK if breaks or loop.runs_once else Form.CONTINUE)
+    _jump(lowering, NodeKind.BREAK if breaks or loop.runs_once else NodeKind.CONTINUE)
 
 
 @lowers(ast.If)
@@ -277,7 +279,7 @@ def _flat_chain(lowering: Lowering, chain: Sequence[ast.If]) -> None:
     def taken(body: Sequence[ast.stmt]) -> None:
         lowering.statements(body)
         if not lowering.block.is_closed:
-            _jump(lowering, Form.BREAK)
+            _jump(lowering, NodeKind.BREAK)
 
     def branches() -> None:
         for link in chain:

@@ -22,7 +22,7 @@ from embervm.frontend.lowering.operands import (
 )
 from embervm.frontend.lowering.statements import assign
 from embervm.ops.dispatch.mode_blocks import ModeBlock, set_grad_enabled
-from embervm.vm.ir.graph import Form, Node, Value
+from embervm.vm.ir.graph import Node, NodeKind, Value
 from embervm.vm.ir.objects import ClassType
 
 
@@ -40,7 +40,7 @@ def _in_mode_block(lowering: Lowering, block: PendingBlock | ModeBlock, body: Bo
             body()
         else:
             arm = lowering.arm(partial(scopes, depth + 1))
-            region = Node(Form.SCOPE, detail=kind.switches[depth], blocks=[arm.block])
+            region = Node(NodeKind.SCOPE, detail=kind.switches[depth], blocks=[arm.block])
             lowering.variables.merge(region, [arm])
 
     scopes(0)

@@ -18,7 +18,7 @@ from embervm.frontend.lowering.variables import Undefined
 from embervm.frontend.signatures import resolve_at
 from embervm.ops.core import types
 from embervm.ops.core.types import Type
-from embervm.vm.ir.graph import Form, Value
+from embervm.vm.ir.graph import NodeKind, Value
 from embervm.vm.ir.objects import ClassType
 
 
@@ -168,13 +168,13 @@ def _nothing(lowering: Lowering, node: ast.stmt) -> None:
 def _return(lowering: Lowering, node: ast.Return) -> None:
     value = lowering.value(node.value or ast.Constant(None), lowering.result, "the result")
     lowering.returned.append(value := lowering.settle(value))
-    lowering.leave(Form.RETURN, value)
+    lowering.leave(NodeKind.RETURN, value)
 
 
 @lowers(ast.Assert)
 def _assert(lowering: Lowering, node: ast.Assert) -> None:
     def fail() -> None:
         message = [lowering.value(node.msg)] if node.msg else []
-        lowering.leave(Form.RAISE, lowering.primitive("Exception", message, AssertionError))
+        lowering.leave(NodeKind.RAISE, lowering.primitive("Exception", message, AssertionError))
 
     lowering.branch(condition_of(lowering, node.test), lambda: None, fail)

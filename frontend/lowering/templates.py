@@ -14,7 +14,7 @@ from embervm.frontend.lowering.context import Lowering
 from embervm.frontend.lowering.functions import lower_function
 from embervm.frontend.lowering.operands import Arguments, DeadEnd, Operand, varying_values
 from embervm.frontend.signatures import declared_types, defaults_of
-from embervm.vm.ir.graph import Form, Graph, Node, Value, walk
+from embervm.vm.ir.graph import Graph, Node, NodeKind, Value, walk
 from embervm.vm.ir.source import CompileError
 from embervm.vm.passes.inline import inlined
 from embervm.vm.runtime.function import Function
@@ -43,11 +43,11 @@ def splice(lowering: Lowering, graph: Graph, args: list[Value]) -> Value:
     """Put the body in place of a call, or call it where its returns are too tangled for that."""
     nodes = inlined(graph, args, lowering.definition.position(lowering.here))
     if nodes is None:
-        return lowering.emit(Node(Form.CALL, args, [graph.result], Function.of_graph(graph)))[0]
+        return lowering.emit(Node(NodeKind.CALL, args, [graph.result], Function.of_graph(graph)))[0]
     for node in walk(nodes):  # listings and the debugger name the caller's variables only
         for value in [*node.outputs, *(p for block in node.blocks for p in block.parameters)]:
             value.name = ""
-    if nodes[-1].form is not Form.YIELD:
+    if nodes[-1].kind is not NodeKind.YIELD:
         lowering.block.nodes += nodes
         raise DeadEnd
     lowering.block.nodes += nodes[:-1]

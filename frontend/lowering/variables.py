@@ -12,7 +12,7 @@ from embervm.frontend.lowering.builder import Builder
 from embervm.frontend.lowering.operands import Choice, Operand, Shared, Static, map_values, thing_of
 from embervm.ops.core import types
 from embervm.ops.core.types import Type
-from embervm.vm.ir.graph import Block, Form, Node, Value
+from embervm.vm.ir.graph import Block, Node, NodeKind, Value
 
 
 class Variable(NamedTuple):
@@ -208,7 +208,7 @@ class _Junction:
     def close(self) -> dict[Value, Value]:
         """Emit the region. A constant that leaves by the only open arm stays a constant."""
         for at, arm in enumerate(self.arms):
-            arm.block.nodes.append(Node(Form.YIELD, [row[at] for row in self.rows]))
+            arm.block.nodes.append(Node(NodeKind.YIELD, [row[at] for row in self.rows]))
         outputs = self.builder.emit(self.region)
         return {
             output: self.builder.constant(row[0].constant, row[0].type)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from embervm.frontend.printing.variables import Variables
-from embervm.vm.ir.graph import Form, Node
+from embervm.vm.ir.graph import Node, NodeKind
 from embervm.vm.ir.objects import ClassType
 from embervm.vm.runtime.function import Function
 
@@ -46,12 +46,12 @@ def call_text(code: Variables, call: Node) -> str:
 
 
 def _calls(node: Node, name: str) -> bool:
-    return node.form is Form.CALL and method_name(node) == name
+    return node.kind is NodeKind.CALL and method_name(node) == name
 
 
 def is_with(entry: Node, region: Node) -> bool:
     """Whether a call and the region after it are what `with` lowers to."""
-    if not (region.form is Form.FINALLY and _calls(entry, "__enter__")):
+    if not (region.kind is NodeKind.FINALLY and _calls(entry, "__enter__")):
         return False
-    leave, *rest = [node for node in region.blocks[1].nodes if node.form is not Form.CONSTANT]
+    leave, *rest = [node for node in region.blocks[1].nodes if node.kind is not NodeKind.CONSTANT]
     return _calls(leave, "__exit__") and leave.inputs[0] is entry.inputs[0] and len(rest) == 1

@@ -12,7 +12,7 @@ from embervm.frontend.printing.unit import as_written, is_builtin_exception
 from embervm.frontend.printing.variables import Variables
 from embervm.ops.core import types
 from embervm.ops.core.types import Type
-from embervm.vm.ir.graph import Form, Node
+from embervm.vm.ir.graph import Node, NodeKind
 from embervm.vm.ir.objects import ClassType, InterfaceType
 from embervm.vm.ir.primitives import is_structural
 
@@ -186,7 +186,7 @@ def iterable_text(code: Variables, node: Node, following: Node) -> str | None:
         inputs = inputs[:-1]
     elif name not in ("enumerate", "iterate", "reversed"):
         return None
-    is_next = users == [following] and following.form is Form.FOR and not following.carried
+    is_next = users == [following] and following.kind is NodeKind.FOR and not following.carried
     listed = ", ".join(code.operands(inputs) if is_next else code.atoms(inputs))
     patterns = {"iterate": "{}", "reversed": "torch.slice({}, None, None, -1)"}
     return patterns.get(name, name + "({})").format(listed)
@@ -194,5 +194,5 @@ def iterable_text(code: Variables, node: Node, following: Node) -> str | None:
 
 def _takes_any_iterable(node: Node) -> bool:
     if node.operator is None:
-        return node.form is Form.FOR and all(v.type.name != "Iterable" for v in node.carried)
+        return node.kind is NodeKind.FOR and all(v.type.name != "Iterable" for v in node.carried)
     return node.operator.name in ("prim::zip", "prim::enumerate", "aten::list", "aten::extend")

@@ -9,7 +9,7 @@ from embervm.frontend.scripting.modules import define_methods
 from embervm.ops.core import types
 from embervm.ops.core.types import Type
 from embervm.ops.dispatch.functions import aten
-from embervm.vm.ir.graph import Block, Form, Graph, Node, Value
+from embervm.vm.ir.graph import Block, Graph, Node, NodeKind, Value
 from embervm.vm.ir.objects import ClassType
 from embervm.vm.runtime.function import Function
 
@@ -35,5 +35,5 @@ def grad_scope() -> ClassType:
 def identity(type_: Type) -> Function:
     """Forking this is TorchScript's only way to make a future of a value."""
     value = Value(type_, name="value")
-    body = Block([value], [Node(Form.RETURN, [value])])
+    body = Block([value], [Node(NodeKind.RETURN, [value])])
     return Function.of_graph(Graph("embervm.completed", body, type_))

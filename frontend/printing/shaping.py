@@ -9,9 +9,9 @@ from embervm.ops.registry import table
 from embervm.ops.registry.variants import instantiated
 from embervm.vm.ir.graph import (
     Block,
-    Form,
     Graph,
     Node,
+    NodeKind,
     Value,
     copy_graph,
     loop_exits,
@@ -22,24 +22,24 @@ from embervm.vm.ir.primitives import primitive
 from embervm.vm.passes.dead_code import remove_dead_code
 from embervm.vm.passes.rewriting import Rewriter
 
-_GUARDED = (Form.SCOPE, Form.FINALLY)
+_GUARDED = (NodeKind.SCOPE, NodeKind.FINALLY)
 _DEEPEST = 40  # blocks that early exits may be turned into
 
 
-def _jumps(node: Node) -> set[Form]:
+def _jumps(node: Node) -> set[NodeKind]:
     """The ways in which the node may leave the code around it."""
-    returns = {inner.form for inner in walk([node])} & {Form.RETURN}
-    return returns | {exit_.form for exit_ in loop_exits(Block(nodes=[node]))}
+    returns = {inner.kind for inner in walk([node])} & {NodeKind.RETURN}
+    return returns | {exit_.kind for exit_ in loop_exits(Block(nodes=[node]))}
 
 
 def _returns_before_loop_exit(region: Node) -> bool:
     exits = set(loop_exits(region.blocks[0]))
-    jumps = (node for node in walk([region]) if node in exits or node.form is Form.RETURN)
-    return bool(exits) and next(jumps).form is Form.RETURN
+    jumps = (node for node in walk([region]) if node in exits or node.kind is NodeKind.RETURN)
+    return bool(exits) and next(jumps).kind is NodeKind.RETURN
 
 
 def _has_jumping_with(nodes: list[Node]) -> bool:
-    return any(node.form in _GUARDED and _jumps(node) for node in walk(nodes))
+    return any(node.kind in _GUARDED and _jumps(node) for node in walk(nodes))
 
 
 def _call(name: str, *inputs: Value) -> Node:
@@ -53,13 +53,13 @@ class _Shaper(Rewriter):
     def visit(self, node: Node) -> None:
         for block in node.blocks:
             self.rewrite(block)
-        open_blocks = [block for block in node.blocks if block.exit.form is Form.YIELD]
-        if node.form is Form.IF and len(open_blocks) == 1:
+        open_blocks = [block for block in node.blocks if block.exit.kind is NodeKind.YIELD]
+        if node.kind is NodeKind.IF and len(open_blocks) == 1:
             *hoisted, exit_ = open_blocks[0].nodes
             open_blocks[0].nodes = [exit_]
             self.nodes += [node, *hoisted]
             self.pass_on(node, exit_)
-        elif node.form in _GUARDED and node.blocks[0] in open_blocks:
+        elif node.kind in _GUARDED and node.blocks[0] in open_blocks:
             if node.outputs and _jumps(node):
                 self.pass_in_lists(node)
             else:
@@ -80,7 +80,7 @@ class _Shaper(Rewriter):
         """PyTorch loses the variables of a `with` block that may be left early."""
         body, reads = region.blocks[0], []
         at = len(self.nodes) - 1
-        while at >= 0 and self.nodes[at].form is Form.CONSTANT:
+        while at >= 0 and self.nodes[at].kind is NodeKind.CONSTANT:
             at -= 1
         entry = [self.nodes.pop(at)] if at >= 0 and is_with(self.nodes[at], region) else []
         for output, value in zip(region.outputs, body.exit.inputs):
@@ -96,16 +96,16 @@ class _Shaper(Rewriter):
 def _nest_after_jumps(block: Block, unit: Unit, depth: int = 0) -> None:
     """PyTorch cannot compile a `with` that jumps out, after a statement that may have jumped."""
     last = max((at for at, node in enumerate(block.nodes) if _has_jumping_with([node])), default=0)
-    can_nest = block.exit.form is not Form.YIELD and depth < _DEEPEST
+    can_nest = block.exit.kind is not NodeKind.YIELD and depth < _DEEPEST
     for at, node in enumerate(block.nodes):
-        if node.form in _GUARDED and _returns_before_loop_exit(node):
+        if node.kind in _GUARDED and _returns_before_loop_exit(node):
             unit.beyond("a with block that returns before it leaves a loop")
         if at < last and node.blocks and _jumps(node):
-            arms = [arm for arm in node.blocks if arm.exit.form is Form.YIELD]
-            if node.form is Form.IF and len(arms) == 1 and can_nest:
+            arms = [arm for arm in node.blocks if arm.exit.kind is NodeKind.YIELD]
+            if node.kind is NodeKind.IF and len(arms) == 1 and can_nest:
                 arms[0].nodes, block.nodes[at + 1 :] = (
                     block.nodes[at + 1 :],
-                    [Node(Form.UNREACHABLE)],
+                    [Node(NodeKind.UNREACHABLE)],
                 )
             else:
                 unit.beyond("a with block that is left early, after another early exit")

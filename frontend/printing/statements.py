@@ -12,7 +12,7 @@ from embervm.frontend.printing.variables import Variables
 from embervm.ops.core import types
 from embervm.ops.core.modes import Mode
 from embervm.ops.core.types import Type
-from embervm.vm.ir.graph import LOOPS, Block, Form, Graph, Node, falls_through, walk
+from embervm.vm.ir.graph import LOOPS, Block, Graph, Node, NodeKind, falls_through, walk
 from embervm.vm.ir.primitives import UNINITIALIZED
 
 
@@ -28,14 +28,14 @@ class Statements(Variables):
         self.settle()
         outer, self.lines = self.lines, list(first)
         self.regions += [region] if region else []
-        nodes = [node for node in reversed(block.nodes) if node.form is not Form.CONSTANT]
+        nodes = [node for node in reversed(block.nodes) if node.kind is not NodeKind.CONSTANT]
         while nodes:
             node = nodes.pop()
             if nodes and is_with(node, nodes[-1]):
                 self.with_(node, nodes.pop())
-            elif nodes and nodes[-1].form is Form.RAISE and self.raises(node, nodes[-1]):
+            elif nodes and nodes[-1].kind is NodeKind.RAISE and self.raises(node, nodes[-1]):
                 break
-            elif node.form in (Form.OP, Form.CALL):
+            elif node.kind in (NodeKind.OP, NodeKind.CALL):
                 self.call(node, nodes[-1])
                 if any(output.type is types.NEVER for output in node.outputs):
                     self.dead_end()
@@ -53,7 +53,7 @@ class Statements(Variables):
         if text := iterable_text(self, node, following):
             self.texts[node.outputs[0]] = text
             return
-        text = call_text(self, node) if node.form is Form.CALL else expression_text(self, node)
+        text = call_text(self, node) if node.kind is NodeKind.CALL else expression_text(self, node)
         unpacks = node.operator and node.operator.name in ("prim::TupleUnpack", "prim::ListUnpack")
         if text is None:
             return
@@ -67,19 +67,19 @@ class Statements(Variables):
     # Regions
 
     def region(self, node: Node) -> None:
-        if node.form in LOOPS:
+        if node.kind in LOOPS:
             self.loop(node)
             return
         condition = self.operands(node.inputs)
         for output in node.outputs:
             self.declare(output)
         body, last = self.block(node.blocks[0], node), node.blocks[-1]
-        if node.form is Form.IF:
+        if node.kind is NodeKind.IF:
             self.if_(condition[0], body, self.block(last, node))
-        elif node.form is Form.SCOPE:
+        elif node.kind is NodeKind.SCOPE:
             self.emit(f"with {self.scope(node.detail)}():", *body)
         else:
-            is_try = node.form is Form.TRY
+            is_try = node.kind is NodeKind.TRY
             self.unit.beyond("try/except" if is_try else "try/finally")
             clause = (
                 f"except Exception as {self.declare(last.parameters[0])}:" if is_try else "finally:"
@@ -107,7 +107,7 @@ class Statements(Variables):
 
     def loop(self, node: Node) -> None:
         """A carried value has one variable: before the loop, inside it and after it."""
-        body, is_for = node.blocks[0], node.form is Form.FOR
+        body, is_for = node.blocks[0], node.kind is NodeKind.FOR
         carried = body.parameters[is_for:]
         for parameter, output in zip(carried, node.outputs):
             self.texts[output] = self.declare(parameter)
@@ -116,7 +116,7 @@ class Statements(Variables):
         if is_for:
             heading = f"for {self.declare(body.parameters[0])} in {self.atoms(node.inputs[:1])[0]}:"
         copies = []
-        if any(inner.form is Form.FINALLY for inner in walk(body.nodes)):
+        if any(inner.kind is NodeKind.FINALLY for inner in walk(body.nodes)):
             # A cleanup runs after `continue` has set the variables for the next round.
             copies = [f"{self.declare(p)} = {self.texts[o]}" for p, o in zip(carried, node.outputs)]
         self.emit(heading, *self.block(body, node, copies))
@@ -124,21 +124,21 @@ class Statements(Variables):
     # Exits
 
     def leave(self, node: Node, block: Block) -> None:
-        if node.form is Form.YIELD:
+        if node.kind is NodeKind.YIELD:
             self.assign(self.regions[-1].outputs, node.inputs)
-        elif node.form is Form.RETURN:
+        elif node.kind is NodeKind.RETURN:
             self.emit(f"return {self.operands(node.inputs)[0]}")
-        elif node.form is Form.RAISE:
+        elif node.kind is NodeKind.RAISE:
             self.emit(f"raise {self.operands(node.inputs)[0]}")
             self.unit.beyond("an exception as a value")
-        elif node.form is Form.UNREACHABLE:
-            if block.nodes[-2].form is not Form.IF:  # PyTorch sees through nothing else
+        elif node.kind is NodeKind.UNREACHABLE:
+            if block.nodes[-2].kind is not NodeKind.IF:  # PyTorch sees through nothing else
                 self.dead_end()
         else:
-            loop = next(region for region in reversed(self.regions) if region.form in LOOPS)
+            loop = next(region for region in reversed(self.regions) if region.kind in LOOPS)
             self.assign(loop.outputs, node.inputs)
-            if node.form is Form.BREAK or block is not loop.blocks[0]:
-                self.emit(node.form.value)
+            if node.kind is NodeKind.BREAK or block is not loop.blocks[0]:
+                self.emit(node.kind.value)
 
     def raises(self, maker: Node, exit_: Node) -> bool:
         """Print a `raise` of a new exception in TorchScript's way, if it has one."""
@@ -151,6 +151,6 @@ class Statements(Variables):
     def dead_end(self) -> None:
         """PyTorch types the code after an error as if it ran."""
         region = self.regions[-1] if self.regions else None
-        if not (region and region.form is Form.IF and falls_through(region)):
+        if not (region and region.kind is NodeKind.IF and falls_through(region)):
             nothing = None if self.result is types.NONE else UNINITIALIZED
             self.emit(f"return {self.unit.literal(nothing, self.result)}")

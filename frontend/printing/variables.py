@@ -89,7 +89,7 @@ class Variables:
             self.emit(text)
             return
         self._waiting[value] = text
-        is_passed_on = users[0].form in EXITS
+        is_passed_on = users[0].kind in EXITS
         if len(users) > 1 or (value.name and not is_passed_on) or len(text) > _LONGEST_NESTED:
             self.settle()
 

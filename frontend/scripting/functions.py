@@ -32,7 +32,7 @@ from embervm.ops.autograd import custom_function
 from embervm.ops.core import types
 from embervm.ops.core.types import Type
 from embervm.ops.dispatch.mode_blocks import DECORATED, ModeBlock, autocast
-from embervm.vm.ir.graph import Block, Form, Graph, Node, Value, constant_node, operator_node
+from embervm.vm.ir.graph import Block, Graph, Node, NodeKind, Value, constant_node, operator_node
 from embervm.vm.ir.objects import ClassType
 from embervm.vm.ir.primitives import primitive
 from embervm.vm.ir.source import CompileError, Source
@@ -241,7 +241,9 @@ def _uncompiled(definition: Definition, name: str, callee: Any) -> Function:
             nodes = [constant_node(message, types.STR)]
             error = primitive("Exception", [types.STR], RuntimeError)
             nodes.append(operator_node(error, nodes[0].outputs, here))
-        nodes.append(Node(Form.RETURN if callee else Form.RAISE, nodes[-1].outputs, position=here))
+        nodes.append(
+            Node(NodeKind.RETURN if callee else NodeKind.RAISE, nodes[-1].outputs, position=here)
+        )
         return Graph(name, Block(parameters, nodes), function.result)
 
     return Function(name, declare, lower)

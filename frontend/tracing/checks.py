@@ -14,7 +14,7 @@ from embervm.frontend.tracing.tracer import TracerWarning, warn
 from embervm.ops.core import dtypes
 from embervm.ops.core.tensor import Size, Tensor, box, map_tensors
 from embervm.ops.registry.operator import Tag
-from embervm.vm.ir.graph import Form, Graph, Node, walk
+from embervm.vm.ir.graph import Graph, Node, NodeKind, walk
 from embervm.vm.passes.effects import is_active
 
 
@@ -49,7 +49,7 @@ def _steps(graph: Graph) -> Iterator[tuple[Node, list[Any]]]:
     numbers = {value: i for i, value in enumerate(graph.body.parameters)}
     for node in walk(graph.body.nodes):
         numbers.update({value: len(numbers) + i for i, value in enumerate(node.outputs)})
-        if node.form is not Form.CONSTANT:
+        if node.kind is not NodeKind.CONSTANT:
             operator = node.operator
             facts: list[Any] = [(operator.full_name, operator.detail) if operator else node.detail]
             yield node, facts + [v if v.is_constant else numbers[v] for v in node.inputs]

@@ -14,7 +14,7 @@ from embervm.ops.core import types
 from embervm.ops.core.modes import Mode
 from embervm.ops.registry import table
 from embervm.ops.registry.operator import Tag
-from embervm.vm.ir.graph import Block, Form, Graph, Node, Value, constant_node, operator_node
+from embervm.vm.ir.graph import Block, Graph, Node, NodeKind, Value, constant_node, operator_node
 from embervm.vm.ir.primitives import primitive
 from embervm.vm.passes.dead_code import remove_dead_code
 from embervm.vm.passes.effects import is_active
@@ -33,8 +33,8 @@ def _scope(mode: Mode, setting: int, nodes: list[Node], results: list[Value]) ->
     setter, position = table.lookup(SETTERS[mode]), nodes[0].position
     argument = constant_node(setting, setter.schema.parameters[0].type)
     body = [argument, operator_node(setter, argument.outputs, position), *nodes]
-    block = Block((), [*body, Node(Form.YIELD, results)])
-    return Node(Form.SCOPE, (), [value.type for value in results], mode, [block], position)
+    block = Block((), [*body, Node(NodeKind.YIELD, results)])
+    return Node(NodeKind.SCOPE, (), [value.type for value in results], mode, [block], position)
 
 
 def _scoped(nodes: Iterable[tuple[Node, Settings]]) -> list[Node]:
@@ -117,7 +117,7 @@ class _Body:
             parameter.name = f"argument_{at}" if at else "self"
         methods[name] = function = Function.of_graph(graph)
         node = Node(
-            Form.CALL, map(self.value, callee.taken), [graph.result], function, (), position
+            NodeKind.CALL, map(self.value, callee.taken), [graph.result], function, (), position
         )
         self.nodes.append((node, ()))
         outputs = self.primitive("TupleUnpack", node.outputs) if len(results) > 1 else node.outputs
@@ -129,7 +129,7 @@ class _Body:
             given = self.primitive(
                 "TupleConstruct", given, types.tuple_of(*(v.type for v in given))
             )
-        nodes = _scoped([*self.nodes, (Node(Form.RETURN, given), ())])
+        nodes = _scoped([*self.nodes, (Node(NodeKind.RETURN, given), ())])
         body = Block([self.own[value] for value in self.taken], self.constants + nodes)
         remove_dead_code(graph := Graph(name, body, given[0].type))
         return graph

@@ -26,7 +26,7 @@ from embervm.ops.core.types import INT, TENSOR, Type
 from embervm.ops.dispatch.dispatcher import autocast_arguments, caller
 from embervm.ops.dispatch.eager import number_for
 from embervm.ops.registry.operator import Kind, Operator, Tag
-from embervm.vm.ir.graph import Form, Node, Value
+from embervm.vm.ir.graph import Node, NodeKind, Value
 from embervm.vm.ir.objects import ScriptObject
 from embervm.vm.ir.source import Position, Source
 from embervm.vm.runtime.module import Module
@@ -146,7 +146,7 @@ class Tracer:
             inputs = list(map(recording.operand, args, wanted))
             result = caller(operator)(*plain)
             involved = {t.dtype for t in tensors_in((plain, result)) if t.is_floating_point()}
-            if len(involved) > 1 and (operator.parts or operator.kind is Kind.COMPOSITE):
+            if len(involved) > 1 and (operator.decomposition or operator.kind is Kind.COMPOSITE):
                 self._keep_autocast()
             outputs = self._on_ints(operator, inputs) or recording.apply(operator, *inputs)
             if inputs and all(value.is_constant or value in self._sizes for value in inputs):
@@ -204,7 +204,7 @@ class Tracer:
             inputs = list(map(recording.operand, given, [p.type for p in function.parameters]))
             result = callee(*args, **keywords)
             self._keep_autocast()
-            (output,) = recording.add(Node(Form.CALL, inputs, [function.result], function))
+            (output,) = recording.add(Node(NodeKind.CALL, inputs, [function.result], function))
             if tensors_in(result):
                 recording.bind(result, output)
             for owner in callee._bound:  # the method may have assigned to attributes

@@ -60,8 +60,8 @@ def _overridable(operator: Operator, args: Arguments) -> Any:
         if operator.autocast:
             with switched(Mode.AUTOCAST, False):
                 return caller(operator)(*autocast_arguments(operator.autocast, args))
-        if operator.parts:
-            return _by_parts(operator)(*args)
+        if operator.decomposition:
+            return _decomposed(operator)(*args)
     if state.modes.records:
         return _differentiated(operator, args)
     return direct_caller(operator)(*args)
@@ -79,9 +79,9 @@ def autocast_arguments(rule: Cast, args: Arguments) -> Any:
 
 
 @once_per_operator
-def _by_parts(operator: Operator) -> Kernel:
-    assert operator.parts
-    return operator.adapt(operator.parts)
+def _decomposed(operator: Operator) -> Kernel:
+    assert operator.decomposition
+    return operator.adapt(operator.decomposition)
 
 
 def _differentiated(operator: Operator, args: Arguments) -> Any:
@@ -92,8 +92,8 @@ def _differentiated(operator: Operator, args: Arguments) -> Any:
         return direct_caller(operator)(*args)
     if 0 in operator.written and operator.sources == (0,):
         return _overwrite(operator, args)
-    if operator.parts and operator.grads is None:
-        return _by_parts(operator)(*args)
+    if operator.decomposition and operator.grads is None:
+        return _decomposed(operator)(*args)
     result = direct_caller(operator)(*args)
     derivative.record(operator, args, result)
     return result

@@ -96,7 +96,7 @@ class Operator:
     mutates: tuple[str, ...] = ()  # likewise, parameters that are written
     active: Kernel | None = None  # when it draws or mutates; elsewhere it is pure
     grads: Mapping[str, Kernel] | None = None  # None: not implemented; empty: not differentiable
-    parts: Kernel | None = None  # the kernel as a composite, for autograd and autocast
+    decomposition: Kernel | None = None  # the kernel as a composite of simpler operators
     autocast: Cast | None = None
     formula: Kernel | None = None
     expression: tuple[str, Mapping[str, Any]] | None = None  # the kernel as text, and its names

@@ -23,7 +23,7 @@ def test_the_committed_page_lists_the_operators_of_the_table():
 
 def test_a_row_has_the_names_and_facts_of_an_operator():
     page = reference.page()
-    arithmetic = page.partition("\n## arithmetic\n")[2].partition("\n## ")[0]
+    arithmetic = page.partition("\n## pointwise.arithmetic\n")[2].partition("\n## ")[0]
     (row,) = [line for line in arithmetic.splitlines() if line.startswith("| `aten::mul` ")]
     names, overloads, kind, gradient, _ = row[2:-2].split(" | ")
     assert {"`aten::mul_`", "`aten::multiply`"} < set(names.split())

@@ -27,7 +27,7 @@ def test_the_shipped_stubs_have_the_tables_names(generated):
 
 def test_the_stubs_hold_functions_methods_and_dtypes(generated):
     assert {"add", "einsum", "float32"} <= names(generated["api/_operators.pyi"])
-    assert {"add", "add_", "view"} <= names(generated["ops/tensor_methods.pyi"])
+    assert {"add", "add_", "view"} <= names(generated["ops/core/tensor_methods.pyi"])
     assert "solve" in names(generated["api/_linalg_operators.pyi"])
     for path, text in generated.items():
         compile(text, path, "exec")  # refuses a parameter that is named twice

@@ -8,15 +8,15 @@ from collections.abc import Iterator
 
 from embervm.tools.debugger.stepping import short_name
 from embervm.tools.terminal import UsageError, printable
-from embervm.vm.ir.graph import EXITS, Block, Form, Graph, Node, Value, feeders
+from embervm.vm.ir.graph import EXITS, Block, Graph, Node, NodeKind, Value, feeders
 from embervm.vm.ir.objects import ClassType
 from embervm.vm.ir.printer import show_operator, show_value
 
 _PARTS = {
-    Form.IF: ("then", "else"),
-    Form.TRY: ("try", "except"),
-    Form.FINALLY: ("try", "finally"),
-    Form.SCOPE: ("with",),
+    NodeKind.IF: ("then", "else"),
+    NodeKind.TRY: ("try", "except"),
+    NodeKind.FINALLY: ("try", "finally"),
+    NodeKind.SCOPE: ("with",),
 }
 _LONGEST_OPERAND = 40
 
@@ -57,18 +57,21 @@ class _Drawing:
                 yield f'{self.id(value)} [label={label}, shape=ellipse, fillcolor="#dbeafe"]'
         for node in block.nodes:
             is_written_in = len(node.outputs) == 1 and self.as_text(node.outputs[0])
-            is_idle = node.form in (Form.YIELD, Form.CONTINUE, Form.UNREACHABLE) and not node.inputs
+            is_idle = (
+                node.kind in (NodeKind.YIELD, NodeKind.CONTINUE, NodeKind.UNREACHABLE)
+                and not node.inputs
+            )
             if not (is_written_in or is_idle):
                 yield from self.node(node)
 
     def node(self, node: Node) -> Iterator[str]:
-        title, look = node.form.value, ""
+        title, look = node.kind.value, ""
         if node.operator:
             title = show_operator(node.operator).removeprefix("aten::")
-        elif node.form is Form.CALL:
+        elif node.kind is NodeKind.CALL:
             title, look = short_name(node.detail.name), ', fillcolor="#dcfce7"'
         else:
-            look = ', fillcolor="#fef3c7"' + ", shape=ellipse" * (node.form in EXITS)
+            look = ', fillcolor="#fef3c7"' + ", shape=ellipse" * (node.kind in EXITS)
         texts = [self.as_text(value) for value in node.inputs]
         listed = [(text or "·")[-_LONGEST_OPERAND:] for text in texts] if any(texts) else []
         rows = [", ".join(listed[at : at + 3]) for at in range(0, len(listed), 3)]
@@ -77,7 +80,7 @@ class _Drawing:
             if not text:
                 name = value.name if value.node else ""
                 self.edges.append(f"{self.id(value)} -> {self.id(node)} [label={_quoted(name)}]")
-        for part, block in zip(_PARTS.get(node.form, ("repeat",)), node.blocks):
+        for part, block in zip(_PARTS.get(node.kind, ("repeat",)), node.blocks):
             yield f"subgraph cluster_{self.id(node)}_{part} {{"
             yield f'  label={part}; style="rounded,dashed"; color=gray'
             yield from (f"  {line}" for line in self.block(block))

@@ -31,7 +31,7 @@ makes new tensors is derived, and is not listed.
 | Operator | Its name, then its in-place variant and its synonyms. They have the same overloads. |
 | Kind | `pointwise`, `reduction`, `view`, `opaque` (any other kernel on arrays), `composite` \
 (written from other operators) or `primitive` (works on run-time values as they are). |
-| Gradient | `yes`; `parts` (that of the operators that it is made of); `no` (its result is not \
+| Gradient | `yes`; `derived` (from the operators that it is made of); `no` (its result is not \
 differentiable); `missing` (`backward` raises). Empty where no tensor is computed from another. |
 | Tags | What the optimiser and the checks know; `ops/registry/operator.py` explains each. |
 """
@@ -62,7 +62,7 @@ def _gradient(operator: Operator) -> str:
         return ""
     if operator.grads is not None:
         return "yes" if operator.grads else "no"
-    return "parts" if operator.parts or operator.kind is Kind.COMPOSITE else "missing"
+    return "derived" if operator.decomposition or operator.kind is Kind.COMPOSITE else "missing"
 
 
 def _code(text: str) -> str:

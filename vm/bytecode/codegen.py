@@ -9,11 +9,11 @@ from typing import Any
 from embervm.ops.core import types
 from embervm.vm.bytecode.instructions import Code, Instruction, Opcode
 from embervm.vm.bytecode.verifier import verify
-from embervm.vm.ir.graph import LOOPS, Block, Form, Graph, Node, Value, loop_exits, walk
+from embervm.vm.ir.graph import LOOPS, Block, Graph, Node, NodeKind, Value, loop_exits, walk
 
 _DEEPEST_OPERAND = 12  # calls nested on the stack; the rest goes through registers
 _HEAVY = {types.TENSOR, types.ARRAY}  # worth freeing at the last use
-_SIMPLE_EXITS = {Form.RETURN: Opcode.RETURN, Form.RAISE: Opcode.RAISE}
+_SIMPLE_EXITS = {NodeKind.RETURN: Opcode.RETURN, NodeKind.RAISE: Opcode.RAISE}
 
 
 def generate(graph: Graph, keeps_names: bool = False) -> Code:
@@ -29,10 +29,10 @@ def generate(graph: Graph, keeps_names: bool = False) -> Code:
 def _jumps_past_cleanup(block: Block) -> bool:
     """Whether a cleanup may run between a `break` or `continue` and the loop around `block`."""
     return any(
-        (node.form is Form.FINALLY and any(loop_exits(node.blocks[0])))
+        (node.kind is NodeKind.FINALLY and any(loop_exits(node.blocks[0])))
         or any(map(_jumps_past_cleanup, node.blocks))
         for node in block.nodes
-        if node.form not in LOOPS
+        if node.kind not in LOOPS
     )
 
 
@@ -68,7 +68,7 @@ class _Generator:
         nodes = [
             node
             for node in block.nodes
-            if node.form is not Form.CONSTANT or node.outputs[0] in self.kept
+            if node.kind is not NodeKind.CONSTANT or node.outputs[0] in self.kept
         ]
         statements = []
         while nodes:
@@ -126,36 +126,36 @@ class _Generator:
 
     def call(self, node: Node) -> None:
         self.push(node.inputs, node)
-        if node.form is Form.CALL:
+        if node.kind is NodeKind.CALL:
             self.emit(Opcode.CALL, node.detail, node)
         else:
             self.emit(Opcode.OP, (node.detail, len(node.inputs)), node)
 
     def statement(self, node: Node, outputs: list[Value]) -> None:
-        match node.form:
-            case Form.OP | Form.CALL:
+        match node.kind:
+            case NodeKind.OP | NodeKind.CALL:
                 self.call(node)
                 for output in reversed(node.outputs):
                     if self.uses[output]:
                         self.emit(Opcode.STORE, self.register(output), node)
                     else:
                         self.emit(Opcode.POP, None, node)
-            case Form.CONSTANT:
+            case NodeKind.CONSTANT:
                 self.push(node.outputs, node)
                 self.emit(Opcode.STORE, self.register(node.outputs[0]), node)
-            case Form.YIELD:
+            case NodeKind.YIELD:
                 self.assign(outputs, node.inputs, node)
-            case Form.BREAK | Form.CONTINUE:
+            case NodeKind.BREAK | NodeKind.CONTINUE:
                 self.assign(self.loops[-1], node.inputs, node)
-                self.emit(Opcode[node.form.name], None, node)
-            case Form.RETURN | Form.RAISE:
+                self.emit(Opcode[node.kind.name], None, node)
+            case NodeKind.RETURN | NodeKind.RAISE:
                 self.push(node.inputs, node)
-                self.emit(_SIMPLE_EXITS[node.form], None, node)
-            case Form.LOOP | Form.FOR:
+                self.emit(_SIMPLE_EXITS[node.kind], None, node)
+            case NodeKind.LOOP | NodeKind.FOR:
                 self.loop(node)
-            case Form.IF | Form.TRY | Form.FINALLY:
+            case NodeKind.IF | NodeKind.TRY | NodeKind.FINALLY:
                 self.two_parts(node)
-            case Form.SCOPE:
+            case NodeKind.SCOPE:
                 saved = node.detail, self.register(Value(types.ANY, name=node.detail.label))
                 self.emit(Opcode.SAVE_MODE, saved, node)
                 self.emit(Opcode.TRY, None, node)
@@ -167,19 +167,19 @@ class _Generator:
     def two_parts(self, node: Node) -> None:
         first, second = node.blocks
         self.push(node.inputs, node)
-        self.emit(Opcode.IF if node.form is Form.IF else Opcode.TRY, None, node)
+        self.emit(Opcode.IF if node.kind is NodeKind.IF else Opcode.TRY, None, node)
         self.block(first, node.outputs)
-        if node.form is Form.TRY:
+        if node.kind is NodeKind.TRY:
             self.emit(Opcode.EXCEPT, self.register(second.parameters[0]), node)
         else:
-            self.emit(Opcode.ELSE if node.form is Form.IF else Opcode.FINALLY, None, node)
+            self.emit(Opcode.ELSE if node.kind is NodeKind.IF else Opcode.FINALLY, None, node)
         self.block(second, node.outputs)
         if self.emitted[-1].opcode is Opcode.ELSE:
             self.emitted.pop()
         self.emit(Opcode.END, None, node)
 
     def loop(self, node: Node) -> None:
-        (body,), is_for = node.blocks, node.form is Form.FOR
+        (body,), is_for = node.blocks, node.kind is NodeKind.FOR
         carried = parameters = body.parameters[is_for:]
         if _jumps_past_cleanup(body):  # which still reads this round's values
             carried = [Value(parameter.type, None, parameter.name) for parameter in parameters]

@@ -17,10 +17,17 @@ from typing import NamedTuple
 from embervm.ops.core import types
 from embervm.ops.core.types import Type
 from embervm.ops.dispatch.instances import is_instance
-from embervm.vm.ir.graph import EXITS, LOOPS, Block, Form, Graph, Node, Value, falls_through
+from embervm.vm.ir.graph import EXITS, LOOPS, Block, Graph, Node, NodeKind, Value, falls_through
 from embervm.vm.ir.primitives import UNINITIALIZED
 
-_BLOCK_COUNTS = {Form.IF: 2, Form.TRY: 2, Form.FINALLY: 2, Form.LOOP: 1, Form.FOR: 1, Form.SCOPE: 1}
+_BLOCK_COUNTS = {
+    NodeKind.IF: 2,
+    NodeKind.TRY: 2,
+    NodeKind.FINALLY: 2,
+    NodeKind.LOOP: 1,
+    NodeKind.FOR: 1,
+    NodeKind.SCOPE: 1,
+}
 
 
 class InvalidGraph(RuntimeError):
@@ -70,11 +77,11 @@ class _Checker:
         self.require(block.is_closed, "exit", "a block does not end in an exit")
         self.define(block.parameters, None)
         for previous, node in zip([None, *block.nodes], block.nodes):
-            self.place = node.operator.full_name if node.operator else node.form.value
+            self.place = node.operator.full_name if node.operator else node.kind.value
             self.require(self.visible.issuperset(node.inputs), "dominance", "an input is not set")
-            count = _BLOCK_COUNTS.get(node.form, 0)
+            count = _BLOCK_COUNTS.get(node.kind, 0)
             self.require(len(node.blocks) == count, "shape", f"it needs {count} blocks")
-            if node.form in EXITS:
+            if node.kind in EXITS:
                 self.require(node is block.exit, "exit", "nodes follow an exit")
                 self.exit(node, previous, targets)
             elif node.blocks:
@@ -86,11 +93,11 @@ class _Checker:
 
     def results(self, node: Node) -> Sequence[Type]:
         given = _types(node.inputs)
-        if node.form is Form.CALL:
+        if node.kind is NodeKind.CALL:
             *parameters, result = node.detail.type().args
             self.fit(given, parameters)
             return [result]
-        if node.form is Form.OP:
+        if node.kind is NodeKind.OP:
             self.require(node.detail.schema.takes(given), "type", f"it is given {given}")
             return [result.type for result in node.detail.schema.results]
         declared = _types(node.outputs[:1]) or [types.ANY]
@@ -100,35 +107,35 @@ class _Checker:
 
     def region(self, node: Node, outer: _Targets) -> None:
         outputs = _types(node.outputs)
-        if node.form in LOOPS:
+        if node.kind in LOOPS:
             self.loop(node)
             return
-        self.fit(_types(node.inputs), [types.BOOL] if node.form is Form.IF else [])
+        self.fit(_types(node.inputs), [types.BOOL] if node.kind is NodeKind.IF else [])
         for is_second, block in enumerate(node.blocks):
-            caught = [types.EXCEPTION] if is_second and node.form is Form.TRY else []
+            caught = [types.EXCEPTION] if is_second and node.kind is NodeKind.TRY else []
             self.fit(caught, _types(block.parameters))
-            is_cleanup = is_second and node.form is Form.FINALLY
+            is_cleanup = is_second and node.kind is NodeKind.FINALLY
             self.block(block, _Targets([] if is_cleanup else outputs, outer.carried))
 
     def loop(self, node: Node) -> None:
         (body,), given = node.blocks, _types(node.inputs)
-        if node.form is Form.FOR:
+        if node.kind is NodeKind.FOR:
             self.require(given and given[0].name == "Iterable", "type", "it needs an iterable")
             given[0] = given[0].args[0]
         self.fit(given, _types(body.parameters))
-        carried = _types(body.parameters[node.form is Form.FOR :])
+        carried = _types(body.parameters[node.kind is NodeKind.FOR :])
         self.fit(carried, _types(node.outputs))
         self.block(body, _Targets(None, carried))
 
     def exit(self, node: Node, previous: Node | None, targets: _Targets) -> None:
         is_dead = previous is not None and previous.blocks and not falls_through(previous)
         wanted = {
-            Form.YIELD: targets.yielded,
-            Form.BREAK: targets.carried,
-            Form.CONTINUE: targets.carried,
-            Form.RETURN: [self.graph.result],
-            Form.RAISE: [types.EXCEPTION],
-            Form.UNREACHABLE: [] if is_dead else None,
-        }[node.form]
-        self.require(wanted is not None, "exit", f"'{node.form.value}' cannot stand here")
+            NodeKind.YIELD: targets.yielded,
+            NodeKind.BREAK: targets.carried,
+            NodeKind.CONTINUE: targets.carried,
+            NodeKind.RETURN: [self.graph.result],
+            NodeKind.RAISE: [types.EXCEPTION],
+            NodeKind.UNREACHABLE: [] if is_dead else None,
+        }[node.kind]
+        self.require(wanted is not None, "exit", f"'{node.kind.value}' cannot stand here")
         self.fit(_types(node.inputs), wanted or [])

@@ -15,7 +15,7 @@ from embervm.ops.registry.operator import Operator
 from embervm.vm.ir.source import Position
 
 
-class Form(Enum):
+class NodeKind(Enum):
     CONSTANT = "constant"  # detail: the value
     OP = "op"  # detail: an Operator
     CALL = "call"  # detail: a Function
@@ -37,9 +37,16 @@ class Form(Enum):
     __hash__ = object.__hash__
 
 
-LOOPS = frozenset({Form.LOOP, Form.FOR})
+LOOPS = frozenset({NodeKind.LOOP, NodeKind.FOR})
 EXITS = frozenset(
-    {Form.YIELD, Form.BREAK, Form.CONTINUE, Form.RETURN, Form.RAISE, Form.UNREACHABLE}
+    {
+        NodeKind.YIELD,
+        NodeKind.BREAK,
+        NodeKind.CONTINUE,
+        NodeKind.RETURN,
+        NodeKind.RAISE,
+        NodeKind.UNREACHABLE,
+    }
 )
 
 
@@ -53,7 +60,7 @@ class Value:
 
     @property
     def is_constant(self) -> bool:
-        return self.node is not None and self.node.form is Form.CONSTANT
+        return self.node is not None and self.node.kind is NodeKind.CONSTANT
 
     @property
     def constant(self) -> Any:
@@ -62,22 +69,26 @@ class Value:
 
     def made_by(self, operator_name: str) -> Node | None:
         node = self.node
-        return node if node and node.form is Form.OP and node.detail.name == operator_name else None
+        return (
+            node
+            if node and node.kind is NodeKind.OP and node.detail.name == operator_name
+            else None
+        )
 
 
 class Node:
-    __slots__ = ("blocks", "detail", "form", "inputs", "outputs", "position")
+    __slots__ = ("blocks", "detail", "inputs", "kind", "outputs", "position")
 
     def __init__(
         self,
-        form: Form,
+        kind: NodeKind,
         inputs: Iterable[Value] = (),
         output_types: Iterable[Type] = (),
         detail: Any = None,
         blocks: Sequence[Block] = (),
         position: Position | None = None,
     ) -> None:
-        self.form = form
+        self.kind = kind
         self.inputs = list(inputs)
         self.outputs = [Value(type_, self) for type_ in output_types]
         self.detail = detail
@@ -86,12 +97,12 @@ class Node:
 
     @property
     def operator(self) -> Operator | None:
-        return self.detail if self.form is Form.OP else None
+        return self.detail if self.kind is NodeKind.OP else None
 
     @property
     def carried(self) -> list[Value]:
         """A loop's initial values."""
-        return self.inputs[self.form is Form.FOR :]
+        return self.inputs[self.kind is NodeKind.FOR :]
 
 
 class Block:
@@ -107,7 +118,7 @@ class Block:
 
     @property
     def is_closed(self) -> bool:
-        return bool(self.nodes) and self.exit.form in EXITS
+        return bool(self.nodes) and self.exit.kind in EXITS
 
 
 class Graph:
@@ -128,11 +139,11 @@ class Graph:
 
 def operator_node(operator: Operator, inputs: Iterable[Value], position: Position | None) -> Node:
     results = [result.type for result in operator.schema.results]
-    return Node(Form.OP, inputs, results, operator, (), position)
+    return Node(NodeKind.OP, inputs, results, operator, (), position)
 
 
 def constant_node(value: Any, type_: Type, position: Position | None = None) -> Node:
-    return Node(Form.CONSTANT, (), [type_], value, (), position)
+    return Node(NodeKind.CONSTANT, (), [type_], value, (), position)
 
 
 def walk(nodes: Iterable[Node]) -> Iterator[Node]:
@@ -155,28 +166,28 @@ def size_of(nodes: Iterable[Node]) -> int:
 def loop_exits(block: Block) -> Iterator[Node]:
     """The `break` and `continue` nodes that belong to the loop around `block`."""
     for node in block.nodes:
-        if node.form in (Form.BREAK, Form.CONTINUE):
+        if node.kind in (NodeKind.BREAK, NodeKind.CONTINUE):
             yield node
-        elif node.form not in LOOPS:
+        elif node.kind not in LOOPS:
             for inner in node.blocks:
                 yield from loop_exits(inner)
 
 
 def feeders(region: Node) -> list[Node]:
     """The exits whose inputs become the region's outputs, or a loop's next parameters."""
-    if region.form in LOOPS:
+    if region.kind in LOOPS:
         return list(loop_exits(region.blocks[0]))
-    blocks = region.blocks[:1] if region.form is Form.FINALLY else region.blocks
-    return [block.exit for block in blocks if block.exit.form is Form.YIELD]
+    blocks = region.blocks[:1] if region.kind is NodeKind.FINALLY else region.blocks
+    return [block.exit for block in blocks if block.exit.kind is NodeKind.YIELD]
 
 
 def falls_through(region: Node) -> bool:
     """Whether the code after a region can be reached."""
-    if region.form is Form.LOOP:
-        return any(node.form is Form.BREAK for node in feeders(region))
-    if region.form is Form.FINALLY and region.blocks[1].exit.form is not Form.YIELD:
+    if region.kind is NodeKind.LOOP:
+        return any(node.kind is NodeKind.BREAK for node in feeders(region))
+    if region.kind is NodeKind.FINALLY and region.blocks[1].exit.kind is not NodeKind.YIELD:
         return False
-    return region.form is Form.FOR or bool(feeders(region))
+    return region.kind is NodeKind.FOR or bool(feeders(region))
 
 
 def copy_nodes(
@@ -196,7 +207,7 @@ def copy_nodes(
         ]
         position = node.position.called_from(caller) if node.position else caller
         inputs = [values.get(value, value) for value in node.inputs]
-        copy = Node(node.form, inputs, (), node.detail, blocks, position)
+        copy = Node(node.kind, inputs, (), node.detail, blocks, position)
         copy.outputs = [fresh(output, copy) for output in node.outputs]
         copies.append(copy)
     return copies

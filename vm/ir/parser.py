@@ -14,7 +14,7 @@ from embervm.ops.dispatch.unboxed import on_arrays, undispatched
 from embervm.ops.registry import table
 from embervm.ops.registry.operator import Operator
 from embervm.ops.registry.variants import instantiated, retyped
-from embervm.vm.ir.graph import Block, Form, Graph, Node, Value, constant_node
+from embervm.vm.ir.graph import Block, Graph, Node, NodeKind, Value, constant_node
 from embervm.vm.ir.primitives import RULES, UNINITIALIZED, primitive
 from embervm.vm.ir.printer import LITERAL_TYPES, SECOND_BLOCKS, show_value
 from embervm.vm.ir.source import CompileError, Position, Source
@@ -26,7 +26,7 @@ _NUMBER = r"-?(?:inf\b|nan\b|\d+(?:\.\d*)?(?:e[-+]?\d+)?)"
 _TEXT = r"""'(?:\\.|[^'\\\n])*'|"(?:\\.|[^"\\\n])*\""""
 _TOKEN = re.compile(rf"#.*|->|{_TEXT}|{_NUMBER}|[%@]?[\w.<>]+(?:::[\w.]+)?|\S")
 _VARIANTS = {"bare": on_arrays, "direct": undispatched}
-_FORMS = {form.value: form for form in Form if form not in (Form.OP, Form.FINALLY)}
+_FORMS = {form.value: form for form in NodeKind if form not in (NodeKind.OP, NodeKind.FINALLY)}
 _GENERICS = ("List", "Set", "Dict", "Tuple", "Union", "Future", "Iterable")
 _NAMES: dict[str, Any] = {
     **{n: c for n, c in vars(builtins).items() if isinstance(c, type) and issubclass(c, Exception)},
@@ -173,7 +173,7 @@ class _Reader:
             self.expect("," if self.next == "," else "=")
         variant = _VARIANTS[self.take()] if self.next in _VARIANTS else None
         position, word = self.position, self.next
-        form = Form.OP if "::" in word and self.take() else self.one_of(_FORMS, "a node")
+        form = NodeKind.OP if "::" in word and self.take() else self.one_of(_FORMS, "a node")
         detail = None
         if self.accept("["):
             detail = self.detail()
@@ -183,15 +183,15 @@ class _Reader:
         node.outputs = outputs
         for output in outputs:
             output.node = node
-        if form is Form.OP:
+        if form is NodeKind.OP:
             operator = _operator(word, node)
             node.detail = variant(operator) if variant else _fitted(operator, node)
         elif self.next in (":", "as"):
             node.blocks = [self.block()]
-            if form is Form.TRY and self.next == SECOND_BLOCKS[Form.FINALLY]:
-                node.form = Form.FINALLY
-            if node.form in SECOND_BLOCKS:
-                self.expect(SECOND_BLOCKS[node.form])
+            if form is NodeKind.TRY and self.next == SECOND_BLOCKS[NodeKind.FINALLY]:
+                node.kind = NodeKind.FINALLY
+            if node.kind in SECOND_BLOCKS:
+                self.expect(SECOND_BLOCKS[node.kind])
                 node.blocks.append(self.block())
         return node
 

@@ -26,7 +26,7 @@ from embervm.ops.core import types
 from embervm.ops.core.modes import Mode
 from embervm.ops.core.tensor import Tensor
 from embervm.ops.registry.operator import Operator
-from embervm.vm.ir.graph import Block, Form, Graph, Node, Value
+from embervm.vm.ir.graph import Block, Graph, Node, NodeKind, Value
 from embervm.vm.ir.objects import ScriptObject
 from embervm.vm.ir.primitives import UNINITIALIZED
 from embervm.vm.ir.source import printable
@@ -38,7 +38,7 @@ LITERAL_TYPES = {
     float: types.FLOAT,
     str: types.STR,
 }
-SECOND_BLOCKS = {Form.IF: "else", Form.TRY: "except", Form.FINALLY: "finally"}
+SECOND_BLOCKS = {NodeKind.IF: "else", NodeKind.TRY: "except", NodeKind.FINALLY: "finally"}
 
 
 def print_graph(graph: Graph) -> str:
@@ -118,24 +118,24 @@ class _Printer:
 
     def block(self, block: Block, indent: str) -> Iterator[str]:
         for node in block.nodes:
-            if node.form is Form.CONSTANT and _is_literal(node.outputs[0]):
+            if node.kind is NodeKind.CONSTANT and _is_literal(node.outputs[0]):
                 continue
             line = f"{self.define(node.outputs)} = " if node.outputs else ""
             line += self.action(node)
             if not node.blocks:
                 yield indent + line
             for index, inner in enumerate(node.blocks):
-                heading = SECOND_BLOCKS.get(node.form, "and") if index else line
+                heading = SECOND_BLOCKS.get(node.kind, "and") if index else line
                 parameters = f" as ({self.define(inner.parameters)})" if inner.parameters else ""
                 yield f"{indent}{heading}{parameters}:"
                 yield from self.block(inner, indent + "  ")
 
     def action(self, node: Node) -> str:
         inputs = f"({', '.join(map(self.use, node.inputs))})"
-        if node.form is Form.OP:
+        if node.kind is NodeKind.OP:
             return show_operator(node.detail) + inputs
-        if node.form is Form.CONSTANT:
+        if node.kind is NodeKind.CONSTANT:
             return f"constant[{show_value(node.detail)}]"
-        word = "try" if node.form is Form.FINALLY else node.form.value
+        word = "try" if node.kind is NodeKind.FINALLY else node.kind.value
         detail = "" if node.detail is None else f"[{show_value(node.detail)}]"
-        return word + detail + (inputs if node.inputs or node.form is Form.CALL else "")
+        return word + detail + (inputs if node.inputs or node.kind is NodeKind.CALL else "")

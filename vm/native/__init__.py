@@ -14,7 +14,7 @@ def is_available() -> bool:
 
 def with_native_loops(graph: Graph, engine: str | None) -> Graph:
     """The last pass of a function's general code, if `engine` allows machine code."""
-    has_loop = any(node.form in LOOPS for node in walk(graph.body.nodes))
+    has_loop = any(node.kind in LOOPS for node in walk(graph.body.nodes))
     if has_loop and engine in (None, "native") and is_available():
         from embervm.vm.native.scalar.rewriting import continue_loops_natively
 

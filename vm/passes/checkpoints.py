@@ -7,9 +7,9 @@ from embervm.ops.registry.operator import Tag
 from embervm.vm.ir.graph import (
     LOOPS,
     Block,
-    Form,
     Graph,
     Node,
+    NodeKind,
     Value,
     copy_graph,
     operator_node,
@@ -39,11 +39,11 @@ def _after(node: Node) -> list[Node]:
 
 
 def _opening(region: Node, block: Block) -> list[Node]:
-    if region.form is Form.TRY and block is region.blocks[1]:
+    if region.kind is NodeKind.TRY and block is region.blocks[1]:
         return [_node("Handle", block.parameters, None)]
-    if region.form is Form.FINALLY and block is region.blocks[1]:  # it could `return`
+    if region.kind is NodeKind.FINALLY and block is region.blocks[1]:  # it could `return`
         return [_node("Checkpoint", [], region.position)]
-    return [_node("Checkpoint", [], region.position)] if region.form in LOOPS else []
+    return [_node("Checkpoint", [], region.position)] if region.kind in LOOPS else []
 
 
 def with_checkpoints(graph: Graph) -> Graph:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from embervm.ops.core import types
 from embervm.ops.core.types import Type
 from embervm.ops.registry.operator import UNKNOWN, Heap, Kind, Operator, Tag
-from embervm.vm.ir.graph import Form, Graph, Node, Value, walk
+from embervm.vm.ir.graph import Graph, Node, NodeKind, Value, walk
 from embervm.vm.ir.objects import ClassType, EnumType
 from embervm.vm.ir.primitives import is_structural
 
@@ -52,7 +52,7 @@ def _places(type_: Type) -> set[Hashable]:
 def runs_unknown_code(node: Node) -> bool:
     operator = node.operator
     if operator is None:
-        return node.form is Form.CALL
+        return node.kind is NodeKind.CALL
     if Heap.EVERYTHING in operator.writes:
         return True
     if Tag.moves_values in operator.tags or is_structural(operator):
@@ -75,7 +75,7 @@ def effects_of(node: Node) -> Effects:
     if runs_unknown_code(node) or (operator and operator.is_dispatched):
         return Effects(_EVERYTHING, _EVERYTHING)
     if operator is None:
-        return Effects(writes=frozenset({node.detail} if node.form is Form.SCOPE else ()))
+        return Effects(writes=frozenset({node.detail} if node.kind is NodeKind.SCOPE else ()))
     reads, writes = set(operator.reads), set(operator.writes)
     for value in node.inputs:
         reads |= _places(value.type)

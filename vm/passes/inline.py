@@ -6,7 +6,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from embervm.ops.core.types import Type
-from embervm.vm.ir.graph import Block, Form, Graph, Node, Value, copy_nodes, feeders, size_of, walk
+from embervm.vm.ir.graph import (
+    Block,
+    Graph,
+    Node,
+    NodeKind,
+    Value,
+    copy_nodes,
+    feeders,
+    size_of,
+    walk,
+)
 from embervm.vm.ir.source import Position
 from embervm.vm.passes.rewriting import Rewriter
 
@@ -16,7 +26,7 @@ _DEEPEST = 64  # calls and blocks within each other, since passes recurse on bot
 
 
 def _returns(node: Node) -> bool:
-    return any(inner.form is Form.RETURN for inner in walk([node]))
+    return any(inner.kind is NodeKind.RETURN for inner in walk([node]))
 
 
 def _yielding(nodes: list[Node], result: Type, depth: int = 0) -> list[Node] | None:
@@ -25,15 +35,15 @@ def _yielding(nodes: list[Node], result: Type, depth: int = 0) -> list[Node] | N
     if at is None:
         return nodes
     node, rest = nodes[at], nodes[at + 1 :]
-    if node.form is Form.RETURN:
-        node.form = Form.YIELD
+    if node.kind is NodeKind.RETURN:
+        node.kind = NodeKind.YIELD
         return nodes
     open_ends = feeders(node)
-    is_guard = node.form is Form.IF and len(open_ends) < 2
-    is_last = node.form in (Form.SCOPE, Form.FINALLY) and not open_ends
+    is_guard = node.kind is NodeKind.IF and len(open_ends) < 2
+    is_last = node.kind in (NodeKind.SCOPE, NodeKind.FINALLY) and not open_ends
     if depth > _MOST_RETURNS or not (is_guard or is_last):
         return None
-    if node.form is Form.FINALLY and any(map(_returns, node.blocks[1].nodes)):
+    if node.kind is NodeKind.FINALLY and any(map(_returns, node.blocks[1].nodes)):
         return None
     for block in node.blocks if is_guard else node.blocks[:1]:
         body = block.nodes
@@ -43,7 +53,7 @@ def _yielding(nodes: list[Node], result: Type, depth: int = 0) -> list[Node] | N
             return None
         block.nodes = converted
     node.outputs = [Value(result, node)]
-    return [*nodes[: at + 1], Node(Form.YIELD, node.outputs)]
+    return [*nodes[: at + 1], Node(NodeKind.YIELD, node.outputs)]
 
 
 def inlined(graph: Graph, args: Sequence[Value], call: Position | None) -> list[Node] | None:
@@ -71,7 +81,7 @@ class _Inliner(Rewriter):
     def visit(self, node: Node) -> None:
         callee = node.detail
         has_room = self.budget > 0 and self.depth < _DEEPEST
-        if node.form is Form.CALL and has_room and callee not in self.barred:
+        if node.kind is NodeKind.CALL and has_room and callee not in self.barred:
             self.barred.add(callee)
             body = inlined(callee.graph, node.inputs, node.position)
             if body is not None and self.depth + _height(body) < _DEEPEST:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from embervm.vm.ir.graph import LOOPS, Block, Form, Graph, Node, Value, operator_node
+from embervm.vm.ir.graph import LOOPS, Block, Graph, Node, NodeKind, Value, operator_node
 from embervm.vm.ir.primitives import primitive
 from embervm.vm.passes.effects import (
     conflicts,
@@ -29,8 +29,8 @@ class _Hoister(Rewriter):
     def visit(self, node: Node) -> None:
         for block in node.blocks:
             self.rewrite(block)
-        hoisted = self.invariants(node) if node.form in LOOPS else []
-        if node.form is Form.FOR and any(map(_may_fail, hoisted)):
+        hoisted = self.invariants(node) if node.kind in LOOPS else []
+        if node.kind is NodeKind.FOR and any(map(_may_fail, hoisted)):
             self.emit_guarded(node, hoisted)
         else:
             self.nodes += hoisted
@@ -40,11 +40,11 @@ class _Hoister(Rewriter):
         """Take them out of the body. One that may fail must be the first to do anything."""
         (body,) = loop.blocks
         writes, varying = writes_of(body.nodes), set(body.parameters)
-        is_sure = loop.form is Form.LOOP or loop.inputs[0].made_by("prim::range") is not None
+        is_sure = loop.kind is NodeKind.LOOP or loop.inputs[0].made_by("prim::range") is not None
         hoisted, kept = [], []
         for node in body.nodes:
             reads, own_writes = effects_of(node)
-            movable = node.form is Form.CONSTANT or (
+            movable = node.kind is NodeKind.CONSTANT or (
                 node.operator is not None
                 and not (own_writes or conflicts(reads, writes))
                 and varying.isdisjoint(node.inputs)
@@ -63,12 +63,12 @@ class _Hoister(Rewriter):
     def emit_guarded(self, loop: Node, hoisted: list[Node]) -> None:
         """Run the hoisted nodes, and the loop, only if its range has an item."""
         test = operator_node(primitive("has_items", [loop.inputs[0].type]), loop.inputs[:1], None)
-        guard = Node(Form.IF, self.emit(test), position=loop.position)
+        guard = Node(NodeKind.IF, self.emit(test), position=loop.position)
         guard.outputs, loop.outputs = loop.outputs, [Value(v.type, loop) for v in loop.outputs]
         for output in guard.outputs:
             output.node = guard
-        runs = Block((), [*hoisted, loop, Node(Form.YIELD, loop.outputs)])
-        guard.blocks = [runs, Block((), [Node(Form.YIELD, loop.carried)])]
+        runs = Block((), [*hoisted, loop, Node(NodeKind.YIELD, loop.outputs)])
+        guard.blocks = [runs, Block((), [Node(NodeKind.YIELD, loop.carried)])]
         self.emit(guard)
 
 

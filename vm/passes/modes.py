@@ -9,7 +9,7 @@ from typing import Any
 from embervm.ops.core.modes import Mode, Modes, switched
 from embervm.ops.dispatch.unboxed import undispatched
 from embervm.ops.registry.operator import Heap, Operator
-from embervm.vm.ir.graph import LOOPS, Form, Graph, Node
+from embervm.vm.ir.graph import LOOPS, Graph, Node, NodeKind
 from embervm.vm.passes.effects import runs_unknown_code
 from embervm.vm.passes.rewriting import Rewriter
 
@@ -25,15 +25,19 @@ class _Pairer(Rewriter):
     """get, set, try ... finally set back: how an archive's `no_grad` class looks once inlined."""
 
     def visit(self, node: Node) -> None:
-        if node.form is Form.FINALLY:
-            cleanup = [inner for inner in node.blocks[1].nodes if inner.form is not Form.CONSTANT]
-            earlier = [inner for inner in self.nodes[-8:] if inner.form is not Form.CONSTANT][-2:]
+        if node.kind is NodeKind.FINALLY:
+            cleanup = [
+                inner for inner in node.blocks[1].nodes if inner.kind is not NodeKind.CONSTANT
+            ]
+            earlier = [inner for inner in self.nodes[-8:] if inner.kind is not NodeKind.CONSTANT][
+                -2:
+            ]
             if len(cleanup) == len(earlier) == 2 and self.is_pair(*earlier, *cleanup):
                 setter = earlier[1]
                 self.nodes[-8:] = [inner for inner in self.nodes[-8:] if inner is not setter]
                 node.blocks[0].nodes.insert(0, setter)
-                node.form, node.detail, node.blocks = (
-                    Form.SCOPE,
+                node.kind, node.detail, node.blocks = (
+                    NodeKind.SCOPE,
                     setter.detail.sets,
                     node.blocks[:1],
                 )
@@ -42,7 +46,9 @@ class _Pairer(Rewriter):
     @staticmethod
     def is_pair(get: Node, set_: Node, restore: Node, exit_: Node) -> bool:
         mode = set_.operator and set_.operator.sets
-        restores = restore.operator and restore.operator.sets is mode and exit_.form is Form.YIELD
+        restores = (
+            restore.operator and restore.operator.sets is mode and exit_.kind is NodeKind.YIELD
+        )
         # A setter's own getter is the query that gives its argument's type from that mode alone.
         gets = _is_query(get.operator) and get.detail.reads == {mode} and not get.inputs
         return bool(mode and restores and gets and restore.inputs == get.outputs)
@@ -54,7 +60,7 @@ def pair_modes(graph: Graph) -> None:
 
 def _changed_by(node: Node, is_watched: bool) -> set[Mode]:
     """The modes that may differ after a node."""
-    if node.form is Form.CALL:
+    if node.kind is NodeKind.CALL:
         operators = node.detail.operators()
         loose = is_watched or any(Heap.EVERYTHING in operator.writes for operator in operators)
         return set(Mode) if loose else {operator.sets for operator in operators if operator.sets}
@@ -63,7 +69,7 @@ def _changed_by(node: Node, is_watched: bool) -> set[Mode]:
             return set(Mode)
         return {operator.sets} if operator.sets else set()
     changed = _changed_by_all((inner for b in node.blocks for inner in b.nodes), is_watched)
-    return changed - {node.detail} if node.form is Form.SCOPE else changed
+    return changed - {node.detail} if node.kind is NodeKind.SCOPE else changed
 
 
 def _changed_by_all(nodes: Iterable[Node], is_watched: bool) -> set[Mode]:
@@ -92,7 +98,7 @@ class _Propagator(Rewriter):
             node.detail = undispatched(operator)
         for index, block in enumerate(node.blocks):
             # A later round, a handler and a cleanup may begin after any of the region's changes.
-            begins_late = node.form in LOOPS or (index > 0 and node.form is not Form.IF)
+            begins_late = node.kind in LOOPS or (index > 0 and node.kind is not NodeKind.IF)
             self.known = after if begins_late else before
             self.rewrite(block)
         self.known = after

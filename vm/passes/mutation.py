@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from embervm.ops.registry.operator import Kind
-from embervm.vm.ir.graph import LOOPS, Form, Graph, Node, Value, feeders, walk
+from embervm.vm.ir.graph import LOOPS, Graph, Node, NodeKind, Value, feeders, walk
 from embervm.vm.passes.effects import is_active, is_mutable, runs_unknown_code
 
 
@@ -22,7 +22,7 @@ def _written_inputs(node: Node, written: set[Value]) -> Iterator[Value]:
         for source, output in zip(operator.sources, node.outputs):
             if source is not None and output in written:
                 yield node.inputs[source]
-    elif node.form in LOOPS:
+    elif node.kind in LOOPS:
         if not written.isdisjoint([*node.outputs, *node.blocks[0].parameters]):
             yield from (value for end in [node, *feeders(node)] for value in end.inputs)
     elif node.blocks:
@@ -33,7 +33,7 @@ def _written_inputs(node: Node, written: set[Value]) -> Iterator[Value]:
 def written_values(graph: Graph, result_is_written: bool) -> set[Value]:
     """What is stored, or given to unknown code, counts as written."""
     nodes = list(walk(graph.body.nodes))[::-1]
-    written = {n.inputs[0] for n in nodes if n.form is Form.RETURN and result_is_written}
+    written = {n.inputs[0] for n in nodes if n.kind is NodeKind.RETURN and result_is_written}
     count = -1
     while count != len(written):  # a loop carries values against the order of the walk
         count = len(written)

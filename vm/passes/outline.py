@@ -14,9 +14,9 @@ from embervm.ops.registry import table
 from embervm.vm.ir.graph import (
     LOOPS,
     Block,
-    Form,
     Graph,
     Node,
+    NodeKind,
     Value,
     constant_node,
     copy_nodes,
@@ -29,7 +29,14 @@ from embervm.vm.ir.primitives import primitive
 
 # CPython compiles at most 20 nested loops and `try` parts, and recurses on nested statements.
 # These say how much of that a region takes. A `for` may yet gain an `if` around it.
-_WEIGHTS = {Form.IF: 0.1, Form.LOOP: 1, Form.FOR: 1.1, Form.TRY: 3, Form.FINALLY: 3, Form.SCOPE: 3}
+_WEIGHTS = {
+    NodeKind.IF: 0.1,
+    NodeKind.LOOP: 1,
+    NodeKind.FOR: 1.1,
+    NodeKind.TRY: 3,
+    NodeKind.FINALLY: 3,
+    NodeKind.SCOPE: 3,
+}
 _DEEPEST = 17
 _OUTCOME = types.tuple_of(types.INT, types.ANY)
 
@@ -51,7 +58,7 @@ def _encode_exits(body: Block, exits: dict[Node, int]) -> None:
             carried = types.tuple_of(*(value.type for value in exit_.inputs))
             parts = _append(nodes, constant_node(exits[exit_], types.INT))
             parts = parts + _apply(nodes, "TupleConstruct", exit_.inputs, carried)
-            nodes.append(Node(Form.RETURN, _apply(nodes, "TupleConstruct", parts, _OUTCOME)))
+            nodes.append(Node(NodeKind.RETURN, _apply(nodes, "TupleConstruct", parts, _OUTCOME)))
 
 
 def _decoded(nodes: list[Node], payload: Value, carried: Sequence[Type]) -> list[Value]:
@@ -70,28 +77,37 @@ def _call_of(body: Block, name: str) -> Node:
     given = {value: Value(value.type, None, value.name) for value in free if not value.is_constant}
     constants = [value.node for value in free if value.node and value.is_constant]
     copied = Block(given.values(), copy_nodes([*constants, *body.nodes], dict(given)))
-    return Node(Form.CALL, given, [_OUTCOME], Function.of_graph(Graph(name, copied, _OUTCOME)))
+    return Node(NodeKind.CALL, given, [_OUTCOME], Function.of_graph(Graph(name, copied, _OUTCOME)))
 
 
 def _outlined(region: Node, carried: Sequence[Type], graph: Graph) -> list[Node]:
     """The nodes that replace a region, in a loop that carries values of these types."""
-    ending = Node(Form.YIELD, region.outputs) if falls_through(region) else Node(Form.UNREACHABLE)
+    ending = (
+        Node(NodeKind.YIELD, region.outputs)
+        if falls_through(region)
+        else Node(NodeKind.UNREACHABLE)
+    )
     body, outputs = Block((), [region, ending]), region.outputs
-    leaving = [*loop_exits(body), *(node for node in walk([region]) if node.form is Form.RETURN)]
-    forms = list(dict.fromkeys(exit_.form for exit_ in leaving))
-    numbers = {exit_: forms.index(exit_.form) for exit_ in leaving}
-    _encode_exits(body, numbers | ({ending: len(forms)} if ending.form is Form.YIELD else {}))
+    leaving = [
+        *loop_exits(body),
+        *(node for node in walk([region]) if node.kind is NodeKind.RETURN),
+    ]
+    forms = list(dict.fromkeys(exit_.kind for exit_ in leaving))
+    numbers = {exit_: forms.index(exit_.kind) for exit_ in leaving}
+    _encode_exits(body, numbers | ({ending: len(forms)} if ending.kind is NodeKind.YIELD else {}))
     nodes: list[Node] = []
     taken, payload = _apply(nodes, "TupleUnpack", _append(nodes, _call_of(body, graph.name)))
     for number, form in enumerate(forms):
         operands = [taken, *_append(nodes, constant_node(number, types.INT))]
         test = _append(nodes, operator_node(table.lookup("aten::eq.int"), operands, None))
         leave: list[Node] = []
-        wanted = [graph.result] if form is Form.RETURN else carried
+        wanted = [graph.result] if form is NodeKind.RETURN else carried
         leave.append(Node(form, _decoded(leave, payload, wanted)))
-        nodes.append(Node(Form.IF, test, blocks=[Block((), leave), Block((), [Node(Form.YIELD)])]))
-    if ending.form is Form.UNREACHABLE:  # one of those exits is always taken
-        nodes.append(Node(Form.RAISE, _apply(nodes, "Exception", [], AssertionError)))
+        nodes.append(
+            Node(NodeKind.IF, test, blocks=[Block((), leave), Block((), [Node(NodeKind.YIELD)])])
+        )
+    if ending.kind is NodeKind.UNREACHABLE:  # one of those exits is always taken
+        nodes.append(Node(NodeKind.RAISE, _apply(nodes, "Exception", [], AssertionError)))
     elif _decoded(nodes, payload, [output.type for output in outputs]):
         nodes[-1].outputs = outputs
         for output in outputs:
@@ -102,16 +118,16 @@ def _outlined(region: Node, carried: Sequence[Type], graph: Graph) -> list[Node]
 def _outline(block: Block, depth: float, carried: Sequence[Type], graph: Graph) -> None:
     nodes = []
     for node in block.nodes:
-        inside = depth + _WEIGHTS.get(node.form, 0)
+        inside = depth + _WEIGHTS.get(node.kind, 0)
         if inside > _DEEPEST:
             nodes += _outlined(node, carried, graph)
-            if nodes[-1].form is Form.RAISE:
+            if nodes[-1].kind is NodeKind.RAISE:
                 break
             continue
         nodes.append(node)
         for inner in node.blocks:
-            own = [parameter.type for parameter in inner.parameters[node.form is Form.FOR :]]
-            _outline(inner, inside, own if node.form in LOOPS else carried, graph)
+            own = [parameter.type for parameter in inner.parameters[node.kind is NodeKind.FOR :]]
+            _outline(inner, inside, own if node.kind in LOOPS else carried, graph)
     block.nodes = nodes
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from embervm.ops.core.types import Type
-from embervm.vm.ir.graph import EXITS, Block, Form, Node, Value, constant_node, falls_through
+from embervm.vm.ir.graph import EXITS, Block, Node, NodeKind, Value, constant_node, falls_through
 
 
 class Rewriter:
@@ -30,7 +30,7 @@ class Rewriter:
 
     @property
     def is_closed(self) -> bool:
-        return bool(self.nodes) and self.nodes[-1].form in EXITS
+        return bool(self.nodes) and self.nodes[-1].kind in EXITS
 
     def visit(self, node: Node) -> None:
         for block in node.blocks:
@@ -40,7 +40,7 @@ class Rewriter:
     def emit(self, node: Node) -> list[Value]:
         self.nodes.append(node)
         if node.blocks and not falls_through(node):
-            self.nodes.append(Node(Form.UNREACHABLE))
+            self.nodes.append(Node(NodeKind.UNREACHABLE))
         return node.outputs
 
     def replace(self, node: Node, values: Sequence[Value]) -> None:
@@ -52,7 +52,7 @@ class Rewriter:
     def splice(self, node: Node, nodes: Sequence[Node]) -> None:
         """Put the nodes of a block in place of `node`, whose outputs are what they yield."""
         *body, exit_ = nodes
-        if exit_.form is Form.YIELD:
+        if exit_.kind is NodeKind.YIELD:
             self.feed(body)
             self.replace(node, [self.replaced.get(value, value) for value in exit_.inputs])
         else:

@@ -9,7 +9,7 @@ from embervm.ops.dispatch.checked import results_of
 from embervm.ops.dispatch.dispatcher import caller
 from embervm.ops.dispatch.instances import is_instance
 from embervm.ops.registry.operator import Heap
-from embervm.vm.ir.graph import Form, Graph, Node, Value, feeders
+from embervm.vm.ir.graph import Graph, Node, NodeKind, Value, feeders
 from embervm.vm.ir.primitives import UNINITIALIZED
 from embervm.vm.passes.effects import effects_of, exposed_values, is_mutable
 from embervm.vm.passes.rewriting import Rewriter
@@ -75,11 +75,11 @@ class _Simplifier(Rewriter):
         self.frozen: set[Value] = set()  # constant lists that nothing can write to
 
     def visit(self, node: Node) -> None:
-        if node.form is Form.IF and node.inputs[0].is_constant:
+        if node.kind is NodeKind.IF and node.inputs[0].is_constant:
             self.splice(node, node.blocks[not node.inputs[0].constant].nodes)
         elif not (node.operator and (self.peephole(node) or self.fold(node))):
             super().visit(node)
-            if node.form is Form.IF:
+            if node.kind is NodeKind.IF:
                 self.forward_outputs(node)
 
     def peephole(self, node: Node) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from functools import cache
 
 from embervm.ops.registry.operator import Heap
-from embervm.vm.ir.graph import LOOPS, Block, Form, Graph, Node, Value
+from embervm.vm.ir.graph import LOOPS, Block, Graph, Node, NodeKind, Value
 from embervm.vm.passes.effects import (
     Places,
     effects_of,
@@ -51,7 +51,7 @@ class _Merger(Rewriter):
 
     def visit(self, node: Node) -> None:
         reads, writes = effects_of(node)
-        if node.form is Form.OP and not writes and is_shareable(node, self.exposed):
+        if node.kind is NodeKind.OP and not writes and is_shareable(node, self.exposed):
             detail = node.detail.detail
             key = node.detail.full_name, detail, *map(self.identity, node.inputs)
             earlier, time = self.available.get(key, (None, 0))
@@ -61,7 +61,7 @@ class _Merger(Rewriter):
                 return
             self.available[key] = node, self.clock
             self.added.append(key)
-        if node.form in LOOPS:
+        if node.kind in LOOPS:
             self.write(writes_of([node]))
         super().visit(node)
         self.write(writes)

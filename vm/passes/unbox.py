@@ -13,12 +13,12 @@ from embervm.ops.core import types
 from embervm.ops.dispatch.unboxed import on_arrays
 from embervm.ops.registry.operator import Operator, Tag
 from embervm.ops.registry.variants import retyped
-from embervm.vm.ir.graph import LOOPS, Form, Graph, Node, Value, feeders, operator_node, walk
+from embervm.vm.ir.graph import LOOPS, Graph, Node, NodeKind, Value, feeders, operator_node, walk
 from embervm.vm.ir.primitives import UNINITIALIZED, primitive
 from embervm.vm.passes.effects import is_active, runs_unknown_code
 from embervm.vm.passes.rewriting import Rewriter
 
-_JUMPS = (Form.YIELD, Form.BREAK, Form.CONTINUE)
+_JUMPS = (NodeKind.YIELD, NodeKind.BREAK, NodeKind.CONTINUE)
 
 
 def _holds_tensors(value: Value) -> bool:
@@ -85,15 +85,15 @@ class _Groups:
                 self.tie([*node.outputs, *sources])
         elif _moves(node):
             self.tie([*node.inputs, *node.outputs])
-        elif node.form not in _JUMPS and node.detail is not UNINITIALIZED:
+        elif node.kind not in _JUMPS and node.detail is not UNINITIALIZED:
             self.pinned += [*node.inputs, *node.outputs]
 
     def add_region(self, node: Node) -> None:
         columns = [node.outputs, *(exit_.inputs for exit_ in feeders(node))]
-        if node.form in LOOPS:
+        if node.kind in LOOPS:
             parameters = node.blocks[0].parameters
-            columns += [node.carried, parameters[node.form is Form.FOR :]]
-            if node.form is Form.FOR:
+            columns += [node.carried, parameters[node.kind is NodeKind.FOR :]]
+            if node.kind is NodeKind.FOR:
                 self.tie([node.inputs[0], parameters[0]])
         for row in zip(*columns):
             self.tie(row)

@@ -8,7 +8,7 @@ from embervm.ops.core import types
 from embervm.ops.core.types import Type
 from embervm.ops.dispatch.unboxed import undispatched
 from embervm.ops.registry.operator import Kind, Operator
-from embervm.vm.ir.graph import Block, Form, Graph, Node, Value, constant_node, operator_node
+from embervm.vm.ir.graph import Block, Graph, Node, NodeKind, Value, constant_node, operator_node
 from embervm.vm.ir.primitives import primitive
 from embervm.vm.ir.source import Position
 from embervm.vm.passes.unbox import unbox_tensors
@@ -23,7 +23,7 @@ def graph_of(trace: Trace, name: str) -> Graph:
             emitter.assignment(step)
         else:
             emitter.call(step)
-    emitter.body.nodes.append(Node(Form.RETURN, [emitter.value(trace.result, types.ANY)]))
+    emitter.body.nodes.append(Node(NodeKind.RETURN, [emitter.value(trace.result, types.ANY)]))
     graph = Graph(name, emitter.body, types.ANY)
     unbox_tensors(graph)
     return graph

@@ -13,7 +13,7 @@ from embervm.ops.core.tensor import Tensor, map_tensors, storage_of
 from embervm.ops.dispatch.checked import results_of
 from embervm.ops.registry.operator import Heap, Kind, Operator, Tag
 from embervm.ops.registry.table import lookup
-from embervm.vm.ir.graph import EXITS, LOOPS, Block, Form, Graph, Node, Value
+from embervm.vm.ir.graph import EXITS, LOOPS, Block, Graph, Node, NodeKind, Value
 from embervm.vm.ir.objects import Closure, Future, ScriptObject
 from embervm.vm.ir.primitives import is_structural
 from embervm.vm.ir.source import Position
@@ -39,7 +39,7 @@ _MOST_ATTEMPTS = 12
 # A trace cannot make these anew, and the ones that it saw may hold its symbols.
 _SEALED = (ScriptObject, Closure, Future, BaseException, Iterator, set)
 
-Exit = tuple[Form, list[Any]]
+Exit = tuple[NodeKind, list[Any]]
 
 
 def trace_call(graph: Graph, args: Sequence[Any]) -> tuple[Trace, Guards]:
@@ -188,13 +188,13 @@ class _Tracer:
             raise Unspecialisable
         for node in block.nodes:
             inputs = [values[value] for value in node.inputs]
-            if node.form is Form.RAISE:
+            if node.kind is NodeKind.RAISE:
                 raise Unspecialisable
-            if node.form in EXITS:
-                return node.form, inputs
+            if node.kind in EXITS:
+                return node.kind, inputs
             if node.blocks:
                 form, outputs = self.region(node, inputs, values, caller)
-                if form is not Form.YIELD:
+                if form is not NodeKind.YIELD:
                     return form, outputs
             else:
                 outputs = self.simple(node, inputs, caller)
@@ -207,18 +207,18 @@ class _Tracer:
     ) -> Exit:
         body = node.blocks[0]
         self.branches_and_assignments += 1
-        if node.form is Form.IF:
+        if node.kind is NodeKind.IF:
             return self.block(node.blocks[not inputs[0]], (), values, caller)
-        if node.form in LOOPS:
-            is_for = node.form is Form.FOR
+        if node.kind in LOOPS:
+            is_for = node.kind is NodeKind.FOR
             carried = inputs[is_for:]
             rounds: Iterable[list[Any]] = ([item] for item in inputs[0]) if is_for else repeat([])
             for item in rounds:
                 form, carried = self.block(body, [*item, *carried], values, caller)
-                if form is not Form.CONTINUE:
-                    return (Form.YIELD if form is Form.BREAK else form), carried
-            return Form.YIELD, carried
-        if node.form is Form.SCOPE:
+                if form is not NodeKind.CONTINUE:
+                    return (NodeKind.YIELD if form is NodeKind.BREAK else form), carried
+            return NodeKind.YIELD, carried
+        if node.kind is NodeKind.SCOPE:
             mode: Mode = node.detail
             saved, exit_ = get_mode(mode), self.block(body, (), values, caller)
             set_mode(mode, saved)
@@ -228,23 +228,26 @@ class _Tracer:
         # A repeatable call leaves an error, with its handlers and cleanups, to the general code.
         must_handle = not self.recorder.is_repeatable and _may_fail(steps[start:])
         before = len(steps), self.branches_and_assignments
-        if node.form is Form.FINALLY:
+        if node.kind is NodeKind.FINALLY:
             form, results = self.block(node.blocks[1], (), values, caller)
-            exit_ = exit_ if form is Form.YIELD else (form, results)
-            is_idle = form is Form.YIELD and before == (len(steps), self.branches_and_assignments)
-        if must_handle and (node.form is Form.TRY or not is_idle):
+            exit_ = exit_ if form is NodeKind.YIELD else (form, results)
+            is_idle = form is NodeKind.YIELD and before == (
+                len(steps),
+                self.branches_and_assignments,
+            )
+        if must_handle and (node.kind is NodeKind.TRY or not is_idle):
             raise Unspecialisable
         return exit_
 
     def simple(self, node: Node, args: list[Any], caller: Position | None) -> list[Any]:
-        if node.form is Form.CONSTANT:
+        if node.kind is NodeKind.CONSTANT:
             if not isinstance(node.detail, Tensor | tuple):
                 return [node.detail]
             if id(node.detail) not in self.externals:
                 self.externals[id(node.detail)] = self.fetch([node.detail], 0)
             return [self.externals[id(node.detail)]]
         position = node.position.called_from(caller) if node.position else caller
-        if node.form is Form.CALL:
+        if node.kind is NodeKind.CALL:
             return [self.function(node.detail.graph, args, position)]
         operator: Operator = node.detail
         if operator.name == "prim::data" and not args[0].root.is_external:

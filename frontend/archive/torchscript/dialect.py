@@ -24,7 +24,7 @@ from embervm.ops.dispatch.functions import OpFunction, function_named
 from embervm.ops.kernels.builtins.torchscript_text import AS_IN_PYTHON, has_two_meanings
 from embervm.ops.registry import table
 from embervm.vm.engines.errors import Error
-from embervm.vm.ir.graph import Form
+from embervm.vm.ir.graph import NodeKind
 from embervm.vm.ir.objects import ClassType, EnumType
 
 if TYPE_CHECKING:
@@ -89,7 +89,7 @@ def _raise(lowering: Lowering, node: ast.Call) -> Operand:
     scope: Any = lowering.definition.scope
     cls = EXCEPTIONS.get(name.removeprefix("builtins.")) or scope.program.find(name)
     cls = cls if isinstance(cls, type) and issubclass(cls, Exception) else Error
-    lowering.leave(Form.RAISE, lowering.primitive("Exception", [lowering.value(message)], cls))
+    lowering.leave(NodeKind.RAISE, lowering.primitive("Exception", [lowering.value(message)], cls))
     raise DeadEnd
 
 

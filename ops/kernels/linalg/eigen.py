@@ -57,7 +57,7 @@ def eigh(self: Array, UPLO: str) -> tuple[Array, Array]:
 
 @op(
     'aten::linalg_eigvalsh(Tensor self, str UPLO="L") -> Tensor',
-    parts=lambda self, UPLO: aten.linalg_eigh(self, UPLO)[0],
+    decomposition=lambda self, UPLO: aten.linalg_eigh(self, UPLO)[0],
     autocast=Cast.FLOAT32,
 )
 def eigvalsh(self: Array, UPLO: str) -> Array:
@@ -132,7 +132,7 @@ def linalg_svd(
 
 @op(
     "aten::linalg_svdvals(Tensor A, *, str? driver=None) -> Tensor",
-    parts=lambda A, driver: aten.linalg_svd(A, False)[1],
+    decomposition=lambda A, driver: aten.linalg_svd(A, False)[1],
     autocast=Cast.FLOAT32,
 )
 def svdvals(A: Array, driver: str | None = None) -> Array:

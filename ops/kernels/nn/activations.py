@@ -137,7 +137,7 @@ def _per_channel(self: Array, weight: Array) -> Array:
 @op(
     "aten::prelu(Tensor self, Tensor weight) -> Tensor",
     autocast=Cast.LOWER,
-    parts=lambda self, weight: aten._prelu_kernel(self, _per_channel(self, weight)),
+    decomposition=lambda self, weight: aten._prelu_kernel(self, _per_channel(self, weight)),
 )
 def prelu(self: Array, weight: Array) -> Array:
     return _prelu(self, _per_channel(self, weight))
@@ -376,12 +376,12 @@ def _halves(self: Array, dim: int) -> tuple[int, int]:
     return along, size // 2
 
 
-def _glu_by_parts(self: Tensor, dim: int) -> AnyTensor:
+def _glu_decomposed(self: Tensor, dim: int) -> AnyTensor:
     along, half = _halves(self, dim)
     return self.narrow(along, 0, half) * self.narrow(along, half, half).sigmoid()
 
 
-@op("aten::glu(Tensor self, int dim=-1) -> Tensor", parts=_glu_by_parts)
+@op("aten::glu(Tensor self, int dim=-1) -> Tensor", decomposition=_glu_decomposed)
 def glu(self: Array, dim: int) -> Array:
     along, half = _halves(self, dim)
     if not dtypes.is_floating(self.dtype):

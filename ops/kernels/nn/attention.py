@@ -129,7 +129,7 @@ def _bias(allowed: Array, element: dtypes.NumpyDtype) -> Array:
     f"aten::scaled_dot_product_attention({_OPERANDS}, Tensor? attn_mask=None, float dropout_p=0., "
     "bool is_causal=False, *, float? scale=None, bool enable_gqa=False) -> Tensor",
     autocast=Cast.LOWER,
-    parts=_attention,
+    decomposition=_attention,
     **_DRAWS,
 )
 def scaled_dot_product_attention(

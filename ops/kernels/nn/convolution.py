@@ -167,7 +167,7 @@ def _declare(rank: int) -> None:
     @op(
         f"{name}({start}, {ints} padding={zeros}, {end}",
         autocast=Cast.LOWER,
-        parts=lambda input, weight, bias, stride, padding, dilation, groups: _of_rank(
+        decomposition=lambda input, weight, bias, stride, padding, dilation, groups: _of_rank(
             rank, input, weight, bias, stride, padding, dilation, False, [0], groups
         ),
     )

@@ -73,7 +73,7 @@ def _declare_dropout(name: str, channels: bool, alpha: bool) -> None:
         tags=(Tag.may_return_input,),
         aliases="input",
         active=active,
-        parts=on_tensors,
+        decomposition=on_tensors,
     )(on_arrays)
     random_op(
         f"aten::{name}_(Tensor(a!) self, float p, bool train) -> Tensor(a!)",

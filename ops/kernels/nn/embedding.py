@@ -161,7 +161,7 @@ def _embedding_bag(
     f"aten::embedding_bag({_BAG_DEFAULTS}) -> {_BAG_RESULTS}",
     f"aten::embedding_bag.padding_idx({_BAGS}, bool scale_grad_by_freq, int mode, bool sparse, "
     f"Tensor? per_sample_weights, bool include_last_offset, int? padding_idx) -> {_BAG_RESULTS}",
-    parts=_embedding_bag,
+    decomposition=_embedding_bag,
 )
 def embedding_bag(
     weight: Array,

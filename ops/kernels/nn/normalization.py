@@ -146,7 +146,7 @@ def _layer_norm(
 @op(
     f"aten::layer_norm(Tensor input, SymInt[] normalized_shape, {_OPTIONAL_AFFINE}, "
     "float eps=1e-05, bool cudnn_enable=True) -> Tensor",
-    parts=_layer_norm,
+    decomposition=_layer_norm,
 )
 def layer_norm(
     input: Array,
@@ -189,7 +189,7 @@ def _rms_norm(
 @op(
     "aten::rms_norm(Tensor input, SymInt[] normalized_shape, Tensor? weight=None, "
     "float? eps=None) -> Tensor",
-    parts=_rms_norm,
+    decomposition=_rms_norm,
 )
 def rms_norm(
     input: Array, normalized_shape: list[int], weight: Array | None, eps: float | None
@@ -256,7 +256,7 @@ def _group_norm(
 @op(
     f"aten::group_norm(Tensor input, int num_groups, {_OPTIONAL_AFFINE}, float eps=1e-05, "
     "bool cudnn_enabled=True) -> Tensor",
-    parts=_group_norm,
+    decomposition=_group_norm,
 )
 def group_norm(
     input: Array,
@@ -359,7 +359,7 @@ def _batch_norm(input: Tensor, *rest: Any) -> Tensor:
     " -> Tensor",
     mutates=_STATISTICS,
     active=lambda training: training,
-    parts=_batch_norm,
+    decomposition=_batch_norm,
 )
 def batch_norm(
     input: Array,

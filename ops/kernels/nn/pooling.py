@@ -207,7 +207,7 @@ def _declare_max_pools(rank: int) -> None:
     @op(
         f"aten::max_pool{rank}d({parameters}) -> Tensor",
         autocast=autocast,
-        parts=lambda *args: getattr(aten, f"max_pool{rank}d_with_indices")(*args)[0],
+        decomposition=lambda *args: getattr(aten, f"max_pool{rank}d_with_indices")(*args)[0],
     )
     def max_pool(
         self: Array,

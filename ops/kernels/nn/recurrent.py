@@ -291,7 +291,7 @@ def _declare(name: str, cell: Cell) -> None:
 
     @op(
         f"aten::{name}.input(Tensor input, {options}, bool batch_first) -> (Tensor, {results})",
-        parts=lambda input, *rest: run(input, None, *rest),
+        decomposition=lambda input, *rest: run(input, None, *rest),
         **draws,
     )
     def padded(
@@ -320,7 +320,7 @@ def _declare(name: str, cell: Cell) -> None:
 
     @op(
         f"aten::{name}.data(Tensor data, Tensor batch_sizes, {options}) -> (Tensor, {results})",
-        parts=run,
+        decomposition=run,
         **draws,
     )
     def packed(
@@ -345,7 +345,7 @@ def _declare(name: str, cell: Cell) -> None:
     @op(
         f"aten::{name}_cell(Tensor input, {hx}, Tensor w_ih, Tensor w_hh, Tensor? b_ih=None, "
         f"Tensor? b_hh=None) -> ({results})",
-        parts=partial(one_step, cell, _TENSORS, cell.on_tensors),
+        decomposition=partial(one_step, cell, _TENSORS, cell.on_tensors),
     )
     def single(
         input: Array, hx: Value, w_ih: Array, w_hh: Array, b_ih: Array | None, b_hh: Array | None

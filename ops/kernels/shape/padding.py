@@ -89,7 +89,7 @@ def _gathers(shape: Shape, pad: Shape, mode: str) -> list[tuple[int, Array]]:
     return [(dim, _sources(mode, shape[dim], left, right)) for dim, left, right in amounts]
 
 
-def _pad_by_parts(self: Tensor, pad: list[int], mode: str, value: float | None = None) -> Tensor:
+def _pad_decomposed(self: Tensor, pad: list[int], mode: str, value: float | None = None) -> Tensor:
     if mode == "constant":
         return aten.constant_pad_nd(self, pad, value or 0)
     require(not value, f'Padding mode "{mode}" doesn\'t take in value argument')
@@ -100,7 +100,7 @@ def _pad_by_parts(self: Tensor, pad: list[int], mode: str, value: float | None =
 
 @op(
     'aten::pad(Tensor self, SymInt[] pad, str mode="constant", float? value=None) -> Tensor',
-    parts=_pad_by_parts,
+    decomposition=_pad_decomposed,
 )
 def pad_(self: Array, pad: list[int], mode: str, value: float | None = None) -> Array:
     if mode == "constant":
@@ -121,7 +121,7 @@ def _declare_fixed(schema: str, mode: str, count: int | None, autocast: Cast | N
     @op(
         schema,
         autocast=autocast,
-        parts=lambda self, padding: _pad_by_parts(self, amounts(padding), mode),
+        decomposition=lambda self, padding: _pad_decomposed(self, amounts(padding), mode),
     )
     def fixed(self: Array, padding: list[int]) -> Array:
         return pad_(self, amounts(padding), mode)

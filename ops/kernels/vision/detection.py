@@ -87,7 +87,7 @@ def _aligned(
         yield down @ input[image, :, rows, columns] @ across.T
 
 
-def _roi_align_parts(
+def _roi_align_decomposed(
     input: Tensor, rois: Tensor, scale: float, height: int, width: int, samples: int, aligned: bool
 ) -> Tensor:
     regions = list(_aligned(input, rois._array, scale, height, width, samples, aligned))
@@ -97,7 +97,7 @@ def _roi_align_parts(
 @op(
     f"torchvision::roi_align({_REGIONS}, int sampling_ratio, bool aligned) -> Tensor",
     autocast=Cast.FLOAT32,
-    parts=_roi_align_parts,
+    decomposition=_roi_align_decomposed,
 )
 def roi_align(
     input: Array, rois: Array, scale: float, height: int, width: int, samples: int, aligned: bool

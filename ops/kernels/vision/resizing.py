@@ -137,7 +137,7 @@ def _declare_upsampling(mode: str, rank: int, name: str) -> None:
     @op(
         f"aten::{name}.vec(Tensor input, SymInt[]? output_size, {corners}float[]? scale_factors)"
         " -> Tensor",
-        parts=resized_tensor,
+        decomposition=resized_tensor,
     )
     def by_size_or_scale(
         input: Array,
@@ -154,7 +154,7 @@ def _declare_upsampling(mode: str, rank: int, name: str) -> None:
     @op(
         f"aten::{name}(Tensor self, SymInt[{rank}] output_size, {corners}"
         f"{', '.join(f'float? {scale}=None' for scale in scale_names)}) -> Tensor",
-        parts=lambda self, output_size, align_corners, *scales: resized_tensor(
+        decomposition=lambda self, output_size, align_corners, *scales: resized_tensor(
             self, output_size, scales[-rank:] if rank > 1 else scales[:1], align_corners
         ),
     )
@@ -182,7 +182,7 @@ def _declare_adaptive_average(rank: int) -> None:
     @op(
         f"aten::adaptive_avg_pool{rank}d(Tensor self, SymInt[{rank}] output_size) -> Tensor",
         autocast=Cast.FLOAT32 if rank == 3 else None,
-        parts=parts,
+        decomposition=parts,
     )
     def adaptive_avg_pool(self: Array, output_size: list[int]) -> Array:
         if self.dtype in NARROW:

@@ -10,7 +10,7 @@ from embervm.ops.core import types
 from embervm.ops.registry import table
 from embervm.ops.registry.schema import REQUIRED
 from embervm.ops.registry.variants import instantiated
-from embervm.vm.ir.graph import Block, Form, Graph, Node, Value, constant_node, operator_node
+from embervm.vm.ir.graph import Block, Graph, Node, NodeKind, Value, constant_node, operator_node
 from embervm.vm.runtime.function import Function
 
 # These need builds or packages that plain PyTorch does not include.
@@ -35,7 +35,7 @@ def calling(operator, with_defaults):
     call = operator_node(instantiated(operator, [value.type for value in inputs]), inputs, None)
     nodes += [call] if call.outputs else [call, constant_node(None, types.NONE)]
     result = nodes[-1].outputs[0]
-    body = Block(parameters, [*nodes, Node(Form.RETURN, [result])])
+    body = Block(parameters, [*nodes, Node(NodeKind.RETURN, [result])])
     return ScriptFunction(Function.of_graph(Graph("f", body, result.type)))
 
 

@@ -5,7 +5,7 @@ import pytest
 
 import embervm as torch
 from embervm import Tensor, nn
-from embervm.vm.ir.graph import Form, walk
+from embervm.vm.ir.graph import NodeKind, walk
 
 
 def frozen_pair(module, *preserved):
@@ -15,7 +15,9 @@ def frozen_pair(module, *preserved):
 
 def steps(function):
     nodes = walk(function.graph.body.nodes)
-    return [n.detail.name if n.operator else n.form.value for n in nodes if n.form != Form.CONSTANT]
+    return [
+        n.detail.name if n.operator else n.kind.value for n in nodes if n.kind != NodeKind.CONSTANT
+    ]
 
 
 def attributes(module):

@@ -20,7 +20,7 @@ from embervm.ops.registry.variants import retyped
 from embervm.vm.bytecode.codegen import generate
 from embervm.vm.engines.interpreter import interpret
 from embervm.vm.engines.translator import translate
-from embervm.vm.ir.graph import Block, Form, Graph, Node, Value, operator_node
+from embervm.vm.ir.graph import Block, Graph, Node, NodeKind, Value, operator_node
 from embervm.vm.ir.primitives import primitive
 from embervm.vm.passes import optimise
 
@@ -79,7 +79,7 @@ def call_graph(operator, args):
     kinds = [value.type for value in call.outputs + inputs]
     pack = primitive("TupleConstruct", kinds, types.tuple_of(*kinds))
     packed = operator_node(pack, call.outputs + inputs, None)
-    body = Block(inputs, [call, packed, Node(Form.RETURN, packed.outputs)])
+    body = Block(inputs, [call, packed, Node(NodeKind.RETURN, packed.outputs)])
     return Graph(operator.name, body, packed.outputs[0].type)
 
 

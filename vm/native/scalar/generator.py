@@ -17,7 +17,16 @@ from embervm.ops.core.types import Type
 from embervm.ops.dispatch.instances import is_instance
 from embervm.ops.registry.table import lookup
 from embervm.ops.registry.variants import instantiated
-from embervm.vm.ir.graph import Block, Form, Node, Value, copy_nodes, operator_node, size_of, walk
+from embervm.vm.ir.graph import (
+    Block,
+    Node,
+    NodeKind,
+    Value,
+    copy_nodes,
+    operator_node,
+    size_of,
+    walk,
+)
 from embervm.vm.ir.primitives import UNINITIALIZED
 from embervm.vm.native.scalar import lists, runtime  # noqa: F401  # `lists` declares lowerings
 from embervm.vm.native.scalar.assembler import Assembler, Operand, Variable, Word, module_text
@@ -88,7 +97,7 @@ def _kind(value: Value) -> int:
 
 def _may_allocate(node: Node) -> bool:
     if node.operator is None:
-        return node.form is Form.CALL
+        return node.kind is NodeKind.CALL
     return node.operator.name != "aten::__getitem__" and any(
         output.type.name == "List" for output in node.outputs
     )
@@ -112,7 +121,7 @@ class _Generator:
         self.exits: list[Exit] = []
         self.probes: dict[Node, Node] = {}
         self.roots: list[Word] = []  # the lists in scope
-        self.targets: dict[Form, _Target] = {}
+        self.targets: dict[NodeKind, _Target] = {}
         self.callees: list[Any] = []
         self.budget = _MOST_NODES
 
@@ -273,7 +282,7 @@ class _Generator:
         self.define(values, [variable.get() for variable in target.variables])
 
     @contextmanager
-    def region(self, targets: dict[Form, _Target]) -> Iterator[None]:
+    def region(self, targets: dict[NodeKind, _Target]) -> Iterator[None]:
         outer, self.targets, depth = self.targets, self.targets | targets, len(self.roots)
         yield
         self.targets = outer
@@ -284,7 +293,7 @@ class _Generator:
         if self.budget < 0:
             raise NotNative
         exit_, end = nodes[-1], len(nodes) - 1
-        ends_function = exit_.form not in (*self.targets, Form.UNREACHABLE)
+        ends_function = exit_.kind not in (*self.targets, NodeKind.UNREACHABLE)
         while ends_function and end and not nodes[end - 1].blocks:
             end -= 1
         self.charge(end + 1)
@@ -292,20 +301,20 @@ class _Generator:
             self.statement(node)
         if ends_function:
             self.leave_by(nodes[end:])
-        elif exit_.form is not Form.UNREACHABLE:
-            self.jump(self.targets[exit_.form], self.read(exit_.inputs))
+        elif exit_.kind is not NodeKind.UNREACHABLE:
+            self.jump(self.targets[exit_.kind], self.read(exit_.inputs))
 
     def statement(self, node: Node) -> None:
-        match node.form:
-            case Form.CONSTANT:
+        match node.kind:
+            case NodeKind.CONSTANT:
                 pass
-            case Form.OP:
+            case NodeKind.OP:
                 self.operator(node)
-            case Form.IF:
+            case NodeKind.IF:
                 self.branch(node)
-            case Form.LOOP | Form.FOR:
+            case NodeKind.LOOP | NodeKind.FOR:
                 self.loop(node, self.read(node.carried), self.code.word(0))
-            case Form.CALL:
+            case NodeKind.CALL:
                 self.call(node)
             case _:
                 raise NotNative
@@ -313,7 +322,7 @@ class _Generator:
     def branch(self, node: Node) -> None:
         after, (condition,) = self.target(node.outputs), self.read(node.inputs)
         for block, taken in zip(node.blocks, (condition, self.code.word(True))):
-            with self.code.when(taken), self.region({Form.YIELD: after}):
+            with self.code.when(taken), self.region({NodeKind.YIELD: after}):
                 self.block(block.nodes)
         self.arrive(after, node.outputs)
 
@@ -325,18 +334,18 @@ class _Generator:
         nodes = copy_nodes(body.nodes, dict(zip(body.parameters, node.inputs)), node.position)
         self.private |= private_iterables(Block((), nodes))
         self.callees.append(node.detail)
-        with self.region({Form.RETURN: after}):
+        with self.region({NodeKind.RETURN: after}):
             self.block(nodes)
         self.callees.pop()
         self.arrive(after, node.outputs)
 
     def loop(self, node: Node, initial: list[Word], done: Word) -> None:
-        (body,), items = node.blocks, node.form is Form.FOR and self.iterable(node.inputs[0])
+        (body,), items = node.blocks, node.kind is NodeKind.FOR and self.iterable(node.inputs[0])
         carried = body.parameters[bool(items) :]
         head, after = self.target(carried), self.target(node.outputs)
         rounds = self.code.variable(done)
         self.jump(head, initial)
-        with self.region({Form.CONTINUE: head, Form.BREAK: after}):
+        with self.region({NodeKind.CONTINUE: head, NodeKind.BREAK: after}):
             self.arrive(head, carried)
             self.poll()
             if any(map(_may_allocate, walk(body.nodes))):

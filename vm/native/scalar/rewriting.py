@@ -26,9 +26,9 @@ from embervm.ops.registry.variants import instantiated
 from embervm.vm.ir.graph import (
     LOOPS,
     Block,
-    Form,
     Graph,
     Node,
+    NodeKind,
     Value,
     constant_node,
     copy_nodes,
@@ -58,7 +58,7 @@ def continue_loops_natively(graph: Graph, at_once: bool) -> None:
 
 
 def _repeats(node: Node) -> bool:
-    return node.form in LOOPS and any(exit_.form is Form.CONTINUE for exit_ in feeders(node))
+    return node.kind in LOOPS and any(exit_.kind is NodeKind.CONTINUE for exit_ in feeders(node))
 
 
 class _Continuer(Rewriter):
@@ -91,7 +91,7 @@ class _Continuer(Rewriter):
         [progress] = self.primitive("ListConstruct", [], _PROGRESS)
         self.watch(loop, handover, progress)
         # What came after the loop now comes after the branch, which takes over its outputs.
-        branch = Node(Form.IF, self.primitive("has_items", [progress]), position=loop.position)
+        branch = Node(NodeKind.IF, self.primitive("has_items", [progress]), position=loop.position)
         branch.outputs, loop.outputs = loop.outputs, [Value(v.type, loop) for v in loop.outputs]
         for output in branch.outputs:
             output.node = branch
@@ -100,16 +100,16 @@ class _Continuer(Rewriter):
         inputs = [*done, *loop.outputs, *map(self.in_scope, native.inputs)]
         number, values = self.generated("native::run", handover.run, inputs, [INT, ANY])
         self.take_exits(native, number, values, loop)
-        branch.blocks = [Block((), self.nodes), Block((), [Node(Form.YIELD, loop.outputs)])]
+        branch.blocks = [Block((), self.nodes), Block((), [Node(NodeKind.YIELD, loop.outputs)])]
         self.nodes = outer
         self.emit(branch)
         if not ends:  # nor does its continuation, which the verifier cannot see
-            self.emit(Node(Form.RAISE, self.primitive("Exception", [], AssertionError)))
+            self.emit(Node(NodeKind.RAISE, self.primitive("Exception", [], AssertionError)))
 
     def watch(self, loop: Node, handover: Handover, progress: Value) -> None:
         """Emit the loop as a `for` over the rounds that fall to Python."""
-        if loop.form is Form.LOOP:
-            loop.form = Form.FOR
+        if loop.kind is NodeKind.LOOP:
+            loop.kind = NodeKind.FOR
             loop.inputs.insert(0, self.constant(repeat(None), _ENDLESS, loop))
             loop.blocks[0].parameters.insert(0, Value(types.NONE))
         items, text = (
@@ -130,8 +130,10 @@ class _Continuer(Rewriter):
                 known = {v: self.in_scope(v) for node in tail for v in node.inputs}
                 known |= zip(wanted, self.unpacked(values, wanted))
                 leaving, self.nodes = Block((), self.nodes + copy_nodes(tail, known)), outer
-                self.emit(Node(Form.IF, taken, blocks=[leaving, Block((), [Node(Form.YIELD)])]))
-        self.emit(Node(Form.YIELD, self.unpacked(values, loop.outputs)))
+                self.emit(
+                    Node(NodeKind.IF, taken, blocks=[leaving, Block((), [Node(NodeKind.YIELD)])])
+                )
+        self.emit(Node(NodeKind.YIELD, self.unpacked(values, loop.outputs)))
 
     def in_scope(self, value: Value) -> Value:
         """A constant may have been defined inside the loop."""

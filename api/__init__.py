@@ -45,6 +45,7 @@ if TYPE_CHECKING:  # what `__getattr__` supplies, for editors
     from embervm.serialization import load as load
     from embervm.serialization import save as save
 
+__version__ = "0.2.0"
 __all__ = [
     "Generator",
     "LimitError",

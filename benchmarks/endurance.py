@@ -5,7 +5,7 @@
     python benchmarks/endurance.py habits
     python benchmarks/endurance.py threads
 
-Each exits with an error if memory grows or a result is wrong. docs/endurance.md has the figures.
+Each exits with an error if memory grows or a result is wrong. docs/testing.md has the figures.
 """
 
 import argparse

@@ -42,6 +42,7 @@ def test_the_wheel_holds_every_file_and_runs_a_model(tmp_path):
     expected = copy_project(project)
     python("-m", "build", "--no-isolation", cwd=project)
     (path,) = project.glob("dist/*.whl")
+    assert path.name.startswith(f"embervm-{embervm.__version__}-")
     with zipfile.ZipFile(path) as wheel:
         assert {name for name in wheel.namelist() if ".dist-info/" not in name} == expected
         wheel.extractall(site)

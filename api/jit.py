@@ -6,7 +6,8 @@ from embervm.frontend.archive.container.reader import ArchiveError
 from embervm.frontend.archive.torchscript.loader import load
 from embervm.frontend.bindings.callables import ScriptFunction
 from embervm.frontend.bindings.wrappers import ScriptModule
-from embervm.frontend.directives import (
+from embervm.frontend.scripting.script import CompilationUnit, interface, script
+from embervm.frontend.semantics.directives import (
     Attribute,
     annotate,
     export,
@@ -18,7 +19,6 @@ from embervm.frontend.directives import (
     unused,
     wait,
 )
-from embervm.frontend.scripting.script import CompilationUnit, interface, script
 from embervm.ops.core.importing import import_part
 from embervm.vm.engines.errors import Error
 from embervm.vm.ir.objects import Future

@@ -168,6 +168,7 @@ def test_the_memory_handler_hears_each_array_of_its_own_thread():
 
 def test_a_refused_allocation_is_a_memory_error():
     """Undocumented. A memory limit is enforced by giving NumPy a null pointer."""
+
     def refuse(size):
         raise OverflowError(size)
 
@@ -334,6 +335,7 @@ def test_where_a_members_data_will_start_is_known_beforehand(
 
 def test_the_python_unpickler_runs_each_opcode_from_a_table():
     """Private. The public class cannot change or meter an opcode."""
+
     class Reader(pickle._Unpickler):
         dispatch = pickle._Unpickler.dispatch | {pickle.NONE[0]: lambda self: self.stack.append(7)}
         del dispatch[pickle.NEWTRUE[0]]

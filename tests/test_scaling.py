@@ -50,7 +50,7 @@ def test_a_call_tree_is_not_inlined_whole():
 
 
 def test_a_tree_of_nested_functions_is_refused(monkeypatch):
-    monkeypatch.setattr("embervm.frontend.lowering.context._MOST_EXPANSIONS", 20)
+    monkeypatch.setattr("embervm.frontend.lowering.core.context._MOST_EXPANSIONS", 20)
     levels = "".join(f" def f{i + 1}(a: int): return f{i}(a) + f{i}(-a)\n" for i in range(12))
     with pytest.raises(CompileError, match="over 20 paths"):
         embervm.jit.CompilationUnit(

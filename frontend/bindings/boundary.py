@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from embervm.frontend.inference import merged_type
+from embervm.frontend.semantics.inference import merged_type
 from embervm.ops.core import dtypes, types
 from embervm.ops.core.limits import checkpoint
 from embervm.ops.core.tensor import Size, Tensor, adopt

@@ -11,8 +11,8 @@ import numpy as np
 
 from embervm.frontend.bindings.boundary import READY_CLASSES, Importer, export_value, is_int64
 from embervm.frontend.bindings.persistence import Savable
-from embervm.frontend.compiler import function_of
-from embervm.frontend.signatures import annotations_of
+from embervm.frontend.lowering.compiler import function_of
+from embervm.frontend.semantics.signatures import annotations_of
 from embervm.ops.core import types
 from embervm.ops.core.errors import SignatureError
 from embervm.ops.core.modes import Mode, state, switched

@@ -10,7 +10,7 @@ from typing import Any
 from embervm.frontend.bindings.boundary import export_value, import_value
 from embervm.frontend.bindings.callables import ScriptFunction
 from embervm.frontend.bindings.persistence import Savable
-from embervm.frontend.definition import Scope
+from embervm.frontend.semantics.definition import Scope
 from embervm.vm.ir.graph import Graph
 from embervm.vm.ir.objects import ClassType, ScriptObject
 from embervm.vm.ir.source import CompileError

@@ -1,43 +1,43 @@
 """Type checking and lowering: one walk from the syntax tree to typed IR.
 
-`Lowering` holds the state of the walk. The other modules each cover some syntax, and register
-their handlers with it.
+`core.context.Lowering` holds the state of the walk. The other folders each cover some syntax, and
+fill its table of handlers. What a name means is for the definition's `Scope` to say.
 """
 
-from embervm.frontend.lowering import (
+from embervm.frontend.lowering.calls import callees
+from embervm.frontend.lowering.core.functions import lower_function
+from embervm.frontend.lowering.expressions import (
+    atoms,
     attributes,
-    builtins,
-    calls,
-    comprehensions,
     conditions,
-    directives,
-    exceptions,
-    expressions,
-    library,
-    loops,
-    managers,
     operators,
-    patterns,
-    statements,
     subscripts,
 )
-from embervm.frontend.lowering.functions import lower_function
+from embervm.frontend.lowering.library import builtins, directives, standard
+from embervm.frontend.lowering.statements import (
+    comprehensions,
+    exceptions,
+    loops,
+    managers,
+    patterns,
+    simple,
+)
 
 __all__ = [
+    "atoms",
     "attributes",
     "builtins",
-    "calls",
+    "callees",
     "comprehensions",
     "conditions",
     "directives",
     "exceptions",
-    "expressions",
-    "library",
     "loops",
     "lower_function",
     "managers",
     "operators",
     "patterns",
-    "statements",
+    "simple",
+    "standard",
     "subscripts",
 ]

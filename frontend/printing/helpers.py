@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from functools import cache
 
-from embervm.frontend.definition import Scope
 from embervm.frontend.scripting.modules import define_methods
+from embervm.frontend.semantics.definition import Scope
 from embervm.ops.core import types
 from embervm.ops.core.types import Type
 from embervm.ops.dispatch.functions import aten

@@ -13,12 +13,12 @@ from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from embervm.frontend.annotations import Vague, resolve
 from embervm.frontend.bindings.boundary import infer_type
-from embervm.frontend.compiler import function_of
-from embervm.frontend.definition import Definition, Scope
-from embervm.frontend.inference import Lessons, holes_in, merged_type
+from embervm.frontend.lowering.compiler import function_of
 from embervm.frontend.scripting.functions import definition_of, enclosing_locals, function_for
+from embervm.frontend.semantics.annotations import Vague, resolve
+from embervm.frontend.semantics.definition import Definition, Scope
+from embervm.frontend.semantics.inference import Lessons, holes_in, merged_type
 from embervm.frontend.syntax import parse_module
 from embervm.ops.core import types
 from embervm.ops.core.types import NamedTupleType, Type

@@ -14,8 +14,8 @@ from typing import Any
 
 from embervm.frontend.bindings.boundary import constant_for_python, export_value, import_value
 from embervm.frontend.bindings.callables import ScriptFunction
-from embervm.frontend.compiler import function_of
-from embervm.frontend.definition import (
+from embervm.frontend.lowering.compiler import function_of
+from embervm.frontend.semantics.definition import (
     Definition,
     Scope,
     as_function,
@@ -23,9 +23,9 @@ from embervm.frontend.definition import (
     own_nodes,
     parameter_nodes,
 )
-from embervm.frontend.directives import Directive, directive_of
-from embervm.frontend.scripting.foreign import native
-from embervm.frontend.signatures import annotations_of, declared_signature, resolve_at
+from embervm.frontend.semantics.directives import Directive, directive_of
+from embervm.frontend.semantics.foreign import native
+from embervm.frontend.semantics.signatures import annotations_of, declared_signature, resolve_at
 from embervm.frontend.syntax import parse_module
 from embervm.frontend.syntax.cached import ParsedFiles
 from embervm.ops.autograd import custom_function

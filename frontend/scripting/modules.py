@@ -9,14 +9,14 @@ import typing
 from collections.abc import Hashable, Iterator
 from typing import Any
 
-from embervm.frontend.annotations import resolve
 from embervm.frontend.bindings.boundary import import_value, infer_type
-from embervm.frontend.compiler import function_of
-from embervm.frontend.definition import Definition, Scope, own_nodes
-from embervm.frontend.directives import Attribute, Directive, directive_of
-from embervm.frontend.inference import Lessons
+from embervm.frontend.lowering.compiler import function_of
 from embervm.frontend.scripting.classes import PythonClassType, class_annotations, scope_of
 from embervm.frontend.scripting.functions import definition_of
+from embervm.frontend.semantics.annotations import resolve
+from embervm.frontend.semantics.definition import Definition, Scope, own_nodes
+from embervm.frontend.semantics.directives import Attribute, Directive, directive_of
+from embervm.frontend.semantics.inference import Lessons
 from embervm.frontend.syntax import parse_module
 from embervm.ops.core import types
 from embervm.ops.core.types import Type

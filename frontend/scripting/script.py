@@ -9,8 +9,7 @@ from typing import Any, TypeVar
 
 from embervm.frontend.bindings.callables import ScriptFunction
 from embervm.frontend.bindings.wrappers import ScriptModule, face_of
-from embervm.frontend.compiler import function_of
-from embervm.frontend.definition import Definition, Scope
+from embervm.frontend.lowering.compiler import function_of
 from embervm.frontend.scripting.classes import (
     PythonClassType,
     PythonInterfaceType,
@@ -19,6 +18,7 @@ from embervm.frontend.scripting.classes import (
 )
 from embervm.frontend.scripting.functions import compiled_function
 from embervm.frontend.scripting.modules import script_object
+from embervm.frontend.semantics.definition import Definition, Scope
 from embervm.frontend.syntax import parse_module
 from embervm.vm.ir.source import CompileError, Position, Source
 from embervm.vm.runtime.function import Function

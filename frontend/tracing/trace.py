@@ -12,10 +12,10 @@ import numpy as np
 
 from embervm.frontend.bindings.callables import ScriptFunction
 from embervm.frontend.bindings.wrappers import ScriptModule, face_of
-from embervm.frontend.directives import Directive, directive_of, is_tracing
 from embervm.frontend.scripting.classes import qualified_name
 from embervm.frontend.scripting.modules import ModuleType, Scripter
 from embervm.frontend.scripting.script import script
+from embervm.frontend.semantics.directives import Directive, directive_of, is_tracing
 from embervm.frontend.tracing.checks import Example, check
 from embervm.frontend.tracing.outlining import graph_of
 from embervm.frontend.tracing.recording import structure_type

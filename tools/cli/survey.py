@@ -9,10 +9,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from embervm.frontend.annotations import static_value
 from embervm.frontend.archive.torchscript.loader import SAVED_STATE, read_inert
 from embervm.frontend.archive.torchscript.program import Program
 from embervm.frontend.bindings.callables import ScriptFunction
+from embervm.frontend.semantics.annotations import static_value
 from embervm.ops.core.tensor import Tensor, tensors_in
 from embervm.ops.dispatch.functions import OpFunction
 from embervm.ops.kernels.builtins.torchscript_text import archive_overloads

@@ -8,9 +8,9 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from embervm.frontend.definition import PREDEFINED
-from embervm.frontend.lowering.context import SPECIAL_FORMS
-from embervm.frontend.lowering.operands import Method
+from embervm.frontend.lowering.core.context import SPECIAL_FORMS
+from embervm.frontend.lowering.core.operands import Method
+from embervm.frontend.semantics.definition import PREDEFINED
 from embervm.ops.core import types
 from embervm.ops.core.tensor import Tensor
 from embervm.ops.core.types import Type

@@ -12,10 +12,10 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from embervm import jit
-from embervm.frontend.annotations import resolve
-from embervm.frontend.definition import Definition, Scope
 from embervm.frontend.scripting.stubs import stand_in
-from embervm.frontend.signatures import defaults_of
+from embervm.frontend.semantics.annotations import resolve
+from embervm.frontend.semantics.definition import Definition, Scope
+from embervm.frontend.semantics.signatures import defaults_of
 from embervm.vm.ir.source import CompileError
 from embervm.vm.runtime.module import Module
 

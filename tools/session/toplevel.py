@@ -12,16 +12,16 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import embervm
-from embervm.frontend.annotations import static_value
 from embervm.frontend.bindings.boundary import (
     constant_for_python,
     export_value,
     import_value,
     infer_type,
 )
-from embervm.frontend.definition import Scope
 from embervm.frontend.scripting.functions import declared_function
 from embervm.frontend.scripting.stubs import forget_compiled
+from embervm.frontend.semantics.annotations import static_value
+from embervm.frontend.semantics.definition import Scope
 from embervm.frontend.syntax import parse_expression, parse_module
 from embervm.ops.core import types
 from embervm.ops.dispatch.mode_blocks import ModeBlock

@@ -11,7 +11,7 @@ import numpy as np
 from embervm.frontend.bindings.boundary import constant_for_python
 from embervm.frontend.bindings.callables import ScriptFunction
 from embervm.frontend.bindings.wrappers import face_of
-from embervm.frontend.lowering.operands import Method
+from embervm.frontend.lowering.core.operands import Method
 from embervm.frontend.scripting.functions import declared_function
 from embervm.ops.core import types
 from embervm.ops.core.modes import Mode, get_mode

@@ -9,16 +9,16 @@ import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from embervm.frontend import directives
 from embervm.frontend.archive.torchscript import extensions
 from embervm.frontend.archive.torchscript.upgraders import upgrader
-from embervm.frontend.definition import PREDEFINED, Scope
-from embervm.frontend.lowering.calls import to_list
-from embervm.frontend.lowering.conditions import identity, negated
-from embervm.frontend.lowering.context import Condition, Lowering, special
-from embervm.frontend.lowering.directives import syntax_arguments, test_form
-from embervm.frontend.lowering.operands import DeadEnd, Operand
-from embervm.frontend.signatures import resolve_at
+from embervm.frontend.lowering.calls.callees import to_list
+from embervm.frontend.lowering.core.context import Condition, Lowering, special
+from embervm.frontend.lowering.core.operands import DeadEnd, Operand
+from embervm.frontend.lowering.expressions.conditions import identity, negated
+from embervm.frontend.lowering.library.directives import syntax_arguments, test_form
+from embervm.frontend.semantics import directives
+from embervm.frontend.semantics.definition import PREDEFINED, Scope
+from embervm.frontend.semantics.signatures import resolve_at
 from embervm.ops.core import types
 from embervm.ops.dispatch.functions import OpFunction, function_named
 from embervm.ops.kernels.builtins.torchscript_text import AS_IN_PYTHON, has_two_meanings

@@ -11,11 +11,11 @@ import collections.abc
 from collections.abc import Callable
 from typing import Any
 
-from embervm.frontend.annotations import static_value
-from embervm.frontend.definition import spelled
-from embervm.frontend.lowering.context import Lowering, special
-from embervm.frontend.lowering.operands import Operand
-from embervm.frontend.signatures import resolve_at
+from embervm.frontend.lowering.core.context import Lowering, special
+from embervm.frontend.lowering.core.operands import Operand
+from embervm.frontend.semantics.annotations import static_value
+from embervm.frontend.semantics.definition import spelled
+from embervm.frontend.semantics.signatures import resolve_at
 from embervm.ops.core import types
 from embervm.ops.core.modes import Mode
 from embervm.ops.dispatch.mode_blocks import ModeBlock

@@ -11,16 +11,16 @@ from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
-from embervm.frontend.annotations import static_value
 from embervm.frontend.archive.container.reader import ArchiveError, Container, is_code
 from embervm.frontend.archive.torchscript.dialect import EXCEPTIONS, ArchiveScope
 from embervm.frontend.archive.torchscript.literals import literal
 from embervm.frontend.archive.torchscript.named_tuples import named_tuple_class
 from embervm.frontend.bindings.boundary import infer_type
-from embervm.frontend.compiler import function_of
-from embervm.frontend.definition import Definition
+from embervm.frontend.lowering.compiler import function_of
 from embervm.frontend.scripting.classes import remember
-from embervm.frontend.signatures import resolve_at
+from embervm.frontend.semantics.annotations import static_value
+from embervm.frontend.semantics.definition import Definition
+from embervm.frontend.semantics.signatures import resolve_at
 from embervm.frontend.syntax.cached import ParsedFiles
 from embervm.ops.core import types
 from embervm.ops.core.nesting import DEEPEST_EXPRESSION, DEEPEST_TYPE

@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from embervm.frontend.archive.torchscript.upgraders import upgrader
-from embervm.frontend.definition import Definition
 from embervm.frontend.printing import Unit, words
 from embervm.frontend.printing.unit import ROOT, actual_type
+from embervm.frontend.semantics.definition import Definition
 from embervm.ops.core import types
 from embervm.vm.ir.source import CompileError
 from embervm.vm.runtime.function import Function

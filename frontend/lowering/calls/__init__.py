@@ -1,0 +1,1 @@
+"""Calls of functions, methods, classes and operators."""

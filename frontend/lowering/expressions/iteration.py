@@ -1,0 +1,75 @@
+"""What can be iterated over: at compile time, item by item, or at run time."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Collection
+
+from embervm.frontend.lowering.core.context import Lowering
+from embervm.frontend.lowering.core.operands import Method, Operand, Static, described
+from embervm.ops.core import types
+from embervm.ops.core.types import Type
+from embervm.vm.ir.graph import Value
+from embervm.vm.ir.objects import ClassType, EnumType
+
+
+def member_names(type_: Type) -> list[str] | None:
+    """The attributes that are the items of a container such as `ModuleList`."""
+    if not (isinstance(type_, ClassType) and type_.container):
+        return None
+    modules = [name for name, item in type_.attributes.items() if getattr(item, "is_module", False)]
+    return modules or type_.parameters
+
+
+def members(lowering: Lowering, container: Value, names: list[str]) -> list[Value]:
+    return [lowering.primitive("GetAttr", [container], name) for name in names]
+
+
+def static_items(lowering: Lowering, source: Operand) -> list[Operand] | None:
+    """The items, if their number is known at compile time. They may differ in type."""
+    if isinstance(source, Static):
+        thing = source.thing.python_class if isinstance(source.thing, EnumType) else source.thing
+        if not isinstance(thing, Collection):
+            raise lowering.error(f"{described(thing)} cannot be iterated over")
+        return [lowering.operand(ast.Constant(item)) for item in thing]
+    if source.type.name == "Tuple":
+        return list(lowering.items(source))
+    if (names := member_names(source.type)) is None:
+        return None
+    if getattr(source.type, "container", None) == "Dict":
+        return [lowering.constant(name) for name in names]
+    return list(members(lowering, source, names))
+
+
+def as_iterable(lowering: Lowering, source: Operand) -> Value:
+    if (items := static_items(lowering, source)) is not None:
+        source = lowering.container("List", [lowering.fit(item) for item in items])
+    value = lowering.present(lowering.fit(source))
+    if isinstance(cls := value.type, ClassType):
+        if cls.method("__iter__"):
+            return as_iterable(lowering, lowering.call_method(value, "__iter__"))
+        if cls.method("__len__") and cls.method("__getitem__"):
+            numbers = lowering.call(range, lowering.call(len, value))
+            value = lowering.fit(lowering.call(map, Static(Method(value, "__getitem__")), numbers))
+    if value.type is types.TENSOR:
+        value = lowering.op("aten::unbind", value)
+    if value.type.name == "Iterable":
+        return lowering.resumed(value)
+    if value.type.name not in (*types.MUTABLE_CONTAINERS, "str"):
+        raise lowering.error(f"{value.type} cannot be iterated over")
+    return lowering.op("prim::iterate", value)
+
+
+def as_list(lowering: Lowering, source: Operand) -> Value:
+    """A list with the items, which may be `source` itself."""
+    source = lowering.present(source) if isinstance(source, Value) else source
+    if isinstance(source, Value) and source.type.name == "List":
+        return source
+    if (items := static_items(lowering, source)) is not None:
+        return lowering.container("List", [lowering.fit(item) for item in items])
+    return lowering.op("aten::list", as_iterable(lowering, source))
+
+
+def static_tuple(lowering: Lowering, items: list[Operand]) -> Operand:
+    values = [item for item in items if isinstance(item, Value)]
+    return lowering.tuple(values) if len(values) == len(items) else Static(tuple(items))

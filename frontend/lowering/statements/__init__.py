@@ -1,0 +1,1 @@
+"""Statements, and comprehensions, which are loops."""

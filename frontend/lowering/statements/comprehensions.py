@@ -1,0 +1,101 @@
+"""Comprehensions and generator expressions."""
+
+from __future__ import annotations
+
+import ast
+from typing import TypeGuard
+
+from embervm.frontend.lowering.core.context import Lowering, lowers
+from embervm.frontend.lowering.core.conversions import ADDERS
+from embervm.frontend.lowering.core.operands import Given, Operand
+from embervm.frontend.lowering.expressions.conditions import condition_of
+from embervm.frontend.lowering.statements.loops import Body, iterate
+from embervm.frontend.semantics.definition import assigned_names
+from embervm.frontend.semantics.inference import merged_type
+from embervm.ops.core import types
+from embervm.vm.ir.graph import Value
+
+Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
+_KINDS: dict[type, str] = {ast.SetComp: "Set", ast.DictComp: "Dict"}
+
+
+def comprehend(
+    lowering: Lowering, node: Comprehension, each: Body, until: str | None = None
+) -> None:
+    """Run `each` for every item, with the comprehension's variables set, until a flag is true."""
+    own = assigned_names([clause.target for clause in node.generators])
+    names = [*assigned_names([node]), *([until] if until else [])]
+
+    def clause(depth: int, source: Operand) -> None:
+        current = node.generators[depth]
+
+        def inner() -> None:
+            if depth + 1 == len(node.generators):
+                each()
+            else:
+                clause(depth + 1, lowering.operand(node.generators[depth + 1].iter))
+
+        def body() -> None:
+            test = ast.BoolOp(ast.And(), current.ifs) if current.ifs else ast.Constant(True)
+            lowering.branch(condition_of(lowering, test), inner, lambda: None)
+            if until:
+                lowering.lower(ast.If(ast.Name(until, ast.Load()), [ast.Break()], []))
+
+        iterate(lowering, current, source, body, names, jumps=until is not None)
+
+    outermost = lowering.operand(node.generators[0].iter)
+    with lowering.variables.hiding(own):
+        clause(0, outermost)
+
+
+@lowers(ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+def _comprehension(lowering: Lowering, node: Comprehension) -> Value:
+    """A generator expression becomes a list. The first item to be lowered tells the type."""
+    parts = [node.key, node.value] if isinstance(node, ast.DictComp) else [node.elt]
+    kind, key = _KINDS.get(type(node), "List"), lowering.key("comprehension")
+    options = lowering.expected.get(node, types.ANY).options
+    declared = next((option for option in options if option.name == kind), None)
+    wanted = declared or lowering.lessons.type_for(key)
+    block, at = lowering.block, len(lowering.block.nodes)
+    made: list[Value] = []
+
+    def make(type_: types.Type) -> None:
+        later, block.nodes[at:] = block.nodes[at:], []
+        with lowering.inside(block):
+            made.append(lowering.container(kind, [], type_))
+        block.nodes += later
+
+    def each() -> None:
+        hints = declared.args if declared else [None] * len(parts)
+        values = [lowering.value(part, hint) for part, hint in zip(parts, hints)]
+        values = [lowering.settle(value, at) for at, value in enumerate(values)]
+        if not made:
+            make(wanted or types.generic(kind, *(value.type for value in values)))
+        held = tuple(map(merged_type, made[0].type.args, (value.type for value in values)))
+        if held != made[0].type.args:
+            lowering.lessons.revise(key, types.generic(kind, *held))
+        lowering.op(ADDERS[kind], made[0], *values)
+
+    comprehend(lowering, node, each)
+    return made[0] if made else lowering.container(kind, [], wanted)
+
+
+def mapped(lowering: Lowering, function: Operand, items: Operand, keeps: bool = False) -> Value:
+    """`[function(item) for item in items]`, or with `keeps` the items for which it is true."""
+    item = ast.Name("item@", ast.Load())
+    applied: ast.expr = ast.Call(Given(function), [item], [])
+    clause = ast.comprehension(ast.Name("item@", ast.Store()), Given(items), [applied] * keeps, 0)
+    return lowering.value(ast.ListComp(item if keeps else applied, [clause]))
+
+
+def is_given(operand: Operand | None) -> TypeGuard[Operand]:
+    return operand is not None and getattr(operand, "type", None) is not types.NONE
+
+
+def sort(
+    lowering: Lowering, items: Value, key: Operand | None = None, reverse: Operand | None = None
+) -> Value:
+    descending = lowering.fit(reverse or lowering.constant(False))
+    if not is_given(key):
+        return lowering.op("aten::sort", items, descending)
+    return lowering.op("aten::_sort_by", items, mapped(lowering, key, items), descending)

@@ -1,0 +1,1 @@
+"""What names, annotations and Python's values mean to a script."""

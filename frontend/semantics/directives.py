@@ -1,0 +1,91 @@
+"""The functions of `jit` that speak to the compiler, as they behave in plain Python."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Callable
+from enum import Enum, auto
+from typing import Any, NamedTuple, TypeVar
+
+from embervm.frontend.semantics.annotations import resolve
+from embervm.frontend.semantics.definition import Scope
+from embervm.ops.core.modes import state
+from embervm.ops.dispatch.instances import is_instance
+from embervm.vm.ir.objects import Future
+
+T = TypeVar("T")
+
+
+class Directive(Enum):
+    EXPORT = auto()
+    IGNORE = auto()
+    UNUSED = auto()
+
+
+def directive_of(function: Any) -> Directive | None:
+    target = getattr(function, "fget", function)
+    by_pytorch = str(getattr(target, "_torchscript_modifier", "")).partition(" ")[0].upper()
+    return getattr(target, "_script_directive", Directive.__members__.get(by_pytorch))
+
+
+def _marked(function: T, directive: Directive) -> T:
+    target: Any = getattr(function, "fget", getattr(function, "__func__", function))
+    target._script_directive = directive
+    return function
+
+
+def export(fn: T) -> T:
+    """Compile this method of a module, though `forward` does not call it."""
+    return _marked(fn, Directive.EXPORT)
+
+
+def unused(fn: T) -> T:
+    """Do not compile this function; a script that reaches a call to it raises."""
+    return _marked(fn, Directive.UNUSED)
+
+
+def ignore(drop: Any = False) -> Any:
+    """Do not compile this function; scripts call it as Python. They then cannot be saved."""
+    if builtins.isinstance(drop, bool):
+        return unused if drop else ignore
+    return _marked(drop, Directive.IGNORE)
+
+
+def annotate(the_type: Any, the_value: T) -> T:
+    """Give a value, such as an empty list, its type."""
+    return the_value
+
+
+def is_scripting() -> bool:
+    """True in compiled code, where what it rules out is not compiled."""
+    return False
+
+
+def is_tracing() -> bool:
+    """True in Python code that `trace` is running, and never in compiled code."""
+    return state.tracer is not None
+
+
+def isinstance(obj: Any, target_type: Any) -> bool:
+    """Like the built-in, but it also takes types such as `List[int]`."""
+    if builtins.isinstance(target_type, tuple):
+        return any(isinstance(obj, option) for option in target_type)
+    if builtins.isinstance(target_type, type) and not hasattr(target_type, "__args__"):
+        return builtins.isinstance(obj, target_type)
+    return is_instance(obj, resolve(target_type, Scope()))
+
+
+def fork(func: Callable[..., Any], *args: Any, **kwargs: Any) -> Future:
+    """Call a function, here and now, and keep its result for `wait`."""
+    return Future(func(*args, **kwargs))
+
+
+def wait(future: Future) -> Any:
+    return future.wait()
+
+
+class Attribute(NamedTuple):
+    """The value of a module's attribute together with its type, for `__init__` to assign."""
+
+    value: Any
+    type: Any

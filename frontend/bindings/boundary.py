@@ -16,7 +16,7 @@ from embervm.ops.core.tensor import Size, Tensor, adopt
 from embervm.ops.core.types import ANY, TENSOR, NamedTupleType, Type
 from embervm.ops.dispatch.eager import class_type
 from embervm.ops.dispatch.instances import is_instance
-from embervm.vm.ir.objects import ClassType, Closure, ClosureFace, EnumType, ScriptObject
+from embervm.vm.ir.objects import ClassType, Closure, ClosureWrapper, EnumType, ScriptObject
 from embervm.vm.ir.source import CompileError
 from embervm.vm.runtime.module import Module
 
@@ -53,7 +53,7 @@ def is_int64(number: int) -> bool:
 
 
 def _object_of(value: Any) -> Any:
-    """The script object behind a face, or the value itself."""
+    """The script object behind a wrapper, or the value itself."""
     return getattr(value, "__dict__", {}).get("_c") or value
 
 
@@ -191,7 +191,7 @@ class Importer:
         if name == "Callable" and callable(value):
             from embervm.frontend.scripting.functions import PythonCallee
 
-            return value._c if isinstance(value, ClosureFace) else PythonCallee(value, args[-1])
+            return value._c if isinstance(value, ClosureWrapper) else PythonCallee(value, args[-1])
         return value if name == "Future" and hasattr(value, "wait") else NotImplemented
 
     def item(self, value: Any, wanted: Type) -> Any:
@@ -219,7 +219,7 @@ class Importer:
             return type(value)(map(self.untyped, value))
         if isinstance(value, dict):
             return {key: self.untyped(item) for key, item in value.items()}
-        if isinstance(value, ClosureFace):
+        if isinstance(value, ClosureWrapper):
             return value._c
         actual = infer_type(value)
         return self.convert(value, actual) if actual else value
@@ -251,12 +251,14 @@ def export_value(value: Any, as_arrays: bool = False, seen: dict[int, Any] | Non
             export_value(k, False, seen): export_value(v, as_arrays, seen) for k, v in value.items()
         }
     if not isinstance(value, ScriptObject):
-        return ClosureFace(value) if from_script is Closure else value
+        return ClosureWrapper(value) if from_script is Closure else value
     cls: Any = getattr(value._script_type, "python_class", None)
     if cls is None or value._script_type.is_module:
-        from embervm.frontend.bindings.wrappers import face_of  # faces export values in their turn
+        from embervm.frontend.bindings.wrappers import (
+            wrapper_of,  # wrappers export values in their turn
+        )
 
-        return face_of(value)
+        return wrapper_of(value)
     if id(value) not in seen:
         seen[id(value)] = instance = object.__new__(cls)
         for name, item in value.slots.items():

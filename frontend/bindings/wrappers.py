@@ -17,16 +17,16 @@ from embervm.vm.ir.source import CompileError
 from embervm.vm.runtime.module import Module
 
 
-def _get(face: Any, name: str) -> Any:
-    found = _member(face, name)
+def _get(wrapper: Any, name: str) -> Any:
+    found = _member(wrapper, name)
     # Libraries look for protocols under such names: `__array_interface__` gives NumPy an address.
     if name.startswith("__") and name.endswith("__") and not isinstance(found, str | int | float):
         raise AttributeError(f"Python cannot read the attribute '{name}' of a script's object")
     return found
 
 
-def _member(face: Any, name: str) -> Any:
-    object_: ScriptObject = vars(face)["_c"]
+def _member(wrapper: Any, name: str) -> Any:
+    object_: ScriptObject = vars(wrapper)["_c"]
     cls = object_._script_type
     if name in object_.slots:
         return export_value(object_.slots[name])
@@ -35,7 +35,7 @@ def _member(face: Any, name: str) -> Any:
     if getter := cls.getter(name):
         return ScriptFunction(getter, object_)()
     if not name.startswith("__") and (method := cls.method(name)):
-        return vars(face).setdefault(name, ScriptFunction(method, object_))
+        return vars(wrapper).setdefault(name, ScriptFunction(method, object_))
     if name in getattr(cls, "statics", ()):
         return getattr(cls, "statics")[name]  # noqa: B009
     raise AttributeError(f"'{cls.short_name}' object has no attribute '{name}'")
@@ -65,7 +65,7 @@ def _set(object_: ScriptObject, name: str, value: Any) -> bool:
     return setter is not None or name in cls.attributes
 
 
-class ObjectFace:
+class ObjectWrapper:
     """An instance of an archive's class, which Python has no class for."""
 
     _c: ScriptObject
@@ -152,7 +152,7 @@ class ScriptModule(Module, Savable):
             self.register_forward_pre_hook(self._hook(name))
         for name in cls.hooks:
             self.register_forward_hook(self._hook(name))
-        object_.face = self
+        object_.wrapper = self
 
     def _hook(self, name: str) -> Any:
         return lambda module, *args: _get(self, name)(*args)
@@ -213,13 +213,13 @@ class ScriptModule(Module, Savable):
             self._c._script_type.methods[name].graph  # noqa: B018
 
     def _like(self, object_: ScriptObject) -> ScriptModule:
-        """A face of this one's class for another object, with what Python code has set on it."""
-        if object_.face is None:
+        """A wrapper of this one's class for another object, with what Python code has set on it."""
+        if object_.wrapper is None:
             (twin := object.__new__(type(self)))._bind(object_)
             own = {k: v for k, v in vars(self).items() if not isinstance(v, ScriptFunction)}
             vars(twin).update(own | vars(twin))
-        face: ScriptModule = object_.face
-        return face
+        wrapper: ScriptModule = object_.wrapper
+        return wrapper
 
     def __copy__(self) -> ScriptModule:
         return self._like(ScriptObject(self._c._script_type, dict(self._c.slots)))
@@ -250,10 +250,10 @@ class ScriptModule(Module, Savable):
         return self._items()[key] if isinstance(key, str) else list(self._items().values())[key]
 
 
-def face_of(object_: ScriptObject) -> Any:
-    if object_.face is None:
+def wrapper_of(object_: ScriptObject) -> Any:
+    if object_.wrapper is None:
         if object_._script_type.is_module:
             object.__new__(ScriptModule)._bind(object_)
         else:
-            object_.face = ObjectFace(object_)
-    return object_.face
+            object_.wrapper = ObjectWrapper(object_)
+    return object_.wrapper

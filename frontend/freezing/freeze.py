@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from embervm.frontend.bindings.copying import deep_copy
-from embervm.frontend.bindings.wrappers import ScriptModule, face_of
+from embervm.frontend.bindings.wrappers import ScriptModule, wrapper_of
 from embervm.frontend.freezing.trees import Remains, is_module
 from embervm.ops.core import types
 from embervm.ops.core.tensor import map_tensors
@@ -248,7 +248,9 @@ def freeze(
         raise RuntimeError("Freezing expects a ScriptModule as input; script or trace the module")
     if mod.training:
         raise RuntimeError("Freezing needs a module in eval mode; call .eval() on it first")
-    frozen: ScriptModule = face_of(_Freezer(deep_copy(mod._c, {}), preserved_attrs or ()).freeze())
+    frozen: ScriptModule = wrapper_of(
+        _Freezer(deep_copy(mod._c, {}), preserved_attrs or ()).freeze()
+    )
     return frozen
 
 

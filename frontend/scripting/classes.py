@@ -18,7 +18,7 @@ from embervm.frontend.lowering.compiler import function_of
 from embervm.frontend.scripting.functions import definition_of, enclosing_locals, function_for
 from embervm.frontend.semantics.annotations import Vague, resolve
 from embervm.frontend.semantics.definition import Definition, Scope
-from embervm.frontend.semantics.inference import Lessons, holes_in, merged_type
+from embervm.frontend.semantics.inference import InferredTypes, holes_in, merged_type
 from embervm.frontend.syntax import parse_module
 from embervm.ops.core import types
 from embervm.ops.core.types import NamedTupleType, Type
@@ -56,7 +56,9 @@ class PythonClassType(ClassType):
         self.python_class = cls
         self.enclosing = enclosing_locals(cls)
         self.is_frozen = getattr(getattr(cls, "__dataclass_params__", None), "frozen", False)
-        self.lessons: Lessons | None = None  # while its methods can still change its attributes
+        self.inference: InferredTypes | None = (
+            None  # while its methods can still change its attributes
+        )
         self.inferred: dict[str, Hashable] = {}  # attributes without annotations, and their keys
         self.family: list[type] = []  # it and its subclasses, once compiled code relies on them
 
@@ -67,9 +69,9 @@ class PythonClassType(ClassType):
 
     def infer(self, name: str, first: Type) -> Type:
         """Give an attribute the type of its first value, or what has been learnt about it."""
-        assert self.lessons
+        assert self.inference
         key = self.inferred[name] = self.python_class, name, first if not holes_in(first) else None
-        type_ = self.lessons.type_for(key) or self.lessons.with_holes(first, key)
+        type_ = self.inference.type_for(key) or self.inference.with_holes(first, key)
         self.attributes[name] = type_
         return type_
 
@@ -258,9 +260,9 @@ def _define(type_: PythonClassType, bases: list[PythonClassType]) -> None:
                 with suppress(CompileError):  # it is reported if the method is needed
                     type_.methods[name].graph  # noqa: B018
 
-    type_.lessons = Lessons()
-    type_.lessons.attempt(attempt)
-    type_.lessons = None
+    type_.inference = InferredTypes()
+    type_.inference.attempt(attempt)
+    type_.inference = None
 
 
 def _check_overrides(cls: type) -> None:

@@ -16,7 +16,7 @@ from embervm.frontend.scripting.functions import definition_of
 from embervm.frontend.semantics.annotations import resolve
 from embervm.frontend.semantics.definition import Definition, Scope, own_nodes
 from embervm.frontend.semantics.directives import Attribute, Directive, directive_of
-from embervm.frontend.semantics.inference import Lessons
+from embervm.frontend.semantics.inference import InferredTypes
 from embervm.frontend.syntax import parse_module
 from embervm.ops.core import types
 from embervm.ops.core.types import Type
@@ -118,8 +118,8 @@ def _first_type(cls: type, name: str, value: Any) -> Type | None:
 class Scripter:
     """Converts one tree. Modules of one structure share a type, and so their compiled code."""
 
-    def __init__(self, lessons: Lessons | None = None) -> None:
-        self.lessons = lessons  # without them, an attribute keeps the type of its value
+    def __init__(self, inference: InferredTypes | None = None) -> None:
+        self.inference = inference  # without it, an attribute keeps the type of its value
         self.objects: dict[int, ScriptObject] = {}
         self.types: dict[Hashable, ModuleType] = {}
 
@@ -133,7 +133,7 @@ class Scripter:
     def describe(self, module: Module) -> ScriptObject:
         cls, slots = type(module), {}
         type_ = ModuleType(cls)
-        type_.lessons, type_.repeats = self.lessons, set(_repeats(module, set()))
+        type_.inference, type_.repeats = self.inference, set(_repeats(module, set()))
         declared = {name: rest for name, *rest in class_annotations(cls)}
         constants = {*getattr(module, "__constants__", ())}
         constants |= {name for name, (annotation, _) in declared.items() if _is_final(annotation)}
@@ -160,7 +160,7 @@ class Scripter:
         return ScriptObject(self.shared(type_, module), slots)
 
     def inferred_type(self, owner: ModuleType, name: str, value: Any) -> Type | None:
-        if self.lessons is None:
+        if self.inference is None:
             return infer_type(value)
         first = _first_type(owner.python_class, name, value)
         return first and owner.infer(name, first)
@@ -202,16 +202,16 @@ def _hook_method(owner: ModuleType, hook: Any) -> str:
 
 def script_object(module: Module) -> ScriptObject:
     """Convert a tree, and compile what its root can reach, so that errors come now."""
-    lessons = Lessons()
+    inference = InferredTypes()
 
     def attempt() -> tuple[ScriptObject, Scripter]:
-        root = (scripter := Scripter(lessons)).convert(module)
+        root = (scripter := Scripter(inference)).convert(module)
         if isinstance(type_ := root._script_type, ModuleType):
             for name in [*type_.entry_points(), *type_.methods]:
                 type_.methods[name].graph  # noqa: B018
         return root, scripter
 
-    root, scripter = lessons.attempt(attempt)
+    root, scripter = inference.attempt(attempt)
     for type_ in scripter.types.values():
-        type_.lessons = None
+        type_.inference = None
     return root

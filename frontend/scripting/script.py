@@ -8,7 +8,7 @@ import inspect
 from typing import Any, TypeVar
 
 from embervm.frontend.bindings.callables import ScriptFunction
-from embervm.frontend.bindings.wrappers import ScriptModule, face_of
+from embervm.frontend.bindings.wrappers import ScriptModule, wrapper_of
 from embervm.frontend.lowering.compiler import function_of
 from embervm.frontend.scripting.classes import (
     PythonClassType,
@@ -35,7 +35,7 @@ def script(obj: Any, optimize: object = None, *, example_inputs: object = None) 
     if isinstance(obj, ScriptFunction | ScriptModule | list | dict):
         return obj
     if isinstance(obj, Module):
-        return face_of(script_object(obj))
+        return wrapper_of(script_object(obj))
     if isinstance(obj, type):
         if issubclass(obj, Module):
             raise CompileError(f"script an instance of {obj.__name__}, not the class")

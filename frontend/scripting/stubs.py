@@ -1,6 +1,6 @@
 """Function objects for definitions that Python never compiles, such as those typed at the REPL.
 
-A stand-in carries its syntax tree. It can be decorated and put in a class, and the compiler then
+A stub carries its syntax tree. It can be decorated and put in a class, and the compiler then
 treats it like any function that came from a file.
 """
 
@@ -19,7 +19,7 @@ def _body(*args: Any, **keywords: Any) -> None:
     raise TypeError("this function exists as script code only, and Python cannot call it")
 
 
-def stand_in(
+def stub_function(
     node: ast.FunctionDef,
     source: Source,
     names: dict[str, Any],
@@ -38,7 +38,7 @@ def stand_in(
 
 
 def forget_compiled(thing: Any) -> None:
-    """Have a stand-in, or the methods of a class of them, compiled afresh at the next use."""
+    """Have a stub, or the methods of a class of them, compiled afresh at the next use."""
     if isinstance(thing, type):
         getattr(vars(thing).get("_type_in_scripts"), "methods", {}).clear()
     else:

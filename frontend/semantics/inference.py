@@ -1,11 +1,11 @@
 """Types that no annotation gives.
 
 Code is lowered with what is known so far. When a use shows more, such as what an empty list holds
-or that a loop widens a variable, that is noted as a lesson and the code is lowered again.
+or that a loop widens a variable, that is noted, and the code is lowered again.
 
-Starting again for each lesson would take quadratic time. So where it can, only the statement that
-found the lesson is repeated. The attempt goes on as a draft, which is good for finding more
-lessons, and is then thrown away.
+Starting again for each finding would take quadratic time. So where it can, only the statement that
+made the finding is repeated. The attempt goes on as a draft, which is good for finding
+more, and is then thrown away.
 """
 
 from __future__ import annotations
@@ -28,19 +28,19 @@ _ages = itertools.count()
 
 
 class Retry(Exception):
-    """Something has been added to `lessons`, so whoever owns them starts again."""
+    """Something has been added to `inference`, so whoever owns it starts again."""
 
-    def __init__(self, lessons: Lessons, is_local: bool = False) -> None:
-        self.lessons = lessons
-        self.is_local = is_local  # the statements before this one have nothing new to teach
+    def __init__(self, inference: InferredTypes, is_local: bool = False) -> None:
+        self.inference = inference
+        self.is_local = is_local  # the statements before this one have nothing new to show
 
 
 class Hole(Type):
     """The item type of a container that has been empty so far. No finished graph has one."""
 
-    def __init__(self, lessons: Lessons, default: Type) -> None:
+    def __init__(self, inference: InferredTypes, default: Type) -> None:
         super().__init__("?")
-        self.lessons, self.default = lessons, default
+        self.inference, self.default = inference, default
         self.content: Type | None = None
         self.was_assumed_empty = False
 
@@ -63,11 +63,11 @@ def resolved(type_: Type) -> Type:
     return types.replace(type_, content)
 
 
-class Lessons:
+class InferredTypes:
     """What earlier attempts at a function, a class or a module tree found out."""
 
     def __init__(self) -> None:
-        self.age = next(_ages)  # a callee's lessons are younger, and do not last as long
+        self.age = next(_ages)  # a callee's types are younger, and do not last as long
         self.cells: set[str] = set()  # the variables that handlers or closures see
         self.is_draft = False
         self._types: dict[Hashable, Type] = {}
@@ -81,7 +81,7 @@ class Lessons:
             try:
                 result = work()
             except Retry as retry:
-                if retry.lessons is not self:
+                if retry.inference is not self:
                     raise
             except CompileError:
                 if not (self.is_draft or self._default_holes()):
@@ -92,7 +92,7 @@ class Lessons:
 
     def goes_on_after(self, retry: Retry) -> bool:
         """Whether to repeat only the innermost statement."""
-        if retry.lessons is not self or not retry.is_local:
+        if retry.inference is not self or not retry.is_local:
             return False
         self.is_draft = True
         return True
@@ -131,7 +131,7 @@ class Lessons:
 
     def with_holes(self, type_: Type, key: Hashable, default: Type | None = None) -> Type:
         """Give each empty container in a type the holes that belong to `key`."""
-        is_fleeting = isinstance(type_, Hole) and type_.lessons.age > self.age
+        is_fleeting = isinstance(type_, Hole) and type_.inference.age > self.age
         if default and (type_ is NEVER or is_fleeting):
             return resolved(self._holes.setdefault(key, Hole(self, default)))
         defaults = DEFAULT_ITEMS.get(type_.name, [None] * len(type_.args))
@@ -145,13 +145,13 @@ def unify(a: Type, b: Type) -> None:
     """If one type has a hole where the other says more, fill it and start again."""
     holes = [side for side in (a, b) if isinstance(side, Hole)]
     if holes:
-        hole = max(holes, key=lambda hole: hole.lessons.age)
+        hole = max(holes, key=lambda hole: hole.inference.age)
         other = b if hole is a else a
         if other is not NEVER and hole not in other.parts and not other.is_open:
-            if hole.content and hole.lessons.is_draft:
-                raise Retry(hole.lessons)
-            hole.content = hole.lessons.with_holes(other, hole)
-            raise Retry(hole.lessons, is_local=not hole.was_assumed_empty)
+            if hole.content and hole.inference.is_draft:
+                raise Retry(hole.inference)
+            hole.content = hole.inference.with_holes(other, hole)
+            raise Retry(hole.inference, is_local=not hole.was_assumed_empty)
         return
     for ours, theirs in itertools.product(a.options, b.options):
         if ours.name == theirs.name and len(ours.args) == len(theirs.args):

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from embervm.frontend.bindings.callables import ScriptFunction
-from embervm.frontend.bindings.wrappers import ScriptModule, face_of
+from embervm.frontend.bindings.wrappers import ScriptModule, wrapper_of
 from embervm.frontend.scripting.classes import qualified_name
 from embervm.frontend.scripting.modules import ModuleType, Scripter
 from embervm.frontend.scripting.script import script
@@ -245,7 +245,7 @@ def trace_module(
             if name in checks:
                 example = _example(checks[name], example_inputs_is_kwarg)
                 check(traced, python, retrace, example, check_tolerance)
-    module: ScriptModule = face_of(mirror.root)
+    module: ScriptModule = wrapper_of(mirror.root)
     return module
 
 

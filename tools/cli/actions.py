@@ -13,7 +13,7 @@ from typing import Any
 
 import embervm
 from embervm.frontend.archive.torchscript.loader import read_inert
-from embervm.frontend.bindings.wrappers import face_of
+from embervm.frontend.bindings.wrappers import wrapper_of
 from embervm.ops.core.modes import Mode, state, switched
 from embervm.tools import catalogue
 from embervm.tools.cli import outputs, survey
@@ -61,7 +61,7 @@ def _calling(options: Namespace) -> Iterator[tuple[Target, Call]]:
             embervm.manual_seed(options.seed)
         target = open_target(options.file, options.method)
         if options.eval and target.receiver:
-            face_of(target.receiver).eval()
+            wrapper_of(target.receiver).eval()
         with target.called_with(options.inputs) as call:
             yield target, call
 

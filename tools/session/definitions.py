@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from embervm import jit
-from embervm.frontend.scripting.stubs import stand_in
+from embervm.frontend.scripting.stubs import stub_function
 from embervm.frontend.semantics.annotations import resolve
 from embervm.frontend.semantics.definition import Definition, Scope
 from embervm.frontend.semantics.signatures import defaults_of
@@ -80,7 +80,7 @@ def function_from(
     """`members` are those that the class around it has so far."""
     syntax = defaults_of(Definition(node, session.source, session.scope))
     defaults = {name: session.python_value(default) for name, default in syntax.items()}
-    function = stand_in(node, session.source, session.names, defaults, prefix + node.name)
+    function = stub_function(node, session.source, session.names, defaults, prefix + node.name)
     return _decorated(session, node, function, members or {})
 
 

@@ -79,7 +79,7 @@ def _top_level(lowering: Lowering, node: _TopLevel) -> None:
         elif name in assigned_names(deletions):
             outputs.deleted.add(name)
         elif name in assigned:  # in a branch or a loop; a cell will tell whether that ran
-            lowering.lessons.require_cells({name} - variables.cells.keys())
+            lowering.inference.require_cells({name} - variables.cells.keys())
             held = types.union_of(types.NONE, *assigned[name])
             left[name] = lowering.primitive("CellGet", [variables.cells[name]], held)
             outputs.uncertain.add(name)

@@ -10,7 +10,7 @@ import numpy as np
 
 from embervm.frontend.bindings.boundary import constant_for_python
 from embervm.frontend.bindings.callables import ScriptFunction
-from embervm.frontend.bindings.wrappers import face_of
+from embervm.frontend.bindings.wrappers import wrapper_of
 from embervm.frontend.lowering.core.operands import Method
 from embervm.frontend.scripting.functions import declared_function
 from embervm.ops.core import types
@@ -25,7 +25,7 @@ _SHOWN_ELEMENTS = 6
 
 def in_full(value: Any, type_: Type = types.ANY) -> str:
     if isinstance(value, ScriptObject) and value._script_type.is_module:
-        return repr(face_of(value))
+        return repr(wrapper_of(value))
     if isinstance(value, Closure):
         return repr(ScriptFunction(value.function, *value.bound))
     return repr(constant_for_python(value, type_))

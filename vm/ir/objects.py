@@ -91,12 +91,12 @@ class EnumType(Type):
 class ScriptObject:
     """An instance. Attribute names come from archives, so they are keys and never Python's."""
 
-    __slots__ = ("__weakref__", "_script_type", "face", "slots")
+    __slots__ = ("__weakref__", "_script_type", "wrapper", "slots")
 
     def __init__(self, type_: ClassType, slots: dict[str, Any] | None = None) -> None:
         self._script_type = type_
         self.slots = _Slots() if slots is None else slots
-        self.face: Any = None  # what Python code holds in its place
+        self.wrapper: Any = None  # what Python code holds in its place
 
     def _special(self, name: str, otherwise: Any, *args: Any) -> Any:
         method = self._script_type.method(name)
@@ -145,7 +145,7 @@ class Closure:
         return self.function.select()(*self.bound, *args)
 
 
-class ClosureFace:
+class ClosureWrapper:
     """What Python code holds in a closure's place."""
 
     def __init__(self, closure: Closure) -> None:

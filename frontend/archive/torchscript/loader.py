@@ -15,7 +15,7 @@ from embervm.frontend.archive.pickles.values import require_script_values
 from embervm.frontend.archive.torchscript.program import Program
 from embervm.frontend.archive.torchscript.upgraders import NEWEST_VERSION
 from embervm.frontend.bindings.boundary import import_value
-from embervm.frontend.bindings.wrappers import face_of
+from embervm.frontend.bindings.wrappers import wrapper_of
 from embervm.ops.core.limits import LimitError
 from embervm.ops.core.modes import Mode, switched
 from embervm.ops.core.types import Type
@@ -131,7 +131,7 @@ def load_module(container: Container, extra_files: dict[str, Any] | None) -> Any
     if extra_files:
         present = [name for name in extra_files if f"extra/{name}" in container.members]
         extra_files.update({name: container.read(f"extra/{name}") for name in present})
-    return face_of(root)
+    return wrapper_of(root)
 
 
 def load(

@@ -17,7 +17,7 @@ from embervm.frontend.archive.torchscript.code import CodeWriter
 from embervm.frontend.archive.torchscript.loader import load
 from embervm.frontend.archive.torchscript.state import StatePickler
 from embervm.frontend.bindings.callables import ScriptFunction
-from embervm.frontend.bindings.wrappers import ScriptModule, face_of
+from embervm.frontend.bindings.wrappers import ScriptModule, wrapper_of
 from embervm.frontend.printing import Unit
 from embervm.ops.core import types
 from embervm.ops.core.dtypes import Array
@@ -109,7 +109,7 @@ def pickled(scripted: Any) -> tuple[Any, ...]:
     """For Python's `pickle`. Only embervm reads the result, so there is nothing to warn of."""
     is_function = isinstance(scripted, ScriptFunction)
     if is_function and scripted._bound:
-        return getattr, (face_of(scripted._bound[0]), scripted.name)
+        return getattr, (wrapper_of(scripted._bound[0]), scripted.name)
     write_zip(stream := io.BytesIO(), archive_members(scripted, Unit()))
     return unpickled, (stream.getvalue(), scripted._function.name if is_function else None)
 

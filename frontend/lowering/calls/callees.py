@@ -9,7 +9,7 @@ from functools import partial
 from itertools import pairwise
 from typing import Any
 
-from embervm.frontend.lowering import polyfills as stand_ins
+from embervm.frontend.lowering import polyfills
 from embervm.frontend.lowering.calls import closures, templates
 from embervm.frontend.lowering.calls.arguments import (
     Parameters,
@@ -143,7 +143,7 @@ def _simpler_callee(
     if hasattr(type(thing), "cache_info"):  # functools.cache
         return Static(thing.__wrapped__), arguments
     if getattr(thing, "__qualname__", None) == "dict.fromkeys":
-        return Static(stand_ins.fromkeys), arguments
+        return Static(polyfills.fromkeys), arguments
     if inspect.ismethod(thing) and not python_callee(thing):
         return Static(thing.__func__), arguments.after(from_python(lowering, thing.__self__))
     if isinstance(first, Value) and hasattr(thing, "__objclass__"):  # as `str.upper` is

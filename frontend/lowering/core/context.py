@@ -22,7 +22,7 @@ from embervm.frontend.lowering.core.operands import (
 )
 from embervm.frontend.lowering.core.variables import Arm, Layer, Variables
 from embervm.frontend.semantics.definition import Definition
-from embervm.frontend.semantics.inference import Hole, Lessons, Retry
+from embervm.frontend.semantics.inference import Hole, InferredTypes, Retry
 from embervm.ops.core import types
 from embervm.ops.core.types import Type
 from embervm.ops.registry.binding import conversion_cost
@@ -90,9 +90,13 @@ class Loop:
 
 class Lowering(Builder):
     def __init__(
-        self, definition: Definition, lessons: Lessons, result: Type | None, caller: Lowering | None
+        self,
+        definition: Definition,
+        inference: InferredTypes,
+        result: Type | None,
+        caller: Lowering | None,
     ) -> None:
-        super().__init__(definition, lessons)
+        super().__init__(definition, inference)
         self.variables = Variables(self)
         self.result = result  # as declared
         self.returned: list[Value] = []
@@ -177,7 +181,7 @@ class Lowering(Builder):
                 self.lower(node)
                 return
             except Retry as retry:
-                if not self.lessons.goes_on_after(retry):
+                if not self.inference.goes_on_after(retry):
                     raise
 
     def statements(self, body: Sequence[ast.stmt]) -> None:

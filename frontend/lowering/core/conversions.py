@@ -11,7 +11,7 @@ from embervm.frontend.lowering.core.emitter import Emitter
 from embervm.frontend.semantics.definition import Definition
 from embervm.frontend.semantics.inference import (
     DEFAULT_ITEMS,
-    Lessons,
+    InferredTypes,
     assume_empty,
     holes_in,
     merged_type,
@@ -62,9 +62,9 @@ def _displayed(value: Value) -> list[Value]:
 
 
 class Builder(Emitter):
-    def __init__(self, definition: Definition, lessons: Lessons) -> None:
+    def __init__(self, definition: Definition, inference: InferredTypes) -> None:
         super().__init__(definition)
-        self.lessons = lessons
+        self.inference = inference
         self.rounds: tuple[int, ...] = ()  # of the unrolled loops around this place
         self.fresh: set[Value] = set()  # containers that nothing else refers to yet
         self.copied_globals: set[Value] = set()
@@ -105,7 +105,7 @@ class Builder(Emitter):
         """What an empty literal holds is left for its uses to show, except in an archive."""
         if NEVER not in type_.parts:
             return type_
-        type_ = self.lessons.with_holes(type_, self.key(*details))
+        type_ = self.inference.with_holes(type_, self.key(*details))
         holes = holes_in(type_) if self.is_archive else ()
         return types.substitute(type_, {hole: hole.default for hole in holes})
 
@@ -114,7 +114,7 @@ class Builder(Emitter):
         type_ = self.lasting_type(value.type, *details)
         if value in self.fresh and not self.is_archive:
             key = self.key(value.type, *details)
-            type_ = self.lessons.type_for(key) or type_
+            type_ = self.inference.type_for(key) or type_
             self.inferred[key] = type_, NEVER in value.type.args
         return self.release(self.coerce(value, type_, "the value"))
 
@@ -129,7 +129,7 @@ class Builder(Emitter):
         """If a container's type was inferred as `actual`, start again with a better one."""
         for key, (type_, was_empty) in self.inferred.items():
             if type_ is actual and (was_empty or not only_if_empty):
-                self.lessons.revise(key, better)
+                self.inference.revise(key, better)
 
     # Conversions
 

@@ -18,7 +18,7 @@ from embervm.frontend.lowering.core.operands import (
     thing_of,
 )
 from embervm.frontend.semantics.definition import Definition, own_nodes
-from embervm.frontend.semantics.inference import Lessons, merged_type
+from embervm.frontend.semantics.inference import InferredTypes, merged_type
 from embervm.ops.core import types
 from embervm.ops.core.types import Type
 from embervm.vm.ir.graph import Graph, Node, NodeKind, Value
@@ -41,13 +41,13 @@ def lower_function(
     Each value among what `nested` captures and the `inputs` becomes a parameter, unless it is
     a constant.
     """
-    lessons, attempts = Lessons(), count()
+    inference, attempts = InferredTypes(), count()
 
     def attempt() -> Graph:
         definition.missing.clear()
-        if next(attempts) >= _CAREFUL_ATTEMPTS and lessons.cells:
-            lessons.cells |= definition.cell_names
-        lowering = Lowering(definition, lessons, result, caller)
+        if next(attempts) >= _CAREFUL_ATTEMPTS and inference.cells:
+            inference.cells |= definition.cell_names
+        lowering = Lowering(definition, inference, result, caller)
         _enter(lowering, inputs, nested)
         body: list[ast.stmt] = [*definition.node.body, _End()]
         if blocks := definition.mode_blocks:
@@ -57,7 +57,7 @@ def lower_function(
 
     try:
         with room_to_recurse():
-            graph = lessons.attempt(attempt)
+            graph = inference.attempt(attempt)
     except RecursionError:
         message = "the code, with the functions that it calls, is nested too deeply"
         raise definition.error(message, definition.node) from None
@@ -83,7 +83,7 @@ def _enter(lowering: Lowering, inputs: Mapping[str, Operand], nested: Nested | N
             if operand := captured.get(nested.aliases.get(name, name)):
                 visible[name] = _with_siblings(operand, captured)
     visible |= map_values(dict(inputs), received)
-    for name in sorted(lowering.lessons.cells):
+    for name in sorted(lowering.inference.cells):
         variables.cells[name] = lowering.primitive("Cell", [])
         variables.cells[name].name = name
     for name, operand in visible.items():
@@ -121,10 +121,10 @@ def _end(lowering: Lowering, node: _End) -> None:
 
 
 def _inferred_result(lowering: Lowering) -> Type:
-    assumed = lowering.lessons.type_for(_RESULT) or types.NEVER
+    assumed = lowering.inference.type_for(_RESULT) or types.NEVER
     result = merged_type(assumed, *(value.type for value in lowering.returned))
     if lowering.calls_itself and result is not assumed:
-        lowering.lessons.revise(_RESULT, result)
+        lowering.inference.revise(_RESULT, result)
         raise lowering.error("the result of this recursive function needs an annotation")
     return result
 
@@ -136,7 +136,7 @@ def emit_call(lowering: Lowering, function: Function, inputs: list[Value]) -> Va
         result = result if result and lowering.is_archive else function.graph.result
     elif result is None and definition is lowering.definition:
         lowering.calls_itself = True
-        result = lowering.lessons.type_for(_RESULT) or types.NEVER
+        result = lowering.inference.type_for(_RESULT) or types.NEVER
     elif result is None:
         if any(isinstance(n, ast.Return) and n.value for n in own_nodes(definition.node.body)):
             raise lowering.error(f"'{definition.node.name}' is recursive: annotate its result")

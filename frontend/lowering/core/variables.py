@@ -80,7 +80,7 @@ class Variables:
         """By the name that a variable has to itself, whatever hides it."""
         for layer in self.layers[::-1]:
             if own in layer:
-                return _updated(layer[own]) if self.builder.lessons.is_draft else layer[own]
+                return _updated(layer[own]) if self.builder.inference.is_draft else layer[own]
         return None
 
     def share(self, names: set[str]) -> None:
@@ -89,12 +89,12 @@ class Variables:
         held = {
             n: v for n, v in found.items() if isinstance(v, Variable) and not thing_of(v.operand)
         }
-        self.builder.lessons.require_cells({name for name in held if name not in self.cells})
+        self.builder.inference.require_cells({name for name in held if name not in self.cells})
         for name, variable in held.items():
             if name not in self.shared:
-                lessons, key = self.builder.lessons, ("shared", name)
-                type_ = lessons.type_for(key) or variable.bound
-                self.shared[name] = Shared(self.cells[name], type_, partial(lessons.revise, key))
+                inference, key = self.builder.inference, ("shared", name)
+                type_ = inference.type_for(key) or variable.bound
+                self.shared[name] = Shared(self.cells[name], type_, partial(inference.revise, key))
             self.layers[-1][name] = Variable(None, variable.type, self.shared[name].type)
 
     def adopt(self, name: str, shared: Shared) -> None:
@@ -227,7 +227,7 @@ class _Junction:
         self, name: str, outer: Variable | Undefined | None, keeps_partial: bool
     ) -> Variable | Undefined:
         found = [arm.layer.get(name, outer) for arm in self.arms]
-        if self.builder.lessons.is_draft:
+        if self.builder.inference.is_draft:
             found = [entry and _updated(entry) for entry in found]
         unsure = Undefined(f"'{name}' is not assigned on every path that leads here")
         if keeps_partial:  # the parts of a condition

@@ -288,7 +288,7 @@ def _infer(
             cls.attributes[name] = declared
         else:
             cls.infer(name, lowering.fit(operand).type)
-    elif cls.lessons and name in cls.inferred and isinstance(operand, Value):
+    elif cls.inference and name in cls.inferred and isinstance(operand, Value):
         known, stored = cls.attributes[name], lowering.presumption(operand) or operand.type
         if conversion_cost(stored, known) is None and (wider := widened(known, stored)):
-            cls.lessons.revise(cls.inferred[name], wider)
+            cls.inference.revise(cls.inferred[name], wider)

@@ -10,7 +10,7 @@ from functools import reduce
 from typing import Any
 
 from embervm.frontend.bindings.boundary import PYTHON_CLASSES
-from embervm.frontend.lowering import polyfills as stand_ins
+from embervm.frontend.lowering import polyfills
 from embervm.frontend.lowering.calls.arguments import (
     OMITTED,
     Parameters,
@@ -207,9 +207,9 @@ def _transposed(lowering: Lowering, rows: Value) -> Operand:
     """`zip(*rows)`"""
     row = (rows := as_list(lowering, rows)).type.args[0]
     if row.name != "Tuple":
-        return lowering.call(stand_ins.transposed, rows)
+        return lowering.call(polyfills.transposed, rows)
     columns = (lowering.constant(at) for at in range(len(row.args)))
-    return static_tuple(lowering, [lowering.call(stand_ins.column, rows, at) for at in columns])
+    return static_tuple(lowering, [lowering.call(polyfills.column, rows, at) for at in columns])
 
 
 @builtin(reversed, "sequence")
@@ -266,7 +266,7 @@ def _map(lowering: Lowering, arguments: Operand) -> Operand:
     function, *sources = given
     if len(sources) == 1:
         return mapped(lowering, function, sources[0])
-    return lowering.call(stand_ins.starmap, function, lowering.call(zip, *sources))
+    return lowering.call(polyfills.starmap, function, lowering.call(zip, *sources))
 
 
 @builtin(filter, "function", "iterable", required=2)
@@ -323,7 +323,7 @@ def _sum(lowering: Lowering, iterable: Operand, start: Operand | None = None) ->
         return start or lowering.constant(0)
     item = items.type.args[0]
     if start or not (item is TENSOR or types.is_subtype(item, types.NUMBER) or holes_in(item)):
-        return lowering.call(stand_ins.added, items, start or lowering.constant(0))
+        return lowering.call(polyfills.added, items, start or lowering.constant(0))
     return lowering.op("aten::sum", items)
 
 

@@ -11,7 +11,7 @@ import operator
 import warnings
 from typing import Any
 
-from embervm.frontend.lowering import polyfills as stand_ins
+from embervm.frontend.lowering import polyfills
 from embervm.frontend.lowering.calls.arguments import arguments_of, plain_values
 from embervm.frontend.lowering.calls.callees import call
 from embervm.frontend.lowering.core.context import Lowering, special
@@ -37,19 +37,19 @@ from embervm.ops.dispatch.mode_blocks import record_function
 from embervm.ops.kernels.shape import legacy_types
 from embervm.vm.ir.graph import Value
 
-_STAND_INS: dict[Any, Any] = {
-    functools.reduce: stand_ins.reduce,
-    itertools.accumulate: stand_ins.accumulate,
-    itertools.chain: stand_ins.chain,
-    itertools.product: stand_ins.product,
-    itertools.starmap: stand_ins.starmap,
+_POLYFILLS: dict[Any, Any] = {
+    functools.reduce: polyfills.reduce,
+    itertools.accumulate: polyfills.accumulate,
+    itertools.chain: polyfills.chain,
+    itertools.product: polyfills.product,
+    itertools.starmap: polyfills.starmap,
 }
 
 
-@special(*_STAND_INS)
-def _stood_in(lowering: Lowering, node: ast.Call) -> Operand:
-    stand_in = _STAND_INS[thing_of(lowering.operand(node.func))]
-    return call(lowering, Static(stand_in), arguments_of(lowering, node))
+@special(*_POLYFILLS)
+def _polyfilled(lowering: Lowering, node: ast.Call) -> Operand:
+    polyfill = _POLYFILLS[thing_of(lowering.operand(node.func))]
+    return call(lowering, Static(polyfill), arguments_of(lowering, node))
 
 
 _OPERATORS = {getattr(operator, f"__{name}__"): syntax for syntax, name in SPECIAL_NAMES.items()}
@@ -74,7 +74,7 @@ def _getitem(lowering: Lowering, node: ast.Call) -> Operand:
 
 @builtin(operator.itemgetter, "item")
 def _itemgetter(lowering: Lowering, item: Operand) -> Operand:
-    return Static(Partial(Static(stand_ins.item_at), Arguments([item])))
+    return Static(Partial(Static(polyfills.item_at), Arguments([item])))
 
 
 @special(functools.partial)

@@ -55,7 +55,7 @@ def _comprehension(lowering: Lowering, node: Comprehension) -> Value:
     kind, key = _KINDS.get(type(node), "List"), lowering.key("comprehension")
     options = lowering.expected.get(node, types.ANY).options
     declared = next((option for option in options if option.name == kind), None)
-    wanted = declared or lowering.lessons.type_for(key)
+    wanted = declared or lowering.inference.type_for(key)
     block, at = lowering.block, len(lowering.block.nodes)
     made: list[Value] = []
 
@@ -73,7 +73,7 @@ def _comprehension(lowering: Lowering, node: Comprehension) -> Value:
             make(wanted or types.generic(kind, *(value.type for value in values)))
         held = tuple(map(merged_type, made[0].type.args, (value.type for value in values)))
         if held != made[0].type.args:
-            lowering.lessons.revise(key, types.generic(kind, *held))
+            lowering.inference.revise(key, types.generic(kind, *held))
         lowering.op(ADDERS[kind], made[0], *values)
 
     comprehend(lowering, node, each)

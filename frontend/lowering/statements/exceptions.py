@@ -132,7 +132,7 @@ def _handlers(lowering: Lowering, clauses: Sequence[ast.ExceptHandler], exceptio
 
 @lowers(ast.Try)
 def _try(lowering: Lowering, node: ast.Try) -> None:
-    lowering.lessons.require_cells(set(assigned_names([node])))
+    lowering.inference.require_cells(set(assigned_names([node])))
     body: Body = partial(lowering.statements, node.body)
     if node.handlers:
         orelse = partial(lowering.statements, node.orelse) if node.orelse else None

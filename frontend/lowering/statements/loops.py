@@ -60,7 +60,7 @@ def _heads(lowering: Lowering, key: object, names: Sequence[str]) -> tuple[Layer
             )
             continue
         type_ = found.bound if found.type is types.NONE else found.type
-        type_ = merged_type(type_, lowering.lessons.type_for((key, name)) or type_)
+        type_ = merged_type(type_, lowering.inference.type_for((key, name)) or type_)
         parameter = None
         if found.operand:
             initial[name] = lowering.fit(lowering.variables.read(name, found))
@@ -84,7 +84,7 @@ def _check_rounds(
             if not types.is_subtype(found.type, head.type):
                 wider[name] = merged_variable([head, found]).type
         if wider:
-            lowering.lessons.revise_here({(key, name): type_ for name, type_ in wider.items()})
+            lowering.inference.revise_here({(key, name): type_ for name, type_ in wider.items()})
             raise lowering.error(f"the type of '{min(wider)}' changes in every round of the loop")
 
 
@@ -123,7 +123,7 @@ def emit_loop(
                 initial[name] = lowering.uninitialized(variable.type)
             elif not types.is_subtype(variable.type, carried[name].type):
                 wider[key, name] = merged_type(variable.type, carried[name].type)
-    lowering.lessons.revise_here(wider)
+    lowering.inference.revise_here(wider)
     for exit_, snapshot in loop.exits:
         for name, parameter in carried.items():
             given = getattr(snapshot.get(name), "operand", None)

@@ -130,7 +130,7 @@ def _with_error_details(
 ) -> None:
     """Python's protocol in full. The exception also stands in for its class."""
     failed = f"failed {len(lowering.variables.layers)}"
-    lowering.lessons.require_cells({failed, *assigned_names([node])})
+    lowering.inference.require_cells({failed, *assigned_names([node])})
     lowering.variables.assign(failed, lowering.constant(False))
 
     def handle(error: Value) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from embervm.frontend.lowering import polyfills as stand_ins
+from embervm.frontend.lowering import polyfills
 from embervm.frontend.lowering.core.context import Lowering, lowers
 from embervm.frontend.lowering.core.operands import Given, Static
 from embervm.frontend.lowering.expressions.conditions import Capture
@@ -52,7 +52,7 @@ def _test(lowering: Lowering, name: str, pattern: ast.pattern) -> ast.expr:
             for key, part in zip(keys, values):
                 item = ast.Subscript(subject, key, ast.Load())
                 tests += [ast.Compare(key, [ast.In()], [subject]), _on(lowering, item, part)]
-            others = _call(stand_ins.without_keys, subject, ast.List(keys, ast.Load()))
+            others = _call(polyfills.without_keys, subject, ast.List(keys, ast.Load()))
             return _all(*tests, *([Capture(rest, others)] if rest else []))
     assert isinstance(pattern, ast.MatchClass)
     return _instance(lowering, name, pattern)

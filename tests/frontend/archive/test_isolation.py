@@ -115,7 +115,7 @@ def python_functions_compiled(expressions, monkeypatch):
         with contextlib.suppress(Exception), contextlib.redirect_stdout(io.StringIO()):
             result = getattr(module, f"f{at}")(torch.ones(2))
         assert not strangers_in(getattr(result, "_c", result)), expression
-    return {f.__qualname__ for f in asked if not f.__module__.endswith("stand_ins")}
+    return {f.__qualname__ for f in asked if not f.__module__.endswith("polyfills")}
 
 
 def test_no_attribute_leads_to_python(monkeypatch):
@@ -245,7 +245,7 @@ def test_a_kernels_error_holds_no_numpy_objects(engine):
 
 
 @pytest.mark.parametrize(
-    "name", ["_c", "_modules", "__class__", "__dict__", "slots", "face", "save"]
+    "name", ["_c", "_modules", "__class__", "__dict__", "slots", "wrapper", "save"]
 )
 def test_an_attribute_does_not_replace_one_of_pythons(name, engine):
     code = f"""class M(Module):
@@ -256,7 +256,7 @@ def test_an_attribute_does_not_replace_one_of_pythons(name, engine):
 """
     module = load(handmade(code, data=f"c__torch__\nM\n)\x81(V{name}\nI7\ndb.".encode("latin-1")))
     assert (module(), module()) == (8, 9)
-    assert not isinstance(getattr(module, name), int) or name in ("slots", "face")
+    assert not isinstance(getattr(module, name), int) or name in ("slots", "wrapper")
 
 
 def test_a_named_tuple_behaves_as_pythons_do():

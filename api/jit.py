@@ -3,10 +3,12 @@
 from typing import TYPE_CHECKING, Any, Final
 
 from embervm.frontend.archive.container.reader import ArchiveError
-from embervm.frontend.archive.torchscript.loader import load
 from embervm.frontend.bindings.callables import ScriptFunction
+from embervm.frontend.bindings.instances import isinstance
+from embervm.frontend.bindings.loading import load
+from embervm.frontend.bindings.persistence import save
+from embervm.frontend.bindings.script import CompilationUnit, interface, script
 from embervm.frontend.bindings.wrappers import ScriptModule
-from embervm.frontend.scripting.script import CompilationUnit, interface, script
 from embervm.frontend.semantics.directives import (
     Attribute,
     annotate,
@@ -15,7 +17,6 @@ from embervm.frontend.semantics.directives import (
     ignore,
     is_scripting,
     is_tracing,
-    isinstance,
     unused,
     wait,
 )
@@ -24,7 +25,6 @@ from embervm.vm.engines.errors import Error
 from embervm.vm.ir.objects import Future
 
 if TYPE_CHECKING:
-    from embervm.frontend.archive.torchscript.saver import save
     from embervm.frontend.freezing.freeze import freeze, optimize_for_inference
     from embervm.frontend.tracing.checks import TracingCheckError
     from embervm.frontend.tracing.trace import script_if_tracing, trace, trace_module
@@ -32,7 +32,6 @@ if TYPE_CHECKING:
 
 # What running a model does not need is imported at first use.
 _LATE = {
-    "archive.torchscript.saver": ("save",),
     "freezing.freeze": ("freeze", "optimize_for_inference"),
     "tracing.checks": ("TracingCheckError",),
     "tracing.tracer": ("TracerWarning",),

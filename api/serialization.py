@@ -5,8 +5,9 @@ from typing import Any
 
 from embervm.frontend.archive import checkpoints
 from embervm.frontend.archive.container.reader import ArchiveError, Container, File, opened
-from embervm.frontend.archive.torchscript import loader, saver
+from embervm.frontend.archive.torchscript import loader
 from embervm.frontend.bindings.persistence import Savable
+from embervm.frontend.bindings.wrappers import wrapper_of
 
 __all__ = ["load", "save"]
 
@@ -17,7 +18,7 @@ def save(obj: Any, f: File, *, _extra_files: Mapping[str, str | bytes] | None = 
     A checkpoint holds tensors, containers, numbers and text. PyTorch loads both kinds.
     """
     if isinstance(obj, Savable):
-        saver.save(obj, f, _extra_files)
+        obj.save(f, _extra_files)
     elif _extra_files:
         raise TypeError("only a script module or function can be saved with _extra_files")
     else:
@@ -45,4 +46,4 @@ def load(
             return checkpoints.load(container)
         if weights_only:
             raise ArchiveError("it is a TorchScript archive, with code, but weights_only is set")
-        return loader.load_module(container, _extra_files)
+        return wrapper_of(loader.load_module(container, _extra_files))

@@ -1,232 +1,16 @@
-"""Values crossing between Python and scripts. Containers are copied, and tensors are shared."""
+"""From scripts out to Python: results, and calls. Containers are copied, and tensors are shared."""
 
 from __future__ import annotations
 
-import enum
-import inspect
-from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
-from embervm.frontend.semantics.inference import merged_type
-from embervm.ops.core import dtypes, types
+from embervm.frontend.scripting.scope import PythonScope
+from embervm.frontend.semantics.values import CODE_CLASSES, import_value
 from embervm.ops.core.limits import checkpoint
-from embervm.ops.core.tensor import Size, Tensor, adopt
-from embervm.ops.core.types import ANY, TENSOR, NamedTupleType, Type
-from embervm.ops.dispatch.eager import class_type
-from embervm.ops.dispatch.instances import is_instance
-from embervm.vm.ir.objects import ClassType, Closure, ClosureWrapper, EnumType, ScriptObject
-from embervm.vm.ir.source import CompileError
-from embervm.vm.runtime.module import Module
-
-# The Python class whose instances are already run-time values of a type.
-READY_CLASSES: dict[Type, type] = {
-    TENSOR: Tensor,
-    types.INT: int,
-    types.FLOAT: float,
-    types.BOOL: bool,
-    types.STR: str,
-}
-CODE_CLASSES: dict[Type, type[dtypes.Code]] = {
-    types.DTYPE: dtypes.dtype,
-    types.LAYOUT: dtypes.layout,
-    types.MEMORY_FORMAT: dtypes.memory_format,
-}
-# The Python class of each built-in type, by the type's name.
-PYTHON_CLASSES: dict[str, type] = {
-    **{cls.__name__: cls for cls in (Tensor, int, float, complex, bool, str, type(None))},
-    **{cls.__name__.title(): cls for cls in (list, tuple, dict, set, dtypes.device)},
-    **{type_.name: cls for type_, cls in CODE_CLASSES.items()},
-}
-_NUMBERS: dict[Type, tuple[Any, tuple[Type, ...]]] = {
-    types.INT: (int, (types.BOOL, types.INT, *types.CODES)),
-    types.FLOAT: (float, (types.BOOL, types.INT, types.FLOAT)),
-    types.COMPLEX: (complex, types.NUMBERS),
-    types.BOOL: (bool, (types.BOOL, types.INT)),
-    **{code: (int, (types.INT, code)) for code in types.CODES},
-}
-
-
-def is_int64(number: int) -> bool:
-    return -(2**63) <= number < 2**63
-
-
-def _object_of(value: Any) -> Any:
-    """The script object behind a wrapper, or the value itself."""
-    return getattr(value, "__dict__", {}).get("_c") or value
-
-
-def _was_saved_from(wanted: Type, value: Any) -> bool:
-    """Whether a class of an archive has the name that saving gives to the value's class."""
-    cls = type(value)
-    parts = [part for part in wanted.name.split(".") if not part.startswith("___torch_mangle_")]
-    folders = [part for part in cls.__module__.split(".") if part != "__main__"]
-    return parts == ["__torch__", *folders, cls.__name__] and not isinstance(value, Module)
-
-
-def infer_type(value: Any, explain: bool = False) -> Type | None:
-    """The type that a Python value has in a script, if any. `explain` raises its class's error."""
-    from embervm.frontend.scripting.classes import (
-        type_of_class,  # classes hold values in their turn
-    )
-
-    value = _object_of(value)
-    if isinstance(value, ScriptObject):
-        return value._script_type
-    is_named = isinstance(value, enum.Enum) or (
-        isinstance(value, tuple) and hasattr(value, "_fields")
-    )
-    if not is_named and (found := class_type(value.__class__)):
-        return None if isinstance(value, np.ndarray) and value.dtype.kind not in "biufcV" else found
-    if isinstance(value, tuple) and not (is_named or isinstance(value, Size)):
-        items = list(filter(None, map(infer_type, value)))
-        return types.tuple_of(*items) if len(items) == len(value) else None
-    if isinstance(value, list | Size | set | dict):
-        name = "Dict" if isinstance(value, dict) else "Set" if isinstance(value, set) else "List"
-        columns = [value, value.values()] if isinstance(value, dict) else [value]
-        parts = [{infer_type(item) for item in column} for column in columns]
-        if not value or any(None in part for part in parts):
-            return None
-        return types.generic(name, *(merged_type(*filter(None, part)) for part in parts))
-    if isinstance(value, type | Module) or inspect.isroutine(value) or inspect.ismodule(value):
-        return None
-    try:
-        return type_of_class(type(value))
-    except CompileError:
-        if explain:
-            raise
-        return None
-
-
-def _described(value: Any) -> str:
-    cls = type(value)
-    return str(infer_type(value) or f"{cls.__module__}.{cls.__name__}".removeprefix("builtins."))
-
-
-class Importer:
-    """Converts the arguments of one call. A TypeError's text continues the value's description."""
-
-    def __init__(self) -> None:
-        self.saw_arrays = False
-        self.objects: dict[int, ScriptObject] = {}
-
-    def convert(self, value: Any, wanted: Type) -> Any:
-        is_ready = value.__class__ is READY_CLASSES.get(wanted)
-        if is_ready and (wanted is not types.INT or is_int64(value)):
-            return value
-        if wanted is ANY:
-            return self.untyped(value)
-        if wanted.name == "Union":
-            return self.one_of(value, wanted)
-        holds_items = wanted.args or wanted.name == "Tuple"
-        converted = self.container(value, wanted) if holds_items else self.single(value, wanted)
-        if converted is NotImplemented:
-            raise TypeError(f"must be {wanted}, but is {_described(value)}")
-        return converted
-
-    def single(self, value: Any, wanted: Type) -> Any:
-        actual = class_type(value.__class__)
-        if wanted is TENSOR and isinstance(value, np.ndarray | np.generic):
-            self.saw_arrays = True
-            try:
-                return adopt(value)
-            except TypeError as error:
-                raise TypeError(f"must be numeric: {error}") from None
-        if wanted is types.NUMBER and actual in (*types.NUMBERS, *types.CODES):
-            wanted = actual
-        if wanted in _NUMBERS:
-            convert, sources = _NUMBERS[wanted]
-            if actual is TENSOR and np.ndim(getattr(value, "_array", value)) == 0:
-                return self.single(value.item(), wanted)
-            if actual in sources and convert is int and not is_int64(value):
-                raise TypeError(f"must fit in 64 bits, but is {value}")
-            return convert(value) if actual in sources else NotImplemented
-        if actual is types.STR and wanted in (types.STR, types.DEVICE):
-            return str(value) if wanted is types.STR else dtypes.device(value)
-        value = _object_of(value)
-        if isinstance(wanted, EnumType) and _was_saved_from(wanted, value):
-            return wanted.python_class.__members__.get(value.name, NotImplemented)
-        if isinstance(wanted, ClassType) and not isinstance(value, ScriptObject):
-            return self.instance(value, wanted)
-        return value if is_instance(value, wanted) else NotImplemented
-
-    def instance(self, value: Any, wanted: Type) -> Any:
-        is_meant = isinstance(value, getattr(wanted, "python_class", None) or ())
-        cls = wanted if _was_saved_from(wanted, value) else infer_type(value, explain=is_meant)
-        if not (isinstance(cls, ClassType) and types.is_subtype(cls, wanted)):
-            return NotImplemented
-        if id(value) not in self.objects:
-            self.objects[id(value)] = made = ScriptObject(cls)
-            for name, type_ in cls.attributes.items():
-                if not hasattr(value, name):
-                    raise TypeError(f"lacks the attribute '{name}'")
-                made.slots[name] = self.convert(getattr(value, name), type_)
-        return self.objects[id(value)]
-
-    def container(self, value: Any, wanted: Type) -> Any:
-        name, args = wanted.name, wanted.args
-        if name == "List" and isinstance(value, list | tuple | range):
-            ready = {READY_CLASSES.get(args[0])}
-            if set(map(type, value)) == ready and (
-                int not in ready or all(map(is_int64, (min(value), max(value))))
-            ):
-                return list(value)
-            return [self.item(item, args[0]) for item in value]
-        if name == "Tuple" and isinstance(value, tuple | list) and len(value) == len(args):
-            items = map(self.item, value, args)
-            return (
-                wanted.python_class._make(items)
-                if isinstance(wanted, NamedTupleType)
-                else tuple(items)
-            )
-        if name == "Dict" and isinstance(value, Mapping):
-            return {
-                self.item(key, args[0]): self.item(item, args[1]) for key, item in value.items()
-            }
-        if name == "Set" and isinstance(value, set | frozenset):
-            return {self.item(item, args[0]) for item in value}
-        if name == "Callable" and isinstance(value, Closure):
-            return value
-        if name == "Callable" and callable(value):
-            from embervm.frontend.scripting.functions import PythonCallee
-
-            return value._c if isinstance(value, ClosureWrapper) else PythonCallee(value, args[-1])
-        return value if name == "Future" and hasattr(value, "wait") else NotImplemented
-
-    def item(self, value: Any, wanted: Type) -> Any:
-        try:
-            return self.convert(value, wanted)
-        except TypeError as error:
-            raise TypeError(f"has an item that {error}") from None
-
-    def one_of(self, value: Any, wanted: Type) -> Any:
-        """The option that the value already is, or else the first that it converts to."""
-        if value is None and types.NONE in wanted.args:
-            return None
-        options = types.without(wanted, types.NONE).options
-        actual = infer_type(value) if len(options) > 1 else None
-        for option in sorted(options, key=lambda o: not (actual and types.is_subtype(actual, o))):
-            try:
-                return self.convert(value, option)
-            except TypeError:
-                if len(options) == 1:
-                    raise
-        raise TypeError(f"must be {wanted}, but is {_described(value)}")
-
-    def untyped(self, value: Any) -> Any:
-        if type(value) in (list, tuple, set):
-            return type(value)(map(self.untyped, value))
-        if isinstance(value, dict):
-            return {key: self.untyped(item) for key, item in value.items()}
-        if isinstance(value, ClosureWrapper):
-            return value._c
-        actual = infer_type(value)
-        return self.convert(value, actual) if actual else value
-
-
-def import_value(value: Any, wanted: Type) -> Any:
-    return Importer().convert(value, wanted)
+from embervm.ops.core.tensor import Tensor
+from embervm.ops.core.types import Type
+from embervm.vm.ir.objects import Closure, ClosureWrapper, ScriptObject
+from embervm.vm.runtime.function import Signature
 
 
 def constant_for_python(value: Any, type_: Type) -> Any:
@@ -252,7 +36,7 @@ def export_value(value: Any, as_arrays: bool = False, seen: dict[int, Any] | Non
         }
     if not isinstance(value, ScriptObject):
         return ClosureWrapper(value) if from_script is Closure else value
-    cls: Any = getattr(value._script_type, "python_class", None)
+    cls: type[object] | None = value._script_type.python_class
     if cls is None or value._script_type.is_module:
         from embervm.frontend.bindings.wrappers import (
             wrapper_of,  # wrappers export values in their turn
@@ -264,3 +48,39 @@ def export_value(value: Any, as_arrays: bool = False, seen: dict[int, Any] | Non
         for name, item in value.slots.items():
             object.__setattr__(instance, name, export_value(item, as_arrays, seen))
     return seen[id(value)]
+
+
+class PythonCallee:
+    """A call out to Python. Values cross the boundary both ways, and the result is checked."""
+
+    def __init__(self, function: Any, result: Type, signature: Signature | None = None) -> None:
+        self.function, self.result, self.signature = function, result, signature
+
+    def __repr__(self) -> str:
+        owner = getattr(self.function, "__self__", None)
+        return (
+            f"{owner.__name__}.apply"
+            if owner
+            else str(getattr(self.function, "__qualname__", self.function))
+        )
+
+    def __call__(self, *values: Any) -> Any:
+        args, keywords = list(map(export_value, values)), dict[str, Any]()
+        if signature := self.signature:
+            given, args = zip(signature.parameters, args), []
+            for parameter, exported in given:
+                value = constant_for_python(exported, parameter.type)
+                if parameter.keyword_only or parameter.name == signature.kwargs:
+                    keywords.update({parameter.name: value} if parameter.keyword_only else value)
+                else:
+                    args += value if parameter.name == signature.varargs else [value]
+        result = self.function(*args, **keywords)
+        try:
+            return import_value(result, self.result, PYTHON)
+        except TypeError as error:
+            raise RuntimeError(f"the result of {self} {error}; annotate its return type") from None
+
+    _apply_in_script = __call__
+
+
+PYTHON = PythonScope(call_out=PythonCallee)  # the scope from which those of users' code derive

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from embervm.frontend.bindings.boundary import READY_CLASSES, Importer, export_value, is_int64
-from embervm.frontend.bindings.persistence import Savable
+from embervm.frontend.bindings.boundary import PYTHON, export_value
+from embervm.frontend.bindings.persistence import Savable, pickled, unpickled
 from embervm.frontend.lowering.compiler import function_of
 from embervm.frontend.semantics.signatures import annotations_of
+from embervm.frontend.semantics.values import READY_CLASSES, Importer, is_int64
 from embervm.ops.core import types
 from embervm.ops.core.errors import SignatureError
 from embervm.ops.core.modes import Mode, state, switched
@@ -21,14 +23,14 @@ from embervm.ops.registry.operator import Tag
 from embervm.ops.registry.schema import REQUIRED
 from embervm.vm.engines.errors import for_caller
 from embervm.vm.ir.graph import Graph, copy_graph
-from embervm.vm.ir.objects import ScriptObject
+from embervm.vm.ir.objects import FunctionWrapper, ScriptObject
 from embervm.vm.passes.inline import inline_calls
 from embervm.vm.runtime.function import Function
 from embervm.vm.specialise import Specialiser
 from embervm.vm.specialise.guards import WrongGuess
 
 
-class ScriptFunction(Savable):
+class ScriptFunction(FunctionWrapper, Savable):
     """A compiled function. Given NumPy arrays for its tensors, it gives NumPy arrays back."""
 
     def __init__(self, function: Function, *bound: ScriptObject) -> None:
@@ -63,7 +65,7 @@ class ScriptFunction(Savable):
     @property
     def code(self) -> str:
         """Its source: an archive's own text, or else what `save` would write."""
-        from embervm.frontend.printing import Unit, function_text  # which needs this module
+        from embervm.frontend.printing import Unit, function_text  # slow to import
 
         definition = self._function.definition
         if not (definition and definition.scope.is_archive):
@@ -71,6 +73,16 @@ class ScriptFunction(Savable):
         node, source = definition.node, definition.source
         start = source.line_span(node.col_offset)[0]
         return textwrap.dedent(source.text[start : node.end_col_offset]).rstrip() + "\n"
+
+    def _compiled(self) -> Function:
+        if self._bound:
+            raise TypeError(f"'{self.name}' is a method; save its module")
+        return self._function
+
+    def __reduce__(self) -> tuple[object, ...]:
+        if self._bound:
+            return getattr, (export_value(self._bound[0]), self.name)
+        return _unpickled_function, (pickled(self._function), self._function.name)
 
     def __copy__(self) -> ScriptFunction:
         return self
@@ -124,7 +136,7 @@ class ScriptFunction(Savable):
         if not is_ready:
             if args and (variant := self._variant(args[0])):
                 return variant(*args, **keywords)
-            importer = Importer()
+            importer = Importer(PYTHON)
             values = self._imported(importer, args, keywords)
             given = [*args, *keywords.values()]
             as_arrays = importer.saw_arrays and not any(isinstance(arg, Tensor) for arg in given)
@@ -180,3 +192,12 @@ class ScriptFunction(Savable):
 
     def _refusal(self, reason: str) -> SignatureError:
         return SignatureError(f"{self.name}(): {reason}\n  its signature is {self.schema}")
+
+
+def _unpickled_function(archive: bytes, name: str) -> ScriptFunction:
+    """A function is saved as the `forward` of a module."""
+    forward = unpickled(archive)._script_type.methods["forward"]
+    graph = copy_graph(forward.graph)
+    graph.name, graph.body.parameters = name, graph.body.parameters[1:]
+    signature = replace(forward.signature, parameters=forward.parameters[1:])
+    return ScriptFunction(Function.of_graph(graph, signature))

@@ -7,10 +7,12 @@ import inspect
 from collections.abc import Iterator, MutableMapping
 from typing import Any
 
-from embervm.frontend.bindings.boundary import export_value, import_value
+from embervm.frontend.bindings.boundary import PYTHON, export_value
 from embervm.frontend.bindings.callables import ScriptFunction
-from embervm.frontend.bindings.persistence import Savable
-from embervm.frontend.semantics.definition import Scope
+from embervm.frontend.bindings.persistence import Savable, pickled, unpickled
+from embervm.frontend.lowering.compiler import define_methods
+from embervm.frontend.scripting.modules import script_object
+from embervm.frontend.semantics.values import import_value
 from embervm.vm.ir.graph import Graph
 from embervm.vm.ir.objects import ClassType, ScriptObject
 from embervm.vm.ir.source import CompileError
@@ -36,8 +38,8 @@ def _member(wrapper: Any, name: str) -> Any:
         return ScriptFunction(getter, object_)()
     if not name.startswith("__") and (method := cls.method(name)):
         return vars(wrapper).setdefault(name, ScriptFunction(method, object_))
-    if name in getattr(cls, "statics", ()):
-        return getattr(cls, "statics")[name]  # noqa: B009
+    if name in cls.statics:
+        return cls.statics[name]
     raise AttributeError(f"'{cls.short_name}' object has no attribute '{name}'")
 
 
@@ -59,7 +61,7 @@ def _set(object_: ScriptObject, name: str, value: Any) -> bool:
         ScriptFunction(setter, object_)(value)
     elif name in cls.attributes:
         try:
-            object_.slots[name] = import_value(value, cls.attributes[name])
+            object_.slots[name] = import_value(value, cls.attributes[name], PYTHON)
         except TypeError as error:
             raise RuntimeError(f"the attribute '{name}' {error}") from None
     return setter is not None or name in cls.attributes
@@ -119,11 +121,9 @@ class ScriptModule(Module, Savable):
 
         @functools.wraps(initialise)
         def initialise_then_compile(self: ScriptModule, *args: Any, **keywords: Any) -> None:
-            from embervm.frontend.scripting.modules import script_object  # not needed by archives
-
             initialise(self, *args, **keywords)
             if type(self) is cls:
-                self._bind(script_object(self))
+                self._bind(script_object(self, PYTHON))
 
         cls.__init__ = initialise_then_compile  # type: ignore[method-assign,assignment]
 
@@ -132,15 +132,12 @@ class ScriptModule(Module, Savable):
         Module.__init__(self)
         for name in [*cls.attributes, *cls.constants]:
             own.pop(name, None)
-        children = [
-            name for name, type_ in cls.attributes.items() if getattr(type_, "is_module", False)
-        ]
         own.update(
             _c=object_,
             _parameters=_Members(object_, cls.parameters),
             _buffers=_Members(object_, cls.buffers),
-            _modules=_Members(object_, children),
-            _non_persistent_buffers_set=set(getattr(cls, "transient_buffers", ())),
+            _modules=_Members(object_, cls.submodules),
+            _non_persistent_buffers_set=set(cls.transient_buffers),
         )
         if "training" not in cls.attributes:  # a frozen module has none
             own["training"] = False
@@ -160,7 +157,7 @@ class ScriptModule(Module, Savable):
     def __getattr__(self, name: str) -> Any:
         if "_c" not in vars(self):
             return super().__getattr__(name)
-        python_class = getattr(self._c._script_type, "python_class", None)
+        python_class = self._c._script_type.python_class
         member = None if name.startswith("__") else getattr(python_class, name, None)
         if inspect.isfunction(member) and not _compiles(self._c._script_type, name):
             return inspect.getattr_static(python_class, name).__get__(self)
@@ -204,12 +201,10 @@ class ScriptModule(Module, Savable):
 
     def define(self, src: str) -> None:
         """Add methods given as source text."""
-        from embervm.frontend.scripting.modules import define_methods
-
         if "_c" not in vars(self):
             vars(self).setdefault("_defined", []).append(src)
             return
-        for name in define_methods(self._c._script_type, src, Scope()):
+        for name in define_methods(self._c._script_type, src, PYTHON):
             self._c._script_type.methods[name].graph  # noqa: B018
 
     def _like(self, object_: ScriptObject) -> ScriptModule:
@@ -220,6 +215,13 @@ class ScriptModule(Module, Savable):
             vars(twin).update(own | vars(twin))
         wrapper: ScriptModule = object_.wrapper
         return wrapper
+
+    def _compiled(self) -> ScriptObject:
+        compiled: ScriptObject = self._c
+        return compiled
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _unpickled_module, (pickled(self._c),)
 
     def __copy__(self) -> ScriptModule:
         return self._like(ScriptObject(self._c._script_type, dict(self._c.slots)))
@@ -257,3 +259,7 @@ def wrapper_of(object_: ScriptObject) -> Any:
         else:
             object_.wrapper = ObjectWrapper(object_)
     return object_.wrapper
+
+
+def _unpickled_module(archive: bytes) -> object:
+    return wrapper_of(unpickled(archive))

@@ -31,8 +31,6 @@ def identities(value: Any, found: set[int]) -> set[int]:
 class FrozenType(ClassType):
     """With a `base`, the module can still be given to code that expects the original."""
 
-    transient_buffers: frozenset[str] = frozenset()
-
     def method(self, name: str) -> Function | None:
         return self.methods.get(name) or (self.base.method(name) if self.base else None)
 
@@ -87,4 +85,4 @@ class Remains:
                 new.attributes[name] = value._script_type if is_reduced else old.attributes[name]
             new.constants = dict(old.constants)
             new.buffers = [name for name in old.buffers if name in module.slots]
-            new.transient_buffers = frozenset(getattr(old, "transient_buffers", ()))
+            new.transient_buffers = set(old.transient_buffers)

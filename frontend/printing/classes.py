@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from embervm.frontend.bindings.boundary import import_value, infer_type
 from embervm.frontend.printing import words
 from embervm.frontend.printing.functions import parameters_text
 from embervm.frontend.printing.unit import Unit
+from embervm.frontend.scripting.scope import PythonScope
+from embervm.frontend.semantics.values import import_value, infer_type
 from embervm.ops.core.types import NamedTupleType, Type
 from embervm.vm.ir.objects import NAME_LISTS, ClassType, EnumType, InterfaceType
 
@@ -43,7 +44,7 @@ def class_fields(unit: Unit, thing: Type | type[BaseException]) -> list[str]:
 
 
 def _value(unit: Unit, value: object, type_: Type) -> str:
-    return unit.literal(import_value(value, type_), type_)
+    return unit.literal(import_value(value, type_, PythonScope()), type_)
 
 
 def _declaration(unit: Unit, interface: InterfaceType, name: str) -> list[str]:
@@ -66,6 +67,6 @@ def _attributes(unit: Unit, cls: ClassType) -> list[str]:
         target = f"{name} :" if words.is_plain(name) else f"__annotations__[{words.quoted(name)}] ="
         lines.append(f"{target} {unit.type(type_)}")
     for name, value in cls.constants.items():
-        if words.is_plain(name) and (found := infer_type(value)):
+        if words.is_plain(name) and (found := infer_type(value, PythonScope())):
             lines.append(f"{name} : Final[{unit.type(found)}] = {_value(unit, value, found)}")
     return lines

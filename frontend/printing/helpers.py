@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from functools import cache
 
-from embervm.frontend.scripting.modules import define_methods
-from embervm.frontend.semantics.definition import Scope
+from embervm.frontend.lowering.compiler import define_methods
+from embervm.frontend.scripting.scope import PythonScope
 from embervm.ops.core import types
 from embervm.ops.core.types import Type
 from embervm.ops.dispatch.functions import aten
@@ -28,7 +28,7 @@ def grad_scope() -> ClassType:
     """A context manager that puts grad mode back."""
     cls = ClassType("embervm.restoring_grad")
     cls.attributes["before"] = types.BOOL
-    define_methods(cls, _GRAD_SCOPE, Scope({"aten": aten}))
+    define_methods(cls, _GRAD_SCOPE, PythonScope({"aten": aten}))
     return cls
 
 

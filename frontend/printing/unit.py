@@ -8,8 +8,9 @@ from collections import deque
 from itertools import count
 from typing import Any
 
-from embervm.frontend.bindings.boundary import infer_type
 from embervm.frontend.printing import words
+from embervm.frontend.scripting.scope import PythonScope
+from embervm.frontend.semantics.values import infer_type
 from embervm.ops.core import dtypes, types
 from embervm.ops.core.types import NamedTupleType, Type
 from embervm.ops.dispatch.instances import is_instance
@@ -195,7 +196,7 @@ def actual_type(value: Any, declared: Type) -> Type:
         fitting = [option for option in declared.options if is_instance(value, option)]
         if fitting:
             return fitting[0]
-    if found := infer_type(value):
+    if found := infer_type(value, PythonScope()):
         return found
     if isinstance(value, tuple):
         return types.tuple_of(*(actual_type(item, types.ANY) for item in value))

@@ -9,16 +9,17 @@ import inspect
 import re
 import sys
 import typing
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from embervm.frontend.bindings.boundary import infer_type
 from embervm.frontend.lowering.compiler import function_of
 from embervm.frontend.scripting.functions import definition_of, enclosing_locals, function_for
 from embervm.frontend.semantics.annotations import Vague, resolve
-from embervm.frontend.semantics.definition import Definition, Scope
-from embervm.frontend.semantics.inference import InferredTypes, holes_in, merged_type
+from embervm.frontend.semantics.definition import Definition
+from embervm.frontend.semantics.inference import InferredClass, InferredTypes, holes_in, merged_type
+from embervm.frontend.semantics.scope import Scope
+from embervm.frontend.semantics.values import infer_type
 from embervm.frontend.syntax import parse_module
 from embervm.ops.core import types
 from embervm.ops.core.types import NamedTupleType, Type
@@ -37,43 +38,35 @@ def qualified_name(cls: type) -> str:
     return f"{cls.__module__}.{cls.__name__}"
 
 
-def scope_of(cls: type) -> Scope:
+def scope_of(cls: type, scope: Scope) -> Scope:
     module = sys.modules.get(cls.__module__)
-    return Scope({cls.__name__: cls}, enclosing_locals(cls), vars(module) if module else {})
+    return scope.within({cls.__name__: cls}, enclosing_locals(cls), vars(module) if module else {})
 
 
-def class_annotations(cls: type) -> Iterator[tuple[str, Any, Scope]]:
+def class_annotations(cls: type, scope: Scope) -> Iterator[tuple[str, Any, Scope]]:
     for base in reversed(cls.__mro__):
         for name, annotation in inspect.get_annotations(base).items():
-            yield name, annotation, scope_of(base)
+            yield name, annotation, scope_of(base, scope)
 
 
-class PythonClassType(ClassType):
+class PythonClassType(InferredClass):
     """Each class compiles its inherited methods for itself, so `self` has an exact type."""
 
-    def __init__(self, cls: type, is_module: bool = False, base: ClassType | None = None) -> None:
+    python_class: type
+
+    def __init__(
+        self, cls: type, scope: Scope, is_module: bool = False, base: ClassType | None = None
+    ) -> None:
         super().__init__(qualified_name(cls), is_module, base)
-        self.python_class = cls
+        self.python_class, self.scope = cls, scope
         self.enclosing = enclosing_locals(cls)
         self.is_frozen = getattr(getattr(cls, "__dataclass_params__", None), "frozen", False)
-        self.inference: InferredTypes | None = (
-            None  # while its methods can still change its attributes
-        )
-        self.inferred: dict[str, Hashable] = {}  # attributes without annotations, and their keys
         self.family: list[type] = []  # it and its subclasses, once compiled code relies on them
 
     def accepts(self, other: Type) -> bool:
-        derived = getattr(other, "python_class", None) if isinstance(other, ClassType) else None
-        is_mixed_in = not self.is_module and self.python_class in getattr(derived, "__mro__", ())
+        bases = other.python_class.__mro__ if isinstance(other, PythonClassType) else ()
+        is_mixed_in = not self.is_module and self.python_class in bases
         return is_mixed_in or super().accepts(other)
-
-    def infer(self, name: str, first: Type) -> Type:
-        """Give an attribute the type of its first value, or what has been learnt about it."""
-        assert self.inference
-        key = self.inferred[name] = self.python_class, name, first if not holes_in(first) else None
-        type_ = self.inference.type_for(key) or self.inference.with_holes(first, key)
-        self.attributes[name] = type_
-        return type_
 
     def variants(self) -> list[ClassType]:
         """The classes that its instances can have, each before its bases."""
@@ -86,7 +79,7 @@ class PythonClassType(ClassType):
             family += [subclass for subclass in derived if subclass not in family]
         for cls in sorted(family, key=lambda cls: -len(cls.__mro__)):
             with suppress(CompileError):  # a script can then have no instance of it
-                found += [] if inspect.isabstract(cls) else [type_of_class(cls)]
+                found += [] if inspect.isabstract(cls) else [type_of_class(cls, self.scope)]
         self.family = self.family or family
         return typing.cast(list[ClassType], found) or [self]
 
@@ -115,7 +108,9 @@ class PythonClassType(ClassType):
         if is_generated and dataclasses.is_dataclass(base):
             definition = _generated(self, base, name)
             return function_of(definition, label) if definition else None
-        return function_for(member, definition_of(member, self, base), label)
+        return function_for(
+            member, definition_of(member, self.scope, self, base, self.enclosing), label
+        )
 
     def method(self, name: str) -> Function | None:
         if name not in self.methods and (function := self.compile_member(name)):
@@ -186,49 +181,31 @@ def _generated(type_: PythonClassType, cls: Any, name: str) -> Definition | None
         return None
     source = Source(text, f"<dataclass {cls.__name__}>")
     node = typing.cast(ast.FunctionDef, parse_module(source).body[0])
-    return Definition(node, source, Scope(names), owner=type_)
+    return Definition(node, source, type_.scope.within(names), owner=type_)
 
 
 _unfinished: set[type] = set()
 
 
-def _field_types(cls: type) -> dict[str, Type]:
+def _field_types(cls: type, scope: Scope) -> dict[str, Type]:
     """Of a named tuple or a TypedDict. Its type is made of these, so none of them can name it."""
     if cls in _unfinished:
         raise CompileError(f"{cls.__name__} cannot hold itself; make it a plain class")
     _unfinished.add(cls)
     try:
-        return {name: resolve(hint, scope) for name, hint, scope in class_annotations(cls)}
+        return {name: resolve(hint, around) for name, hint, around in class_annotations(cls, scope)}
     finally:
         _unfinished.remove(cls)
 
 
-def _named_tuple(cls: Any) -> Type:
-    declared = _field_types(cls)
+def _named_tuple(cls: Any, scope: Scope) -> Type:
+    declared = _field_types(cls, scope)
     items = tuple(declared.get(name, types.TENSOR) for name in cls._fields)
     return NamedTupleType(qualified_name(cls), items, cls, cls._field_defaults)
 
 
-def _retyped(cls: Any, label: str, items: tuple[Type, ...]) -> Type:
-    key = label, id(cls), *map(id, items)
-    return types.interned(key, lambda: NamedTupleType(label, items, cls, cls._field_defaults))
-
-
-def named_tuple_of(type_: NamedTupleType, items: tuple[Type, ...]) -> Type:
-    """A named tuple without annotations holds what it is given."""
-    base = type_of_class(type_.python_class)
-    return base if items == base.args else _retyped(type_.python_class, type_.label, items)
-
-
-def exception_field(cls: type, name: str) -> Type | None:
-    """The type of an exception's attribute: as its class annotates it, or else its `__init__`."""
-    declared = dict(getattr(inspect.getattr_static(cls, "__init__"), "__annotations__", {}))
-    declared |= {field: annotation for field, annotation, _ in class_annotations(cls)}
-    return resolve(declared[name], scope_of(cls)) if name in declared else None
-
-
-def _enum(cls: type[enum.Enum]) -> Type:
-    found = {infer_type(member.value) for member in cls}
+def _enum(cls: type[enum.Enum], scope: Scope) -> Type:
+    found = {infer_type(member.value, scope) for member in cls}
     if len(found) != 1 or (value_type := found.pop()) is None:
         raise CompileError(f"the values of the enum {cls.__name__} must all have one type")
     return EnumType(qualified_name(cls), cls, value_type)
@@ -239,7 +216,7 @@ def _define(type_: PythonClassType, bases: list[PythonClassType]) -> None:
     cls = type_.python_class
     inherited = {name: held for base in bases for name, held in base.attributes.items()}
     declared = dict(inherited)
-    for name, annotation, scope in class_annotations(cls):
+    for name, annotation, scope in class_annotations(cls, type_.scope):
         is_field = dataclasses.is_dataclass(cls) or not hasattr(cls, name)
         if is_field and "ClassVar" not in str(annotation):
             declared[name] = resolve(annotation, scope)
@@ -268,7 +245,8 @@ def _define(type_: PythonClassType, bases: list[PythonClassType]) -> None:
 def _check_overrides(cls: type) -> None:
     """A compiled call chooses among the subclasses that existed when it was compiled."""
     for base in cls.__mro__[1:]:
-        family = getattr(known_type(base), "family", None)
+        known = known_type(base)
+        family = known.family if isinstance(known, PythonClassType) else None
         overrides = (n for n in vars(cls) if hasattr(base, n) and not n.startswith("__"))
         if family and cls not in family and (name := next(overrides, None)):
             raise CompileError(
@@ -286,22 +264,22 @@ def known_type(cls: type) -> Type | None:
     return vars(cls).get("_type_in_scripts")
 
 
-def type_of_class(cls: Any) -> Type:
+def type_of_class(cls: type, scope: Scope) -> Type:
     with COMPILING:
         if known := known_type(cls):
             return known
         if issubclass(cls, enum.Enum):
-            return remember(cls, _enum(cls))
+            return remember(cls, _enum(cls, scope))
         if issubclass(cls, tuple) and hasattr(cls, "_fields"):
-            return remember(cls, _named_tuple(cls))
+            return remember(cls, _named_tuple(cls, scope))
         if issubclass(cls, BaseException):
             return types.EXCEPTION
         if issubclass(cls, Module):
             raise Vague(f"the module class {cls.__name__} is no type; use a jit.interface")
         if typing.is_typeddict(cls):
-            return types.dict_of(types.STR, merged_type(*_field_types(cls).values()))
+            return types.dict_of(types.STR, merged_type(*_field_types(cls, scope).values()))
         if vars(cls).get("_is_protocol"):
-            return remember(cls, PythonInterfaceType(cls))
+            return remember(cls, PythonInterfaceType(cls, scope))
         package = cls.__module__.partition(".")[0]
         is_library = package in (*sys.stdlib_module_names, "numpy", "torch", "embervm")
         if (is_library and package != "__main__") or cls.__flags__ & _IMMUTABLE_TYPE:
@@ -310,11 +288,13 @@ def type_of_class(cls: Any) -> Type:
         own = (
             base for base in cls.__bases__ if base.__module__ not in ("builtins", "abc", "typing")
         )
-        bases = [base for base in map(type_of_class, own) if isinstance(base, PythonClassType)]
-        remember(cls, type_ := PythonClassType(cls, base=next(iter(bases), None)))
+        bases = [
+            base for base in map(scope.type_of_class, own) if isinstance(base, PythonClassType)
+        ]
+        remember(cls, type_ := PythonClassType(cls, scope, base=next(iter(bases), None)))
         try:
             _define(type_, bases)
         except BaseException:
-            del cls._type_in_scripts
+            delattr(cls, "_type_in_scripts")
             raise
         return type_

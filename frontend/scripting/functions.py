@@ -12,12 +12,9 @@ from dataclasses import replace
 from types import CodeType, FrameType
 from typing import Any
 
-from embervm.frontend.bindings.boundary import constant_for_python, export_value, import_value
-from embervm.frontend.bindings.callables import ScriptFunction
-from embervm.frontend.lowering.compiler import function_of
+from embervm.frontend.lowering.compiler import declared_signature, function_of
 from embervm.frontend.semantics.definition import (
     Definition,
-    Scope,
     as_function,
     is_library,
     own_nodes,
@@ -25,10 +22,10 @@ from embervm.frontend.semantics.definition import (
 )
 from embervm.frontend.semantics.directives import Directive, directive_of
 from embervm.frontend.semantics.foreign import native
-from embervm.frontend.semantics.signatures import annotations_of, declared_signature, resolve_at
+from embervm.frontend.semantics.scope import Names, Scope
+from embervm.frontend.semantics.signatures import annotations_of, resolve_at
 from embervm.frontend.syntax import parse_module
 from embervm.frontend.syntax.cached import ParsedFiles
-from embervm.ops.autograd import custom_function
 from embervm.ops.core import types
 from embervm.ops.core.types import Type
 from embervm.ops.dispatch.mode_blocks import DECORATED, ModeBlock, autocast
@@ -121,7 +118,11 @@ def _parsed(function: Any) -> tuple[ast.FunctionDef, Source]:
 
 
 def definition_of(
-    python: Any, owner: ClassType | None = None, defined_in: type | None = None
+    python: Any,
+    scope: Scope,
+    owner: ClassType | None = None,
+    defined_in: type | None = None,
+    around: Names | None = None,
 ) -> Definition:
     python, blocks = _undecorated(python)
     node, source = _parsed(python)
@@ -133,8 +134,7 @@ def definition_of(
     is_method = not python.__qualname__.rpartition("<locals>.")[2].isidentifier()
     own = {python.__name__: python} if node.decorator_list and not is_method else {}
     own |= {defined_in.__name__: defined_in} if defined_in else {}
-    around = getattr(owner, "enclosing", None) or enclosing_locals(python)
-    scope = Scope(own, captured, python.__globals__, around)
+    scope = scope.within(own, captured, python.__globals__, around or enclosing_locals(python))
     return Definition(node, source, scope, python, owner, defined_in, blocks)
 
 
@@ -145,61 +145,7 @@ def function_for(python: Any, definition: Definition, name: str) -> Function:
     return function_of(definition, name)
 
 
-def compiled_function(python: Any, afresh: bool = False) -> Function:
-    """There is one for each Python function, so that functions can call each other."""
-    known = vars(python).get("_script_function")
-    if afresh or not known or known[0] is not python:  # functools.wraps copies attributes
-        name = f"{python.__module__}.{python.__name__}"
-        known = python._script_function = python, function_for(python, definition_of(python), name)
-    function: Function = known[1]
-    return function
-
-
-def declared_function(thing: Any) -> Function | None:
-    """The function, with a signature of its own, that something callable stands for."""
-    if isinstance(thing, ScriptFunction):
-        thing = thing._function
-    elif inspect.isfunction(thing):
-        thing = compiled_function(thing)
-    if not isinstance(thing, Function):
-        return None
-    return None if thing.definition and thing.definition.is_library else thing
-
-
-class PythonCallee:
-    """A call out to Python. Values cross the boundary both ways, and the result is checked."""
-
-    def __init__(self, function: Any, result: Type, signature: Signature | None = None) -> None:
-        self.function, self.result, self.signature = function, result, signature
-
-    def __repr__(self) -> str:
-        owner = getattr(self.function, "__self__", None)
-        return (
-            f"{owner.__name__}.apply"
-            if owner
-            else str(getattr(self.function, "__qualname__", self.function))
-        )
-
-    def __call__(self, *values: Any) -> Any:
-        args, keywords = list(map(export_value, values)), dict[str, Any]()
-        if signature := self.signature:
-            given, args = zip(signature.parameters, args), []
-            for parameter, exported in given:
-                value = constant_for_python(exported, parameter.type)
-                if parameter.keyword_only or parameter.name == signature.kwargs:
-                    keywords.update({parameter.name: value} if parameter.keyword_only else value)
-                else:
-                    args += value if parameter.name == signature.varargs else [value]
-        result = self.function(*args, **keywords)
-        try:
-            return import_value(result, self.result)
-        except TypeError as error:
-            raise RuntimeError(f"the result of {self} {error}; annotate its return type") from None
-
-    _apply_in_script = __call__
-
-
-def _result_of(definition: Definition) -> Type:
+def result_of(definition: Definition) -> Type:
     """For a body that is not compiled: the annotation, or else tensors, as many as it returns."""
     if "return" in (annotations := annotations_of(definition)):
         return resolve_at(annotations["return"], definition, definition.node)
@@ -212,14 +158,6 @@ def _result_of(definition: Definition) -> Type:
     return types.TENSOR if returned or always_raises else types.NONE
 
 
-def python_callee(thing: Any) -> PythonCallee | None:
-    """`apply` of a custom autograd Function, which stays Python."""
-    cls = getattr(thing, "__self__", None)
-    if isinstance(cls, type) and issubclass(cls, custom_function.Function) and thing == cls.apply:
-        return PythonCallee(thing, _result_of(definition_of(cls.forward)))
-    return None
-
-
 def _uncompiled(definition: Definition, name: str, callee: Any) -> Function:
     """A function whose body calls out to Python or, without a `callee`, raises."""
 
@@ -227,13 +165,13 @@ def _uncompiled(definition: Definition, name: str, callee: Any) -> Function:
         names = [arg.arg for arg in parameter_nodes(definition.node)]
         typed = dict.fromkeys(names, types.ANY) | (annotations_of(definition) if callee else {})
         signature = declared_signature(definition, typed)
-        return replace(signature, result=_result_of(definition))
+        return replace(signature, result=result_of(definition))
 
     def lower(function: Function) -> Graph:
         parameters = [Value(p.type, name=p.name) for p in function.parameters]
         here = definition.position(definition.node)
         if callee:
-            detail = PythonCallee(callee, function.result, function.signature)
+            detail = definition.scope.call_out(callee, function.result, function.signature)
             call = primitive("PythonCall", [p.type for p in parameters], detail)
             nodes = [operator_node(call, parameters, here)]
         else:

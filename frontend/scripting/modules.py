@@ -9,19 +9,19 @@ import typing
 from collections.abc import Hashable, Iterator
 from typing import Any
 
-from embervm.frontend.bindings.boundary import import_value, infer_type
-from embervm.frontend.lowering.compiler import function_of
+from embervm.frontend.lowering.compiler import define_methods, function_of
 from embervm.frontend.scripting.classes import PythonClassType, class_annotations, scope_of
 from embervm.frontend.scripting.functions import definition_of
 from embervm.frontend.semantics.annotations import resolve
-from embervm.frontend.semantics.definition import Definition, Scope, own_nodes
+from embervm.frontend.semantics.definition import own_nodes
 from embervm.frontend.semantics.directives import Attribute, Directive, directive_of
 from embervm.frontend.semantics.inference import InferredTypes
-from embervm.frontend.syntax import parse_module
+from embervm.frontend.semantics.scope import Scope
+from embervm.frontend.semantics.values import import_value, infer_type
 from embervm.ops.core import types
 from embervm.ops.core.types import Type
-from embervm.vm.ir.objects import ClassType, ScriptObject
-from embervm.vm.ir.source import CompileError, Source
+from embervm.vm.ir.objects import ScriptObject
+from embervm.vm.ir.source import CompileError
 from embervm.vm.runtime import containers
 from embervm.vm.runtime.module import KeywordHook, Module
 
@@ -33,15 +33,14 @@ _MACHINERY = {*vars(Module())} - {"training"} | {"_c", "_defined"}
 _FRAMEWORK = ("embervm.vm.", "embervm.frontend.")
 
 
+def container_kind(cls: type) -> str | None:
+    return next((kind for kind, bases in _CONTAINERS.items() if issubclass(cls, bases)), None)
+
+
 class ModuleType(PythonClassType):
-    def __init__(self, cls: type) -> None:
-        super().__init__(cls, is_module=True)
-        self.container = next(
-            (k for k, bases in _CONTAINERS.items() if issubclass(cls, bases)), None
-        )
-        self.statics: dict[str, Any] = {}  # attributes with no script type, such as functions
-        self.transient_buffers: set[str] = set()
-        self.repeats: set[tuple[str, ...]] = set()  # the later paths to members that are shared
+    def __init__(self, cls: type, scope: Scope) -> None:
+        super().__init__(cls, scope, is_module=True)
+        self.container = container_kind(cls)
 
     def is_scriptable(self, base: type, name: str) -> bool:
         is_framework = base.__module__.startswith(_FRAMEWORK) or base is object
@@ -63,18 +62,6 @@ class ModuleType(PythonClassType):
         exported = [name for name, member in members if directive_of(member) is Directive.EXPORT]
         names = dict.fromkeys(["forward", *exported, *self.pre_hooks, *self.hooks])
         return [name for name in names if self.method(name)]
-
-
-def define_methods(owner: ClassType, text: str, scope: Scope) -> list[str]:
-    """Add methods given as source text."""
-    source, names = Source(text, "<string>"), []
-    for node in parse_module(source).body:
-        if not isinstance(node, ast.FunctionDef):
-            raise CompileError("the text must hold function definitions only")
-        definition = Definition(node, source, scope, owner=owner)
-        owner.methods[node.name] = function_of(definition, f"{owner.name}.{node.name}")
-        names.append(node.name)
-    return names
 
 
 def _is_final(annotation: Any) -> bool:
@@ -101,14 +88,14 @@ def _repeats(
                 yield from _repeats(member, seen, (*path, name))
 
 
-def _first_type(cls: type, name: str, value: Any) -> Type | None:
+def _first_type(cls: type, name: str, value: object, scope: Scope) -> Type | None:
     """An empty list or dict holds what `__init__` annotates, or else what the methods put in."""
     if type(value) not in (list, dict) or value:
-        return infer_type(value)
+        return infer_type(value, scope)
     own = (base for base in cls.__mro__ if not base.__module__.startswith("embervm."))
     for initialise in filter(inspect.isfunction, (vars(base).get("__init__") for base in own)):
         with contextlib.suppress(CompileError):
-            definition = definition_of(inspect.unwrap(initialise))
+            definition = definition_of(inspect.unwrap(initialise), scope)
             for node in own_nodes(definition.node.body):
                 if isinstance(node, ast.AnnAssign) and getattr(node.target, "attr", "") == name:
                     return resolve(node.annotation, definition.scope)
@@ -118,7 +105,8 @@ def _first_type(cls: type, name: str, value: Any) -> Type | None:
 class Scripter:
     """Converts one tree. Modules of one structure share a type, and so their compiled code."""
 
-    def __init__(self, inference: InferredTypes | None = None) -> None:
+    def __init__(self, scope: Scope, inference: InferredTypes | None = None) -> None:
+        self.scope = scope
         self.inference = inference  # without it, an attribute keeps the type of its value
         self.objects: dict[int, ScriptObject] = {}
         self.types: dict[Hashable, ModuleType] = {}
@@ -132,23 +120,27 @@ class Scripter:
 
     def describe(self, module: Module) -> ScriptObject:
         cls, slots = type(module), {}
-        type_ = ModuleType(cls)
+        type_ = ModuleType(cls, self.scope)
         type_.inference, type_.repeats = self.inference, set(_repeats(module, set()))
-        declared = {name: rest for name, *rest in class_annotations(cls)}
+        declared = {name: rest for name, *rest in class_annotations(cls, self.scope)}
         constants = {*getattr(module, "__constants__", ())}
         constants |= {name for name, (annotation, _) in declared.items() if _is_final(annotation)}
         for name, value in _members(module):
             annotated = self.annotated_type(*declared[name]) if name in declared else None
             if isinstance(value, Attribute):
-                value, annotated = value.value, resolve(value.type, scope_of(cls))
+                value, annotated = value.value, resolve(value.type, scope_of(cls, self.scope))
             if isinstance(value, Module):
                 slots[name] = child = self.convert(value)
                 type_.attributes[name] = annotated or child._script_type
             elif name in constants and name not in module._parameters:
                 type_.constants[name] = tuple(value) if isinstance(value, list) else value
+                infer_type(value, self.scope)  # its class is compiled in this scope, not a saver's
             elif found := annotated or self.inferred_type(type_, name, value):
                 try:
-                    slots[name], type_.attributes[name] = import_value(value, found), found
+                    slots[name], type_.attributes[name] = (
+                        import_value(value, found, self.scope),
+                        found,
+                    )
                 except TypeError as error:
                     place = f"the attribute '{name}' of {cls.__name__}"
                     raise CompileError(f"{place} {error}") from None
@@ -161,8 +153,8 @@ class Scripter:
 
     def inferred_type(self, owner: ModuleType, name: str, value: Any) -> Type | None:
         if self.inference is None:
-            return infer_type(value)
-        first = _first_type(owner.python_class, name, value)
+            return infer_type(value, self.scope)
+        first = _first_type(owner.python_class, name, value, self.scope)
         return first and owner.infer(name, first)
 
     @staticmethod
@@ -188,7 +180,7 @@ class Scripter:
             type_.pre_hooks = [_hook_method(type_, hook) for hook in pre_hooks]
             type_.hooks = [_hook_method(type_, hook) for hook in hooks]
             for text in texts:
-                define_methods(type_, text, scope_of(type_.python_class))
+                define_methods(type_, text, scope_of(type_.python_class, self.scope))
         return self.types.setdefault(key, type_)
 
 
@@ -196,16 +188,18 @@ def _hook_method(owner: ModuleType, hook: Any) -> str:
     if isinstance(hook, KeywordHook) or not inspect.isfunction(hook):
         raise CompileError("only plain functions, without with_kwargs, can be scripted as hooks")
     name = str(hook.__name__)
-    owner.methods[name] = function_of(definition_of(hook, owner), f"{owner.name}.{name}")
+    owner.methods[name] = function_of(
+        definition_of(hook, owner.scope, owner, None, owner.enclosing), f"{owner.name}.{name}"
+    )
     return name
 
 
-def script_object(module: Module) -> ScriptObject:
+def script_object(module: Module, scope: Scope) -> ScriptObject:
     """Convert a tree, and compile what its root can reach, so that errors come now."""
     inference = InferredTypes()
 
     def attempt() -> tuple[ScriptObject, Scripter]:
-        root = (scripter := Scripter(inference)).convert(module)
+        root = (scripter := Scripter(scope, inference)).convert(module)
         if isinstance(type_ := root._script_type, ModuleType):
             for name in [*type_.entry_points(), *type_.methods]:
                 type_.methods[name].graph  # noqa: B018

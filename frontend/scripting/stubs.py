@@ -12,6 +12,8 @@ from collections.abc import Mapping
 from types import FunctionType
 from typing import Any
 
+from embervm.frontend.scripting.classes import known_type
+from embervm.vm.ir.objects import ClassType
 from embervm.vm.ir.source import Source
 
 
@@ -40,6 +42,7 @@ def stub_function(
 def forget_compiled(thing: Any) -> None:
     """Have a stub, or the methods of a class of them, compiled afresh at the next use."""
     if isinstance(thing, type):
-        getattr(vars(thing).get("_type_in_scripts"), "methods", {}).clear()
+        if isinstance(type_ := known_type(thing), ClassType):
+            type_.methods.clear()
     else:
-        vars(thing).pop("_script_function", None)
+        vars(thing).pop("_script_functions", None)

@@ -10,8 +10,9 @@ from collections.abc import Sequence
 from types import NoneType, UnionType
 from typing import Any
 
-from embervm.frontend.semantics.definition import Scope, spelled
+from embervm.frontend.semantics.definition import spelled
 from embervm.frontend.semantics.foreign import native
+from embervm.frontend.semantics.scope import Scope
 from embervm.frontend.syntax import parse_expression
 from embervm.ops.core import types
 from embervm.ops.core.tensor import Size
@@ -26,8 +27,7 @@ class Vague(CompileError):
     """An annotation such as a bare `list` or a TypeVar, which only a call's arguments complete."""
 
 
-_PLAIN: dict[Any, Type] = {
-    None: types.NONE,
+_PLAIN: dict[object, Type] = {
     NoneType: types.NONE,
     Any: types.ANY,
     object: types.ANY,
@@ -121,8 +121,6 @@ def resolve(annotation: Any, scope: Scope) -> Type:
 
 
 def _resolved(annotation: Any, scope: Scope) -> Type:
-    from embervm.frontend.scripting.classes import type_of_class  # classes have annotations too
-
     match annotation := native(annotation):
         case Type():
             return annotation
@@ -151,9 +149,11 @@ def _resolved(annotation: Any, scope: Scope) -> Type:
         return resolve(annotation.__supertype__, scope)
     if isinstance(annotation, TensorType):
         return types.TENSOR
-    if isinstance(annotation, type | None) or annotation is Any:
+    if annotation is None:
+        return types.NONE
+    if isinstance(annotation, type):
         if annotation in _PLAIN:
             return _PLAIN[annotation]
         builtin = None if isinstance(annotation, enum.EnumMeta) else class_type(annotation)
-        return builtin or type_of_class(annotation)
+        return builtin or scope.type_of_class(annotation)
     raise CompileError(f"{annotation!r} is not a type")

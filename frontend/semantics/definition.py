@@ -1,57 +1,18 @@
-"""A parsed function, and the scope that gives meaning to the names it does not define."""
+"""A parsed function, and what its syntax says about its variables."""
 
 from __future__ import annotations
 
 import ast
-import builtins
-import math
-import sys
-import typing
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
 from typing import Any
 
-from embervm.ops.core import types
-from embervm.ops.core.tensor import Tensor
+from embervm.frontend.semantics.scope import Scope
 from embervm.ops.dispatch.mode_blocks import ModeBlock
-from embervm.vm.ir.objects import ClassType, Future
+from embervm.vm.ir.objects import ClassType
 from embervm.vm.ir.source import CompileError, Position, Source
-
-TYPING_NAMES = ("Any", "Callable", "Dict", "Final", "List", "Optional", "Set", "Tuple", "Union")
-
-# TorchScript knows these without an import, in type comments and in source given as text.
-PREDEFINED: dict[str, Any] = {
-    **{name: getattr(typing, name) for name in TYPING_NAMES},
-    "Tensor": Tensor,
-    "Future": Future,
-    "Device": types.DEVICE,
-    "NoneType": types.NONE,
-    "number": types.NUMBER,
-    "Generator": types.GENERATOR,
-    "math": math,
-}
-
-
-class Scope:
-    """The names around Python source: the first of `tables` that has a name gives its value."""
-
-    is_archive = False
-
-    def __init__(self, *tables: Mapping[str, Any]) -> None:
-        self.tables = (*tables, vars(builtins), PREDEFINED, {"torch": sys.modules["embervm"]})
-
-    def lookup(self, name: str) -> Any:
-        """The Python object that a name stands for; KeyError if there is none."""
-        for table in self.tables:
-            if name in table:
-                return table[name]
-        raise KeyError(name)
-
-    def member(self, owner: Any, name: str) -> Any:
-        """An attribute of an object that is known at compile time; AttributeError if absent."""
-        return getattr(owner, name)
 
 
 @dataclass(eq=False)

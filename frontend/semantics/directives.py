@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import builtins
 from collections.abc import Callable
 from enum import Enum, auto
 from typing import Any, NamedTuple, TypeVar
 
-from embervm.frontend.semantics.annotations import resolve
-from embervm.frontend.semantics.definition import Scope
 from embervm.ops.core.modes import state
-from embervm.ops.dispatch.instances import is_instance
 from embervm.vm.ir.objects import Future
 
 T = TypeVar("T")
@@ -46,7 +42,7 @@ def unused(fn: T) -> T:
 
 def ignore(drop: Any = False) -> Any:
     """Do not compile this function; scripts call it as Python. They then cannot be saved."""
-    if builtins.isinstance(drop, bool):
+    if isinstance(drop, bool):
         return unused if drop else ignore
     return _marked(drop, Directive.IGNORE)
 
@@ -64,15 +60,6 @@ def is_scripting() -> bool:
 def is_tracing() -> bool:
     """True in Python code that `trace` is running, and never in compiled code."""
     return state.tracer is not None
-
-
-def isinstance(obj: Any, target_type: Any) -> bool:
-    """Like the built-in, but it also takes types such as `List[int]`."""
-    if builtins.isinstance(target_type, tuple):
-        return any(isinstance(obj, option) for option in target_type)
-    if builtins.isinstance(target_type, type) and not hasattr(target_type, "__args__"):
-        return builtins.isinstance(obj, target_type)
-    return is_instance(obj, resolve(target_type, Scope()))
 
 
 def fork(func: Callable[..., Any], *args: Any, **kwargs: Any) -> Future:

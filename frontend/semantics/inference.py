@@ -17,6 +17,7 @@ from typing import TypeVar
 
 from embervm.ops.core import types
 from embervm.ops.core.types import NEVER, NONE, TENSOR, Type
+from embervm.vm.ir.objects import ClassType
 from embervm.vm.ir.source import CompileError
 
 T = TypeVar("T")
@@ -174,3 +175,22 @@ def widened(known: Type, stored: Type) -> Type | None:
     numbers = {known, stored} in ({types.INT, types.FLOAT}, {types.INT, types.BOOL})
     may_widen = numbers or NONE in (*known.options, *stored.options)
     return types.join(known, stored) if may_widen or known.name == "Tuple" else None
+
+
+class InferredClass(ClassType):
+    """A class whose attributes need no annotations."""
+
+    def __init__(self, name: str, is_module: bool = False, base: ClassType | None = None) -> None:
+        super().__init__(name, is_module, base)
+        self.inference: InferredTypes | None = (
+            None  # while its methods can still change its attributes
+        )
+        self.inferred: dict[str, Hashable] = {}  # attributes without annotations, and their keys
+
+    def infer(self, name: str, first: Type) -> Type:
+        """Give an attribute the type of its first value, or what has been learnt about it."""
+        assert self.inference
+        key = self.inferred[name] = self.python_class, name, first if not holes_in(first) else None
+        type_ = self.inference.type_for(key) or self.inference.with_holes(first, key)
+        self.attributes[name] = type_
+        return type_

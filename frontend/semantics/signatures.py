@@ -7,19 +7,11 @@ import inspect
 from contextlib import suppress
 from typing import Any
 
-from embervm.frontend.bindings.boundary import import_value, infer_type
 from embervm.frontend.semantics.annotations import Vague, resolve
 from embervm.frontend.semantics.definition import Definition, parameter_nodes
-from embervm.frontend.semantics.foreign import native
 from embervm.frontend.syntax import parse_signature_comment
-from embervm.ops.core import types
 from embervm.ops.core.types import Type
-from embervm.ops.dispatch.functions import COMPARISONS
-from embervm.ops.registry.schema import REQUIRED, Argument
 from embervm.vm.ir.source import CompileError, Source
-from embervm.vm.runtime.function import Signature
-
-_COMPARISONS = {f"__{name}__" for name in COMPARISONS}
 
 
 def annotations_of(definition: Definition) -> dict[str, Any]:
@@ -70,49 +62,3 @@ def defaults_of(definition: Definition) -> dict[str, Any]:
     positional = zip(reversed([*args.posonlyargs, *args.args]), reversed(args.defaults))
     pairs = [*positional, *zip(args.kwonlyargs, args.kw_defaults)]
     return {arg.arg: default for arg, default in pairs if default}
-
-
-def declared_signature(
-    definition: Definition, annotations: dict[str, Any] | None = None
-) -> Signature:
-    """A parameter without an annotation is a Tensor, unless its default says otherwise."""
-    from embervm.frontend.lowering.compiler import (
-        evaluate,  # a default may be any constant expression
-    )
-
-    node, defaults = definition.node, defaults_of(definition)
-    annotations = annotations or annotations_of(definition)
-    parameters: list[Argument] = []
-    for arg in parameter_nodes(node):
-        name, default = arg.arg, native(defaults.get(arg.arg, REQUIRED))
-        if isinstance(default, ast.expr):
-            default = evaluate(default, definition)
-        if definition.owner and not parameters:
-            type_: Type = definition.owner
-        elif definition.owner and node.name in _COMPARISONS and name not in annotations:
-            type_ = definition.owner  # as containers call it, to sort and to search
-        elif name in annotations:
-            type_ = resolve_at(annotations[name], definition, arg.annotation or arg)
-            if definition.is_library and types.TENSOR in type_.options:
-                type_ = types.union_of(*{types.TENSOR, types.NONE}.intersection(type_.options))
-        else:
-            is_telling = default is not REQUIRED and default is not None
-            type_ = (is_telling and infer_type(default)) or types.TENSOR
-        if default is None:
-            type_ = types.optional(type_)
-        elif default is not REQUIRED:
-            try:
-                default = import_value(default, type_)
-            except TypeError as error:
-                raise definition.error(f"the default of '{name}' {error}", arg) from None
-        if arg is node.args.vararg:
-            type_ = types.list_of(type_)
-        elif arg is node.args.kwarg:
-            type_ = types.dict_of(types.STR, type_)
-        parameters.append(Argument(name, type_, default, arg in node.args.kwonlyargs))
-    result = None
-    if "return" in annotations and not definition.is_library:
-        with suppress(Vague):
-            result = resolve_at(annotations["return"], definition, node.returns or node)
-    star, stars = (arg.arg if arg else None for arg in (node.args.vararg, node.args.kwarg))
-    return Signature(parameters, result, star, stars)

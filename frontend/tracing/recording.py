@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from embervm.frontend.bindings.boundary import infer_type
+from embervm.frontend.bindings.boundary import PYTHON
+from embervm.frontend.semantics.values import infer_type
 from embervm.ops.core import dtypes, types
 from embervm.ops.core.modes import Mode
 from embervm.ops.core.tensor import Tensor
@@ -145,7 +146,7 @@ class Recording:
         options = types.without(wanted, types.NONE).options
         type_ = next((option for option in options if is_instance(thing, option)), options[0])
         if type_ in (types.ANY, types.NUMBER) or type_.is_open:
-            type_ = infer_type(thing) or structure_type(thing)
+            type_ = infer_type(thing, PYTHON) or structure_type(thing)
         if type_.name == "Tuple":
             parts = list(map(self.operand, thing, type_.args))
         elif type_.name == "Dict":

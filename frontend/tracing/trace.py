@@ -10,11 +10,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from embervm.frontend.bindings.boundary import PYTHON
 from embervm.frontend.bindings.callables import ScriptFunction
+from embervm.frontend.bindings.script import script
 from embervm.frontend.bindings.wrappers import ScriptModule, wrapper_of
 from embervm.frontend.scripting.classes import qualified_name
-from embervm.frontend.scripting.modules import ModuleType, Scripter
-from embervm.frontend.scripting.script import script
+from embervm.frontend.scripting.modules import Scripter, container_kind
 from embervm.frontend.semantics.directives import Directive, directive_of, is_tracing
 from embervm.frontend.tracing.checks import Example, check
 from embervm.frontend.tracing.outlining import graph_of
@@ -38,7 +39,7 @@ class TracedType(ClassType):
 
     def __init__(self, module: Module) -> None:
         super().__init__(qualified_name(type(module)), is_module=True)
-        self.container = ModuleType(type(module)).container
+        self.container = container_kind(type(module))
         self.transient_buffers = set(module._non_persistent_buffers_set)
         self.parameters = [name for name, t in module._parameters.items() if t is not None]
         self.buffers = [name for name, t in module._buffers.items() if t is not None]
@@ -50,7 +51,7 @@ class _Mirror(Scripter):
     """Converts a tree without compiling it, but for the modules that export methods."""
 
     def __init__(self, module: Module) -> None:
-        super().__init__()
+        super().__init__(PYTHON)
         self.root = self.convert(module)
         self.root._script_type.pre_hooks, self.root._script_type.hooks = [], []  # they are traced
 
@@ -63,7 +64,7 @@ class _Mirror(Scripter):
     def describe(self, module: Module) -> ScriptObject:
         members = inspect.getmembers_static(type(module))
         if any(directive_of(member) is Directive.EXPORT for _, member in members):
-            return Scripter().describe(module)
+            return Scripter(PYTHON).describe(module)
         type_ = TracedType(module)
         slots = {name: getattr(module, name) for name in type_.attributes}
         for name, child in module._modules.items():

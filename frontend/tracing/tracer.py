@@ -15,9 +15,9 @@ from typing import Any
 
 import numpy as np
 
-from embervm.frontend.bindings.boundary import Importer, infer_type
+from embervm.frontend.bindings.boundary import PYTHON, PythonCallee
 from embervm.frontend.bindings.callables import ScriptFunction
-from embervm.frontend.scripting.functions import PythonCallee
+from embervm.frontend.semantics.values import Importer, infer_type
 from embervm.frontend.tracing.recording import SETTERS, Call, Recording, is_number, structure_type
 from embervm.ops.core import types
 from embervm.ops.core.modes import Mode, get_mode, state, switched, watched_by
@@ -200,7 +200,7 @@ class Tracer:
     def call_script(self, callee: ScriptFunction, args: Any, keywords: dict[str, Any]) -> Any:
         function = callee._function
         with self._recording() as recording:
-            given = [*callee._bound, *callee._imported(_Following(), args, keywords)]
+            given = [*callee._bound, *callee._imported(_Following(PYTHON), args, keywords)]
             inputs = list(map(recording.operand, given, [p.type for p in function.parameters]))
             result = callee(*args, **keywords)
             self._keep_autocast()
@@ -239,7 +239,7 @@ class Tracer:
             inputs = [recording.operand(tensor, TENSOR) for tensor in tensors]
             result = callee(*args)
             self._keep_autocast()
-            detail = PythonCallee(_Refilling(callee, args), infer_type(result) or types.ANY)
+            detail = PythonCallee(_Refilling(callee, args), infer_type(result, PYTHON) or types.ANY)
             recording.bind(result, recording.primitive("PythonCall", inputs, detail)[0])
         return result
 

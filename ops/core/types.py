@@ -14,6 +14,10 @@ from embervm.ops.core.nesting import DEEPEST_TYPE, LARGEST_TYPE
 class Type:
     """A name applied to argument types, such as `int` or `List[int]`."""
 
+    python_class: type | None = None  # the class that it was made from, if any
+    base: Type | None = None  # of a derived class
+    is_module = False
+
     def __init__(self, name: str, args: tuple[Type, ...] = ()) -> None:
         self.name = name
         self.args = args
@@ -72,6 +76,8 @@ class Variable(Type):
 
 class NamedTupleType(Type):
     """A tuple with field names; its values are instances of `python_class`."""
+
+    python_class: Any
 
     def __init__(
         self,
@@ -218,7 +224,7 @@ def join(a: Type, b: Type) -> Type | None:
 
 
 def _bases(type_: Type) -> Iterator[Type]:
-    while base := getattr(type_, "base", None):
+    while base := type_.base:
         yield (type_ := base)
 
 

@@ -34,7 +34,7 @@ def is_instance(value: Any, wanted: Type) -> bool:
     if name == "Dict":
         return type(value) is dict and all(all(map(is_instance, e, args)) for e in value.items())
     if name == "Tuple":
-        fits = isinstance(value, getattr(wanted, "python_class", tuple))
+        fits = isinstance(value, wanted.python_class or tuple)
         return fits and len(value) == len(args) and all(map(is_instance, value, args))
     if isinstance(value, np.ndarray | np.generic):
         return wanted is types.ARRAY and isinstance(value, np.ndarray)
@@ -43,8 +43,8 @@ def is_instance(value: Any, wanted: Type) -> bool:
     if wanted in types.CODES:
         return type(value) is int or isinstance(value, dtypes.Code)
     if isinstance(value, Enum):
-        return type(value) is getattr(wanted, "python_class", None)
+        return type(value) is wanted.python_class
     actual = class_type(value.__class__) or getattr(value, "_script_type", None)
     if actual is None:
-        return isinstance(value, getattr(wanted, "python_class", ()))
+        return isinstance(value, wanted.python_class or ())
     return types.is_subtype(actual, wanted)

@@ -9,7 +9,8 @@ from scripts import define, outcome
 
 import embervm
 import embervm.nn.functional as F
-from embervm.frontend.bindings.boundary import infer_type
+from embervm.frontend.bindings.boundary import PYTHON
+from embervm.frontend.semantics.values import infer_type
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -25,7 +26,7 @@ def parent_of(layer, args, keywords):
     parameters = ", ".join(f"{name}: types[{name!r}]" for name in [*names, *keywords])
     values = dict(zip(names, args)) | keywords
     cell = define("types = {}")
-    cell.types.update({name: infer_type(value) for name, value in values.items()})
+    cell.types.update({name: infer_type(value, PYTHON) for name, value in values.items()})
     parent = define(
         f"class Parent(nn.Module):\n"
         f"    def forward(self, {parameters}):\n"

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from embervm.frontend.bindings.boundary import infer_type
+from embervm.frontend.bindings.boundary import PYTHON
+from embervm.frontend.semantics.values import infer_type
 from embervm.ops.core import dtypes, types
 from embervm.ops.core.tensor import tensors_in
 from embervm.ops.registry import table
@@ -246,7 +247,7 @@ class Debugger:
         session.names.update(self.around.names)
         for name, (value, type_) in self.frame.variables().items():
             is_vague = type_ is types.ANY or type_.name == "Union"
-            session.bind(name, Variable(value, (is_vague and infer_type(value)) or type_))
+            session.bind(name, Variable(value, (is_vague and infer_type(value, PYTHON)) or type_))
         entry = session.statement_entry(Source(text, "<debug>"))
         if entry.assigns:
             raise UsageError("the debugger cannot assign to variables")

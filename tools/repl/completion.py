@@ -10,7 +10,7 @@ from typing import Any
 
 from embervm.frontend.lowering.core.context import SPECIAL_FORMS
 from embervm.frontend.lowering.core.operands import Method
-from embervm.frontend.semantics.definition import PREDEFINED
+from embervm.frontend.semantics.scope import PREDEFINED
 from embervm.ops.core import types
 from embervm.ops.core.tensor import Tensor
 from embervm.ops.core.types import Type
@@ -36,7 +36,7 @@ def _owner(text: str) -> str:
 
 def _members(type_: Type) -> Iterable[str]:
     if isinstance(type_, ClassType):
-        declared = dir(getattr(type_, "python_class", None)) if not type_.is_module else []
+        declared = dir(type_.python_class) if not type_.is_module else []
         return [*type_.attributes, *type_.constants, *type_.method_names(), *declared]
     if isinstance(type_, types.NamedTupleType):
         return type_.fields

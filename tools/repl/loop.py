@@ -11,9 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from embervm import jit, nn
-from embervm.frontend.bindings.boundary import export_value
+from embervm.frontend.bindings.boundary import PYTHON, export_value
 from embervm.frontend.bindings.callables import ScriptFunction
-from embervm.frontend.scripting.functions import declared_function
 from embervm.frontend.syntax import parse_module
 from embervm.ops.core.modes import state
 from embervm.tools import catalogue
@@ -132,7 +131,7 @@ class Repl:
         found = self._named(text)
         if isinstance(found, ScriptObject):
             return found._script_type.method("forward")
-        return found if isinstance(found, Function) else declared_function(found)
+        return found if isinstance(found, Function) else PYTHON.function(found)
 
     def _graph(self, text: str) -> Graph:
         flag, _, rest = text.partition(" ")
@@ -229,7 +228,7 @@ class Repl:
             target.write_text("\n\n".join([preamble, *self.transcript]) + "\n", encoding="utf-8")
         elif isinstance(found := self._named(name), ScriptObject):
             jit.save(export_value(found), target)
-        elif function := declared_function(found):
+        elif function := PYTHON.function(found):
             jit.save(ScriptFunction(function), target)
         else:
             raise UsageError(f"'{name}' is no module or function; name one: :save FILE.pt NAME")

@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Any
 from embervm import jit
 from embervm.frontend.scripting.stubs import stub_function
 from embervm.frontend.semantics.annotations import resolve
-from embervm.frontend.semantics.definition import Definition, Scope
+from embervm.frontend.semantics.definition import Definition
+from embervm.frontend.semantics.scope import Scope
 from embervm.frontend.semantics.signatures import defaults_of
 from embervm.vm.ir.source import CompileError
 from embervm.vm.runtime.module import Module

@@ -12,7 +12,8 @@ from embervm.frontend.lowering import lower_function
 from embervm.frontend.lowering.core.context import Lowering, lowers
 from embervm.frontend.lowering.core.operands import Given, Operand, Record, Static
 from embervm.frontend.lowering.core.variables import Variable as Local
-from embervm.frontend.semantics.definition import Definition, Scope, assigned_names, own_nodes
+from embervm.frontend.semantics.definition import Definition, assigned_names, own_nodes
+from embervm.frontend.semantics.scope import Scope
 from embervm.ops.core import types
 from embervm.ops.core.types import Type
 from embervm.ops.dispatch.instances import is_instance

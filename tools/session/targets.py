@@ -12,9 +12,9 @@ from typing import Any
 
 from embervm import jit
 from embervm.frontend.archive.torchscript.loader import read_inert
-from embervm.frontend.bindings.boundary import Importer, export_value, import_value
+from embervm.frontend.bindings.boundary import PYTHON, export_value
 from embervm.frontend.bindings.callables import ScriptFunction
-from embervm.frontend.scripting.functions import declared_function
+from embervm.frontend.semantics.values import Importer, import_value
 from embervm.frontend.syntax import parse_module
 from embervm.ops.core import types
 from embervm.ops.core.errors import SignatureError
@@ -60,7 +60,7 @@ class Target:
         parameters = self.function.parameters[len(bound) :]
         try:
             args, keywords = parse_inputs(words, parameters)
-            values = callee._imported(Importer(), args, keywords)
+            values = callee._imported(Importer(PYTHON), args, keywords)
         except SignatureError as error:
             raise UsageError(error) from None
         except (UsageError, TypeError) as error:
@@ -81,7 +81,7 @@ class Target:
         cls = self.receiver and self.receiver._script_type
         if cls and (cls.hooks or cls.pre_hooks) and self.function is cls.method("forward"):
             module, *args = map(export_value, call.arguments)
-            return import_value(module(*args), types.ANY)
+            return import_value(module(*args), types.ANY, PYTHON)
         return call.run()
 
 
@@ -121,7 +121,7 @@ def source_functions(session: Session, with_methods: bool = True) -> dict[str, F
     for name, thing in session.names.items():
         if getattr(thing, "__module__", None) != "__main__":
             continue
-        if inspect.isfunction(thing) and (function := declared_function(thing)):
+        if inspect.isfunction(thing) and (function := PYTHON.function(thing)):
             found[name] = function
         elif with_methods and isinstance(thing, type):
             methods = getattr(vars(jit.script(thing)).get("_type_in_scripts"), "methods", {})

@@ -12,16 +12,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import embervm
-from embervm.frontend.bindings.boundary import (
-    constant_for_python,
-    export_value,
-    import_value,
-    infer_type,
-)
-from embervm.frontend.scripting.functions import declared_function
+from embervm.frontend.bindings.boundary import PYTHON, constant_for_python, export_value
 from embervm.frontend.scripting.stubs import forget_compiled
 from embervm.frontend.semantics.annotations import static_value
-from embervm.frontend.semantics.definition import Scope
+from embervm.frontend.semantics.values import import_value, infer_type
 from embervm.frontend.syntax import parse_expression, parse_module
 from embervm.ops.core import types
 from embervm.ops.dispatch.mode_blocks import ModeBlock
@@ -66,7 +60,7 @@ class Session:
     def __init__(self, name: str = "__main__") -> None:
         self.names = _Globals()  # a Variable, or a module, function or class
         self.names.update(__name__=name, embervm=embervm, torch=embervm)
-        self.scope = Scope(self.names)
+        self.scope = PYTHON.within(self.names)
         self.definitions: list[Any] = []  # every function and class made so far
         self.source = Source("", "")  # the text that is being run
 
@@ -229,13 +223,13 @@ def _may_hold_containers(type_: types.Type) -> bool:
 def held(thing: Any) -> Any:
     """A Python object as a session holds it: a Variable, if scripts have a type for it."""
     thing = embervm.jit.script(thing) if isinstance(thing, Module) else thing
-    type_ = infer_type(thing)
-    return Variable(import_value(thing, type_), type_) if type_ else thing
+    type_ = infer_type(thing, PYTHON)
+    return Variable(import_value(thing, type_, PYTHON), type_) if type_ else thing
 
 
 def compile_definition(thing: Any) -> None:
     """Raise the errors in a function or a class now."""
     if isinstance(thing, type):
         embervm.jit.script(thing)
-    elif function := declared_function(thing):
+    elif function := PYTHON.function(thing):
         function.graph  # noqa: B018

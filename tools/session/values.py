@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from embervm.frontend.bindings.boundary import constant_for_python
+from embervm.frontend.bindings.boundary import PYTHON, constant_for_python
 from embervm.frontend.bindings.callables import ScriptFunction
 from embervm.frontend.bindings.wrappers import wrapper_of
 from embervm.frontend.lowering.core.operands import Method
-from embervm.frontend.scripting.functions import declared_function
 from embervm.ops.core import types
 from embervm.ops.core.modes import Mode, get_mode
 from embervm.ops.core.tensor import Tensor
@@ -39,7 +38,7 @@ def shown(held: Any) -> str:
         return f"<method {held.name} of {held.receiver.type}>"
     if isinstance(held, ModuleType):
         return f"<module {held.__name__}>"
-    function = declared_function(held)
+    function = PYTHON.function(held)
     return repr(ScriptFunction(function) if function else held)
 
 

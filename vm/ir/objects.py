@@ -25,16 +25,22 @@ NAME_LISTS = {
 class ClassType(Type):
     """A script class or a module class. Its methods are found, and compiled, when first needed."""
 
+    base: ClassType | None
+
     def __init__(self, name: str, is_module: bool = False, base: ClassType | None = None) -> None:
         super().__init__(name)
         self.is_module = is_module
         self.base = base
         self.container: str | None = None  # "List" or "Dict", if its members are its items
+        self.is_frozen = False  # whether only `__init__` may assign to its attributes
         self.is_being_defined = False  # while `__init__` is giving it its attributes
         self.attributes: dict[str, Type] = {}
         self.constants: dict[str, Any] = {}
+        self.statics: dict[str, object] = {}  # attributes with no script type, such as functions
         self.parameters: list[str] = []
         self.buffers: list[str] = []
+        self.transient_buffers: set[str] = set()  # those that a state dict leaves out
+        self.repeats: set[tuple[str, ...]] = set()  # the later paths to members that are shared
         self.pre_hooks: list[str] = []  # names of methods, as are the hooks
         self.hooks: list[str] = []
         self.methods: dict[str, Function] = {}
@@ -42,6 +48,14 @@ class ClassType(Type):
     @property
     def short_name(self) -> str:
         return self.name.rpartition(".")[2]
+
+    @property
+    def submodules(self) -> list[str]:
+        return [name for name, type_ in self.attributes.items() if type_.is_module]
+
+    def variants(self) -> list[ClassType]:
+        """The classes that its instances can have, each before its bases."""
+        return [self]
 
     def method(self, name: str) -> Function | None:
         return self.methods.get(name)
@@ -64,8 +78,7 @@ class ClassType(Type):
         raise AttributeError(name)
 
     def accepts(self, other: Type) -> bool:
-        base = getattr(other, "base", None)
-        return base is not None and types.is_subtype(base, self)
+        return other.base is not None and types.is_subtype(other.base, self)
 
 
 class InterfaceType(ClassType):
@@ -82,6 +95,8 @@ class InterfaceType(ClassType):
 
 
 class EnumType(Type):
+    python_class: type[Enum]
+
     def __init__(self, name: str, python_class: type[Enum], value_type: Type) -> None:
         super().__init__(name)
         self.python_class = python_class
@@ -91,7 +106,7 @@ class EnumType(Type):
 class ScriptObject:
     """An instance. Attribute names come from archives, so they are keys and never Python's."""
 
-    __slots__ = ("__weakref__", "_script_type", "wrapper", "slots")
+    __slots__ = ("__weakref__", "_script_type", "slots", "wrapper")
 
     def __init__(self, type_: ClassType, slots: dict[str, Any] | None = None) -> None:
         self._script_type = type_
@@ -153,6 +168,12 @@ class ClosureWrapper:
 
     def __call__(self, *args: Any) -> Any:
         return self._c._apply_in_script(*args)
+
+
+class FunctionWrapper:
+    """What Python code holds in a function's place."""
+
+    _function: Function
 
 
 class Future:

@@ -10,14 +10,17 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from embervm.frontend.archive.torchscript import extensions
+from embervm.frontend.archive.torchscript.literals import literal
 from embervm.frontend.archive.torchscript.upgraders import upgrader
 from embervm.frontend.lowering.calls.callees import to_list
 from embervm.frontend.lowering.core.context import Condition, Lowering, special
 from embervm.frontend.lowering.core.operands import DeadEnd, Operand
 from embervm.frontend.lowering.expressions.conditions import identity, negated
 from embervm.frontend.lowering.library.directives import syntax_arguments, test_form
+from embervm.frontend.scripting.scope import PythonScope
 from embervm.frontend.semantics import directives
-from embervm.frontend.semantics.definition import PREDEFINED, Scope
+from embervm.frontend.semantics.definition import Definition
+from embervm.frontend.semantics.scope import PREDEFINED
 from embervm.frontend.semantics.signatures import resolve_at
 from embervm.ops.core import types
 from embervm.ops.dispatch.functions import OpFunction, function_named
@@ -136,12 +139,18 @@ _NAMES: dict[str, Any] = {
 }
 
 
-class ArchiveScope(Scope):
+class ArchiveScope(PythonScope):
+    """Some operators are templates in Python, which it compiles as Python's scope does."""
+
     is_archive = True
 
     def __init__(self, program: Program) -> None:
+        super().__init__()
         self.program = program
         self.tables = (_NAMES,)
+
+    def literal(self, expression: ast.expr, around: Definition) -> object:
+        return literal(expression, around)
 
     def member(self, owner: Any, name: str) -> Any:
         if isinstance(owner, EnumType) and name in owner.python_class.__members__:

@@ -6,9 +6,9 @@ import ast
 import enum
 from typing import Any
 
-from embervm.frontend.bindings.boundary import is_int64
 from embervm.frontend.semantics.annotations import static_value
 from embervm.frontend.semantics.definition import Definition
+from embervm.frontend.semantics.values import is_int64
 from embervm.ops.core import dtypes
 from embervm.ops.core.types import NamedTupleType
 from embervm.vm.ir.source import CompileError

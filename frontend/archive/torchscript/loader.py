@@ -14,8 +14,8 @@ from embervm.frontend.archive.pickles.unpickler import EnumClass, read_pickle
 from embervm.frontend.archive.pickles.values import require_script_values
 from embervm.frontend.archive.torchscript.program import Program
 from embervm.frontend.archive.torchscript.upgraders import NEWEST_VERSION
-from embervm.frontend.bindings.boundary import import_value
-from embervm.frontend.bindings.wrappers import wrapper_of
+from embervm.frontend.scripting.scope import PythonScope
+from embervm.frontend.semantics.values import import_value
 from embervm.ops.core.limits import LimitError
 from embervm.ops.core.modes import Mode, switched
 from embervm.ops.core.types import Type
@@ -30,7 +30,7 @@ SAVED_STATE = "<state>"  # the slot of an inert object that holds what `__setsta
 def _typed(value: Any, type_: Type, description: str) -> Any:
     """Pickles do not keep every type: a named tuple arrives as a plain one."""
     try:
-        return value if is_instance(value, type_) else import_value(value, type_)
+        return value if is_instance(value, type_) else import_value(value, type_, PythonScope())
     except TypeError as error:
         raise ArchiveError(f"{description} {error}") from None
 
@@ -82,7 +82,7 @@ def _find_class(program: Program, kind: type[_Restored], name: str) -> Any:
         found = program.find(name) if name.startswith("__torch__.") else None
     except CompileError as error:
         raise ArchiveError(str(error)) from None
-    make: Any = getattr(found, "python_class", None)
+    make: Any = found.python_class if isinstance(found, Type) else None
     if isinstance(found, EnumType):
         return EnumClass(make)
     if getattr(found, "name", "") == "Tuple":
@@ -126,25 +126,9 @@ def read_inert(f: File) -> tuple[Program, ScriptObject]:
         return _read(Container(stream), _Inert)
 
 
-def load_module(container: Container, extra_files: dict[str, Any] | None) -> Any:
+def load_module(container: Container, extra_files: dict[str, Any] | None) -> ScriptObject:
     _, root = _read(container, _Restored)
     if extra_files:
         present = [name for name in extra_files if f"extra/{name}" in container.members]
         extra_files.update({name: container.read(f"extra/{name}") for name in present})
-    return wrapper_of(root)
-
-
-def load(
-    f: File,
-    map_location: Any = None,
-    _extra_files: dict[str, Any] | None = None,
-    *,
-    mmap: bool = False,
-) -> Any:
-    """Load a TorchScript archive from a path or a binary file.
-
-    Every device maps to the CPU, whatever `map_location` says. Each key of `_extra_files` that the
-    archive has a file for gets its bytes. With `mmap`, weights are mapped, copy-on-write.
-    """
-    with opened(f) as stream:
-        return load_module(Container(stream, mmap), _extra_files)
+    return root

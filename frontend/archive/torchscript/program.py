@@ -15,12 +15,12 @@ from embervm.frontend.archive.container.reader import ArchiveError, Container, i
 from embervm.frontend.archive.torchscript.dialect import EXCEPTIONS, ArchiveScope
 from embervm.frontend.archive.torchscript.literals import literal
 from embervm.frontend.archive.torchscript.named_tuples import named_tuple_class
-from embervm.frontend.bindings.boundary import infer_type
 from embervm.frontend.lowering.compiler import function_of
 from embervm.frontend.scripting.classes import remember
 from embervm.frontend.semantics.annotations import static_value
 from embervm.frontend.semantics.definition import Definition
 from embervm.frontend.semantics.signatures import resolve_at
+from embervm.frontend.semantics.values import infer_type
 from embervm.frontend.syntax.cached import ParsedFiles
 from embervm.ops.core import types
 from embervm.ops.core.nesting import DEEPEST_EXPRESSION, DEEPEST_TYPE
@@ -150,7 +150,7 @@ class Program:
             values = {field: literal(value, around) for field, _, value in _fields(node) if value}
             if reserved := next(filter(_RESERVED.fullmatch, values), None):
                 raise ValueError(f"a member cannot be called {reserved!r}")
-            value_type = infer_type(next(iter(values.values()), 0)) or types.ANY
+            value_type = infer_type(next(iter(values.values()), 0), self.scope) or types.ANY
             members: Any = enum.Enum(node.name, values)  # type: ignore[misc]
             self._found[name] = remember(members, EnumType(name, members, value_type))
         elif base == "NamedTuple":

@@ -7,17 +7,13 @@ import pickle
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from embervm.frontend.archive.container.reader import ArchiveError, File
 from embervm.frontend.archive.container.writer import replacing, write_zip
 from embervm.frontend.archive.torchscript.code import CodeWriter
-from embervm.frontend.archive.torchscript.loader import load
 from embervm.frontend.archive.torchscript.state import StatePickler
-from embervm.frontend.bindings.callables import ScriptFunction
-from embervm.frontend.bindings.wrappers import ScriptModule, wrapper_of
 from embervm.frontend.printing import Unit
 from embervm.ops.core import types
 from embervm.ops.core.dtypes import Array
@@ -42,27 +38,14 @@ def _as_module(function: Function) -> ScriptObject:
     return ScriptObject(cls, {"training": True})
 
 
-def _root(scripted: object) -> ScriptObject:
-    if isinstance(scripted, ScriptModule):
-        root: ScriptObject = scripted._c
-        return root
-    if not isinstance(scripted, ScriptFunction):
-        kind = type(scripted).__name__
-        raise TypeError(
-            f"jit.save() takes a script module or function, not {kind}; script it first"
-        )
-    if scripted._bound:
-        raise TypeError(f"'{scripted.name}' is a method; save its module")
-    return _as_module(scripted._function)
-
-
 def _listed(constructs: Mapping[str, str]) -> str:
     return "; ".join(f"{construct} (in {place})" for construct, place in constructs.items())
 
 
 @np.errstate(all="ignore")
-def archive_members(scripted: Any, unit: Unit) -> Members:
-    root, code = _root(scripted), CodeWriter(unit)
+def archive_members(compiled: ScriptObject | Function, unit: Unit) -> Members:
+    root = _as_module(compiled) if isinstance(compiled, Function) else compiled
+    code = CodeWriter(unit)
     data, constants = StatePickler(unit), StatePickler(unit)
     try:
         data.typed(root, root._script_type)
@@ -88,38 +71,22 @@ def archive_members(scripted: Any, unit: Unit) -> Members:
     }
 
 
-def save(m: Any, f: File, _extra_files: Mapping[str, str | bytes] | None = None) -> None:
-    """Write a script module or function to a path or a binary file, as a TorchScript archive.
-
-    A path gets the whole archive or stays as it was. `_extra_files` are stored beside the model.
-    """
-    members = archive_members(m, unit := Unit())
-    for name, content in sorted((_extra_files or {}).items()):
+def save_archive(
+    compiled: ScriptObject | Function, f: File, extra_files: Mapping[str, str | bytes]
+) -> None:
+    members = archive_members(compiled, unit := Unit())
+    for name, content in sorted(extra_files.items()):
         members[f"extra/{name}"] = (
             content.encode() if isinstance(content, str) else bytes(memoryview(content))
         )
     if unit.extensions:
         message = "embervm will load this archive, but PyTorch will not run it as it is meant: "
-        warnings.warn(f"{message}TorchScript lacks {_listed(unit.extensions)}", stacklevel=2)
+        warnings.warn(f"{message}TorchScript lacks {_listed(unit.extensions)}", stacklevel=3)
     with replacing(f) as stream:
         write_zip(stream, members)
 
 
-def pickled(scripted: Any) -> tuple[Any, ...]:
+def archive_bytes(compiled: ScriptObject | Function) -> bytes:
     """For Python's `pickle`. Only embervm reads the result, so there is nothing to warn of."""
-    is_function = isinstance(scripted, ScriptFunction)
-    if is_function and scripted._bound:
-        return getattr, (wrapper_of(scripted._bound[0]), scripted.name)
-    write_zip(stream := io.BytesIO(), archive_members(scripted, Unit()))
-    return unpickled, (stream.getvalue(), scripted._function.name if is_function else None)
-
-
-def unpickled(archive: bytes, function_name: str | None) -> Any:
-    module = load(io.BytesIO(archive))
-    if function_name is None:
-        return module
-    forward = module.forward._function
-    graph = copy_graph(forward.graph)
-    graph.name, graph.body.parameters = function_name, graph.body.parameters[1:]
-    signature = replace(forward.signature, parameters=forward.parameters[1:])
-    return ScriptFunction(Function.of_graph(graph, signature))
+    write_zip(stream := io.BytesIO(), archive_members(compiled, Unit()))
+    return stream.getvalue()

@@ -29,7 +29,6 @@ from embervm.frontend.lowering.core.operands import (
     varying_values,
 )
 from embervm.frontend.lowering.core.variables import Variable
-from embervm.frontend.scripting.functions import declared_function
 from embervm.frontend.semantics.definition import as_function, nonlocals, parameter_nodes
 from embervm.frontend.semantics.signatures import declared_types, defaults_of
 from embervm.ops.core import types
@@ -182,7 +181,7 @@ def _held(lowering: Lowering, node: Held) -> Value:
         return lowering.among(thing, lambda option: lowering.fit(option, wanted))
     if isinstance(thing, tuple | list | dict) and node.wanted and node.wanted.args:
         return lowering.value(_display(thing, node.wanted), node.wanted)
-    function = declared_function(thing)
+    function = lowering.scope.function(thing)
     if function and (wanted is None or types.is_subtype(function.type(), wanted)):
         return lowering.primitive("Closure", [], function)
     if wanted and (callable(thing) or isinstance(thing, Method | Partial)):

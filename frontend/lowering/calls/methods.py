@@ -14,8 +14,7 @@ from embervm.frontend.lowering.calls.arguments import (
     match,
     plain_values,
 )
-from embervm.frontend.lowering.calls.callees import (
-    call,
+from embervm.frontend.lowering.calls.direct import (
     call_function,
     call_operator,
     expand,
@@ -25,9 +24,8 @@ from embervm.frontend.lowering.core.context import SPECIAL_FORMS, Lowering
 from embervm.frontend.lowering.core.operands import Arguments, Method, Operand, Spread, Static
 from embervm.frontend.lowering.expressions.atoms import printable
 from embervm.frontend.lowering.expressions.attributes import possible_classes
-from embervm.frontend.lowering.expressions.iteration import as_list, member_names
+from embervm.frontend.lowering.expressions.iteration import as_list, member_names, sort
 from embervm.frontend.lowering.expressions.operators import narrowing_advice
-from embervm.frontend.lowering.statements.comprehensions import sort
 from embervm.frontend.semantics.inference import holes_in
 from embervm.ops.core import types
 from embervm.ops.core.tensor import Tensor
@@ -54,11 +52,11 @@ def call_object(lowering: Lowering, callee: Value, arguments: Arguments) -> Oper
         inputs = [lowering.fit(given[name], type_, name) for name, type_ in zip(names, cls.args)]
         return lowering.primitive("Apply", [callee, *map(lowering.release, inputs)])
     if cls.name == "Union" and all(isinstance(option, ClassType) for option in cls.args):
-        return lowering.by_case(callee, lambda one: lowering.fit(call(lowering, one, arguments)))
-    is_chain = cls.name == "Tuple" and all(getattr(item, "is_module", False) for item in cls.args)
+        return lowering.by_case(callee, lambda one: lowering.fit(lowering.invoke(one, arguments)))
+    is_chain = cls.name == "Tuple" and all(item.is_module for item in cls.args)
     if is_chain and arguments.positional:
         for module in lowering.items(callee):  # a slice of a Sequential
-            arguments = Arguments([call(lowering, module, arguments)])
+            arguments = Arguments([lowering.invoke(module, arguments)])
         return plain_values(lowering, arguments)[0]
     if isinstance(cls, ClassType) and cls.is_module:
         return _call_module(lowering, callee, cls, arguments)
@@ -101,9 +99,9 @@ def call_bound(lowering: Lowering, method: Method, arguments: Arguments) -> Oper
     if type_.name == "Union":
         return lowering.by_case(receiver, partial(_call_as, lowering, name, arguments))
     if name.startswith("__") and id(function := getattr(operator, name, None)) in SPECIAL_FORMS:
-        return call(lowering, Static(function), arguments.after(receiver))
+        return lowering.invoke(Static(function), arguments.after(receiver))
     if type_ is TENSOR:
-        return call(lowering, Static(getattr(Tensor, name)), arguments.after(receiver))
+        return lowering.invoke(Static(getattr(Tensor, name)), arguments.after(receiver))
     if handler := _HANDLERS.get((type_.name, name)):
         return handler(lowering, receiver, arguments)
     if type_.name == "Tuple":
@@ -138,12 +136,12 @@ def _wait(lowering: Lowering, future: Value, arguments: Arguments) -> Operand:
 @_handles("Tuple", "_replace")
 def _replace(lowering: Lowering, named: Value, arguments: Arguments) -> Operand:
     fields = _fields(lowering, named) | arguments.keywords
-    return call(lowering, Static(named.type), Arguments([], fields))
+    return lowering.invoke(Static(named.type), Arguments([], fields))
 
 
 @_handles("Tuple", "_asdict")
 def _asdict(lowering: Lowering, named: Value, arguments: Arguments) -> Operand:
-    return call(lowering, Static(dict), Arguments([], _fields(lowering, named)))
+    return lowering.invoke(Static(dict), Arguments([], _fields(lowering, named)))
 
 
 def _fields(lowering: Lowering, named: Value) -> dict[str, Operand]:
@@ -168,7 +166,7 @@ def _sort(lowering: Lowering, items: Value, arguments: Arguments) -> Operand:
 def _update(lowering: Lowering, entries: Value, arguments: Arguments) -> Operand:
     other = arguments.positional[0] if len(arguments.positional) == 1 else None
     if arguments.keywords or not (isinstance(other, Value) and other.type.name == "Dict"):
-        other = lowering.fit(call(lowering, Static(dict), arguments))
+        other = lowering.fit(lowering.invoke(Static(dict), arguments))
     return lowering.op("aten::update", entries, lowering.as_item(other, entries.type))
 
 
@@ -190,7 +188,7 @@ def _format(lowering: Lowering, pattern: Value, arguments: Arguments) -> Operand
     is_spread = any(isinstance(arg, Spread) for arg in arguments.positional)
     if is_spread or arguments.keywords or arguments.mappings:
         listed = as_list(lowering, gathered(lowering, arguments.positional))
-        named = call(lowering, Static(dict), Arguments([], arguments.keywords, arguments.mappings))
+        named = lowering.invoke(Static(dict), Arguments([], arguments.keywords, arguments.mappings))
         return lowering.op("aten::_format_all", pattern, listed, lowering.fit(named))
     values = [printable(lowering, value) for value in plain_values(lowering, arguments)]
     return lowering.op("aten::format", pattern, *values)
@@ -248,7 +246,7 @@ def _listing(
     if not (recurse := lowering.fit(given["recurse"])).is_constant:
         raise lowering.error("'recurse' must be a constant")
     kind, items = name.removeprefix("named_"), []
-    repeats = getattr(cls, "repeats", ()) if kind not in ("keys", "values", "items") else ()
+    repeats = cls.repeats if kind not in ("keys", "values", "items") else ()
     for path in _listed_paths(cls, kind, recurse.constant):
         if any(path[:end] in repeats for end in range(len(path) + 1)):
             continue

@@ -12,10 +12,12 @@ from typing import Any, NamedTuple, TypeVar
 
 from embervm.frontend.lowering.core.conversions import Builder
 from embervm.frontend.lowering.core.operands import (
+    Arguments,
     Choice,
     DeadEnd,
     Given,
     Held,
+    Invocation,
     Method,
     Operand,
     Static,
@@ -157,7 +159,10 @@ class Lowering(Builder):
             operand = self.coerce(operand, held, "the item")
         return self.release(operand)
 
-    def call(self, callee: Any, *args: Operand) -> Operand:
+    def invoke(self, callee: Operand, arguments: Arguments) -> Operand:
+        return self.operand(Invocation(callee, arguments))
+
+    def call(self, callee: object, *args: Operand) -> Operand:
         """Call something that is known at compile time, such as a built-in function."""
         return self.operand(ast.Call(Given(Static(callee)), [Given(arg) for arg in args], []))
 

@@ -33,6 +33,7 @@ from embervm.vm.passes.simplify import folded
 class Emitter:
     def __init__(self, definition: Definition) -> None:
         self.definition = definition
+        self.scope = definition.scope
         self.is_archive = definition.scope.is_archive
         self.block = Block()
         self.here: ast.AST = definition.node  # the syntax that new nodes and errors point at

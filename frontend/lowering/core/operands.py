@@ -175,5 +175,14 @@ class Held(ast.expr):
         self.static, self.wanted = static, wanted
 
 
+class Invocation(ast.expr):
+    """A call whose callee and arguments have been lowered already."""
+
+    _fields = ()
+
+    def __init__(self, callee: Operand, arguments: Arguments) -> None:
+        self.callee, self.arguments = callee, arguments
+
+
 class DeadEnd(Exception):
     """The current block has been closed, so the rest of the statement cannot run."""

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from embervm.frontend.bindings.boundary import CODE_CLASSES, import_value, infer_type, is_int64
 from embervm.frontend.lowering.core.context import Lowering, lowers
 from embervm.frontend.lowering.core.operands import Given, Operand, Static
 from embervm.frontend.lowering.core.variables import Undefined
 from embervm.frontend.lowering.expressions.iteration import as_list, static_items, static_tuple
 from embervm.frontend.semantics.foreign import native
+from embervm.frontend.semantics.values import CODE_CLASSES, import_value, infer_type, is_int64
 from embervm.ops.core import dtypes, types
 from embervm.ops.core.generator import Generator
 from embervm.ops.core.tensor import Size, Tensor
@@ -48,8 +48,12 @@ def from_python(lowering: Lowering, thing: Any) -> Operand:
     if type(thing) is int and not is_int64(thing):
         raise lowering.error(f"the integer {thing} does not fit in 64 bits")
     if isinstance(thing, _DATA) or hasattr(thing, "_script_type"):
-        type_ = infer_type(thing)
-        return lowering.constant(import_value(thing, type_), type_) if type_ else Static(thing)
+        type_ = infer_type(thing, lowering.scope)
+        return (
+            lowering.constant(import_value(thing, type_, lowering.scope), type_)
+            if type_
+            else Static(thing)
+        )
     if isinstance(thing, tuple | list | set | frozenset | dict):
         return _from_container(lowering, thing)
     return Static(thing)
@@ -62,7 +66,9 @@ def _from_container(lowering: Lowering, thing: Any) -> Operand:
     if len(values) < len(parts):
         return Static(thing)
     if isinstance(thing, tuple) and not isinstance(thing, Size):
-        return lowering.tuple(values, infer_type(thing) if hasattr(thing, "_fields") else None)
+        return lowering.tuple(
+            values, infer_type(thing, lowering.scope) if hasattr(thing, "_fields") else None
+        )
     kind = "Dict" if isinstance(thing, dict) else "List" if isinstance(thing, Sequence) else "Set"
     return lowering.container(kind, values)
 
@@ -104,7 +110,7 @@ def _name(lowering: Lowering, node: ast.Name) -> Operand:
     if not lowering.is_archive and node.id in lowering.definition.local_names:
         raise lowering.error(f"'{node.id}' is used before it is assigned")
     try:
-        operand = from_python(lowering, lowering.definition.scope.lookup(node.id))
+        operand = from_python(lowering, lowering.scope.lookup(node.id))
     except KeyError:
         raise lowering.error(f"'{node.id}' is not defined") from None
     if isinstance(operand, Value):

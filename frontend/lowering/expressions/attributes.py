@@ -8,7 +8,6 @@ from collections.abc import Collection, Sequence
 from operator import attrgetter
 from typing import Any
 
-from embervm.frontend.bindings.boundary import PYTHON_CLASSES
 from embervm.frontend.lowering.core.context import Lowering, lowers
 from embervm.frontend.lowering.core.operands import (
     Arguments,
@@ -27,9 +26,8 @@ from embervm.frontend.lowering.core.variables import Variable
 from embervm.frontend.lowering.expressions.atoms import from_python, tabulated
 from embervm.frontend.lowering.expressions.conditions import path_of
 from embervm.frontend.lowering.expressions.operators import narrowing_advice
-from embervm.frontend.scripting.classes import PythonClassType, exception_field
-from embervm.frontend.scripting.functions import PythonCallee
-from embervm.frontend.semantics.inference import widened
+from embervm.frontend.semantics.inference import InferredClass, widened
+from embervm.frontend.semantics.values import PYTHON_CLASSES
 from embervm.ops.core import dtypes, types
 from embervm.ops.core.tensor import Tensor
 from embervm.ops.core.types import NONE, TENSOR, NamedTupleType, Type
@@ -129,7 +127,9 @@ def find_attribute(lowering: Lowering, owner: Operand, name: str) -> Operand | N
 
 
 def _fields(type_: Type) -> Collection[str]:
-    return getattr(type_, "attributes", None) or getattr(type_, "fields", ())
+    if isinstance(type_, ClassType):
+        return type_.attributes
+    return type_.fields if isinstance(type_, NamedTupleType) else ()
 
 
 def _of_static(lowering: Lowering, thing: Any, name: str) -> Operand | None:
@@ -155,7 +155,7 @@ def _of_static(lowering: Lowering, thing: Any, name: str) -> Operand | None:
                 Partial(Static(tuple), Arguments([Static(tuple(getattr(thing, name)()))]))
             )
     try:
-        return from_python(lowering, lowering.definition.scope.member(thing, name))
+        return from_python(lowering, lowering.scope.member(thing, name))
     except AttributeError:
         return None
 
@@ -190,18 +190,18 @@ def _of_exception(lowering: Lowering, error: Value, name: str) -> Operand | None
         return lowering.op("prim::exception_args", error)
     type_ = None
     for cls in lowering.caught[::-1]:
-        type_ = type_ or exception_field(cls, name)
+        type_ = type_ or lowering.scope.exception_field(cls, name)
     if type_ is None:
         return None
-    return lowering.primitive("PythonCall", [error], PythonCallee(attrgetter(name), type_))
+    return lowering.primitive(
+        "PythonCall", [error], lowering.scope.call_out(attrgetter(name), type_)
+    )
 
 
 def possible_classes(lowering: Lowering, owner: Value) -> Sequence[ClassType]:
     """The classes that an object may be an instance of, each before its bases."""
     assert isinstance(owner.type, ClassType)
-    if isinstance(owner.type, PythonClassType) and owner not in lowering.exact:
-        return owner.type.variants()
-    return [owner.type]
+    return [owner.type] if owner in lowering.exact else owner.type.variants()
 
 
 def _of_object(lowering: Lowering, owner: Value, cls: ClassType, name: str) -> Operand | None:
@@ -268,9 +268,9 @@ def set_attribute(
         return types.ANY
     if name in cls.constants:
         raise lowering.error(f"'{name}' is a constant of {cls.short_name}, and cannot be assigned")
-    if isinstance(cls, PythonClassType):
-        if cls.is_frozen and lowering.definition.node.name != "__init__":
-            raise lowering.error(f"{cls.short_name} is frozen, so '{name}' cannot be assigned")
+    if cls.is_frozen and lowering.definition.node.name != "__init__":
+        raise lowering.error(f"{cls.short_name} is frozen, so '{name}' cannot be assigned")
+    if isinstance(cls, InferredClass):
         _infer(lowering, cls, name, operand, declared)
     if name not in cls.attributes:
         raise lowering.error(f"{cls.short_name} has no attribute '{name}'; __init__ must set it")
@@ -280,7 +280,7 @@ def set_attribute(
 
 
 def _infer(
-    lowering: Lowering, cls: PythonClassType, name: str, operand: Operand, declared: Type | None
+    lowering: Lowering, cls: InferredClass, name: str, operand: Operand, declared: Type | None
 ) -> None:
     """`__init__` gives an attribute its type by assigning to it, and other methods may widen it."""
     if name not in cls.attributes and cls.is_being_defined:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Collection
+from typing import TypeGuard
 
 from embervm.frontend.lowering.core.context import Lowering
-from embervm.frontend.lowering.core.operands import Method, Operand, Static, described
+from embervm.frontend.lowering.core.operands import Given, Method, Operand, Static, described
 from embervm.ops.core import types
 from embervm.ops.core.types import Type
 from embervm.vm.ir.graph import Value
@@ -17,8 +18,12 @@ def member_names(type_: Type) -> list[str] | None:
     """The attributes that are the items of a container such as `ModuleList`."""
     if not (isinstance(type_, ClassType) and type_.container):
         return None
-    modules = [name for name, item in type_.attributes.items() if getattr(item, "is_module", False)]
-    return modules or type_.parameters
+    return type_.submodules or type_.parameters
+
+
+def is_keyed(type_: Type) -> bool:
+    """Whether it is a container such as `ModuleDict`."""
+    return isinstance(type_, ClassType) and type_.container == "Dict"
 
 
 def members(lowering: Lowering, container: Value, names: list[str]) -> list[Value]:
@@ -36,7 +41,7 @@ def static_items(lowering: Lowering, source: Operand) -> list[Operand] | None:
         return list(lowering.items(source))
     if (names := member_names(source.type)) is None:
         return None
-    if getattr(source.type, "container", None) == "Dict":
+    if is_keyed(source.type):
         return [lowering.constant(name) for name in names]
     return list(members(lowering, source, names))
 
@@ -73,3 +78,24 @@ def as_list(lowering: Lowering, source: Operand) -> Value:
 def static_tuple(lowering: Lowering, items: list[Operand]) -> Operand:
     values = [item for item in items if isinstance(item, Value)]
     return lowering.tuple(values) if len(values) == len(items) else Static(tuple(items))
+
+
+def mapped(lowering: Lowering, function: Operand, items: Operand, keeps: bool = False) -> Value:
+    """`[function(item) for item in items]`, or with `keeps` the items for which it is true."""
+    item = ast.Name("item@", ast.Load())
+    applied: ast.expr = ast.Call(Given(function), [item], [])
+    clause = ast.comprehension(ast.Name("item@", ast.Store()), Given(items), [applied] * keeps, 0)
+    return lowering.value(ast.ListComp(item if keeps else applied, [clause]))
+
+
+def is_given(operand: Operand | None) -> TypeGuard[Operand]:
+    return operand is not None and getattr(operand, "type", None) is not types.NONE
+
+
+def sort(
+    lowering: Lowering, items: Value, key: Operand | None = None, reverse: Operand | None = None
+) -> Value:
+    descending = lowering.fit(reverse or lowering.constant(False))
+    if not is_given(key):
+        return lowering.op("aten::sort", items, descending)
+    return lowering.op("aten::_sort_by", items, mapped(lowering, key, items), descending)

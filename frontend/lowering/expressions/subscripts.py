@@ -12,6 +12,7 @@ from embervm.frontend.lowering.expressions import tensor_indexing
 from embervm.frontend.lowering.expressions.atoms import from_python
 from embervm.frontend.lowering.expressions.iteration import (
     as_list,
+    is_keyed,
     member_names,
     members,
     static_items,
@@ -64,7 +65,7 @@ def get_item(lowering: Lowering, owner: Operand, index: Index) -> Operand:
     if owner.type is types.TENSOR:
         return tensor_indexing.get(lowering, owner, index)
     is_display = owner.made_by("prim::TupleConstruct")
-    if getattr(owner.type, "container", None) == "Dict":
+    if is_keyed(owner.type):
         names = member_names(owner.type) or []
         if known is not NotImplemented:
             return members(lowering, owner, [_pick(lowering, dict(zip(names, names)), known)])[0]

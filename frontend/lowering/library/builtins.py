@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
-from embervm.frontend.bindings.boundary import PYTHON_CLASSES
 from embervm.frontend.lowering import polyfills
 from embervm.frontend.lowering.calls.arguments import (
     OMITTED,
@@ -18,7 +17,7 @@ from embervm.frontend.lowering.calls.arguments import (
     match,
     plain_values,
 )
-from embervm.frontend.lowering.calls.callees import call_operator
+from embervm.frontend.lowering.calls.direct import call_operator
 from embervm.frontend.lowering.core.context import Lowering, special
 from embervm.frontend.lowering.core.operands import (
     Arguments,
@@ -45,15 +44,19 @@ from embervm.frontend.lowering.expressions.conditions import condition_of, negat
 from embervm.frontend.lowering.expressions.iteration import (
     as_iterable,
     as_list,
+    is_given,
+    mapped,
     member_names,
     members,
+    sort,
     static_items,
     static_tuple,
 )
 from embervm.frontend.lowering.expressions.operators import special_method
 from embervm.frontend.lowering.expressions.subscripts import get_item
-from embervm.frontend.lowering.statements.comprehensions import comprehend, is_given, mapped, sort
+from embervm.frontend.lowering.statements.comprehensions import comprehend
 from embervm.frontend.semantics.inference import holes_in
+from embervm.frontend.semantics.values import PYTHON_CLASSES
 from embervm.ops.core import dtypes, types
 from embervm.ops.core.generator import Generator
 from embervm.ops.core.tensor import Size
@@ -394,7 +397,7 @@ def _type(lowering: Lowering, value: Operand) -> Operand:
         if isinstance(value.thing, Record):
             raise lowering.error("type() cannot be used on a function")
         return Static(type(value.thing))
-    cls = getattr(value.type, "python_class", None) or PYTHON_CLASSES.get(value.type.name)
+    cls = value.type.python_class or PYTHON_CLASSES.get(value.type.name)
     if isinstance(value.type, ClassType) and len(possible_classes(lowering, value)) > 1:
         cls = None
     return Static(cls or ClassOf(value))
@@ -432,8 +435,8 @@ def _getattr(
     lowering: Lowering, owner: Operand, name: Operand, default: Operand | None = None
 ) -> Operand:
     if isinstance(owner, Value) and isinstance(name, Value) and not name.is_constant:
-        attributes = getattr(owner.type, "attributes", {})
-        if children := [n for n, t in attributes.items() if getattr(t, "is_module", False)]:
+        children = owner.type.submodules if isinstance(owner.type, ClassType) else []
+        if children:
             return get_item(
                 lowering, Static(dict(zip(children, members(lowering, owner, children)))), name
             )

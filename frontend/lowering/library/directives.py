@@ -9,15 +9,14 @@ import typing
 from collections.abc import Callable
 from typing import Any
 
-from embervm.frontend.bindings.boundary import PYTHON_CLASSES
 from embervm.frontend.lowering.calls.arguments import arguments_of
-from embervm.frontend.lowering.calls.callees import call
 from embervm.frontend.lowering.core.context import Condition, Lowering, special
 from embervm.frontend.lowering.core.operands import Arguments, Given, Operand, Record, Static
 from embervm.frontend.lowering.expressions.conditions import TESTS, narrowing
 from embervm.frontend.semantics import directives
 from embervm.frontend.semantics.annotations import alternatives, generic_name
 from embervm.frontend.semantics.signatures import resolve_at
+from embervm.frontend.semantics.values import PYTHON_CLASSES
 from embervm.ops.core import types
 from embervm.ops.core.tensor import Parameter, Size
 from embervm.ops.core.types import ANY, NEVER, Type
@@ -82,7 +81,7 @@ def _classes(lowering: Lowering, node: Any) -> list[Any]:
 def _matching(option: Type, wanted: Any) -> tuple[Type, bool]:
     """The part of `option` that passes the test, and whether that is all of it."""
     if isinstance(wanted, type):
-        holds = issubclass(getattr(option, "python_class", None) or object, wanted)
+        holds = issubclass(option.python_class or object, wanted)
         return (option if holds else NEVER), holds
     if isinstance(wanted, str):
         if option is ANY and wanted in types.MUTABLE_CONTAINERS:
@@ -96,15 +95,13 @@ def _matching(option: Type, wanted: Any) -> tuple[Type, bool]:
 
 
 def _python_classes(classes: list[Any]) -> tuple[type, ...]:
-    found = (
-        getattr(c, "python_class", None) or PYTHON_CLASSES.get(getattr(c, "name", c), c)
-        for c in classes
-    )
+    named = (c.python_class or c.name if isinstance(c, Type) else c for c in classes)
+    found = (PYTHON_CLASSES.get(c) if isinstance(c, str) else c for c in named)
     return tuple(cls for cls in found if isinstance(cls, type))
 
 
-@test_form(isinstance, directives.isinstance)
-def _isinstance(lowering: Lowering, node: ast.Call) -> Condition:
+@test_form(isinstance)
+def instance_test(lowering: Lowering, node: ast.Call) -> Condition:
     subject, asked = syntax_arguments(lowering, node, 2)
     value, classes = lowering.operand(subject), _classes(lowering, asked)
     if not isinstance(value, Value):
@@ -155,7 +152,7 @@ def _fork(lowering: Lowering, node: ast.Call) -> Operand:
     given = arguments_of(lowering, node)
     if not given.positional or not isinstance(given.positional[0], Value | Static):
         raise lowering.error("fork() needs a function to call")
-    result = call(lowering, given.positional[0], Arguments(given.positional[1:], given.keywords))
+    result = lowering.invoke(given.positional[0], Arguments(given.positional[1:], given.keywords))
     return lowering.primitive("Future", [lowering.fit(result)])
 
 

@@ -13,7 +13,6 @@ from typing import Any
 
 from embervm.frontend.lowering import polyfills
 from embervm.frontend.lowering.calls.arguments import arguments_of, plain_values
-from embervm.frontend.lowering.calls.callees import call
 from embervm.frontend.lowering.core.context import Lowering, special
 from embervm.frontend.lowering.core.operands import (
     Arguments,
@@ -49,7 +48,7 @@ _POLYFILLS: dict[Any, Any] = {
 @special(*_POLYFILLS)
 def _polyfilled(lowering: Lowering, node: ast.Call) -> Operand:
     polyfill = _POLYFILLS[thing_of(lowering.operand(node.func))]
-    return call(lowering, Static(polyfill), arguments_of(lowering, node))
+    return lowering.invoke(Static(polyfill), arguments_of(lowering, node))
 
 
 _OPERATORS = {getattr(operator, f"__{name}__"): syntax for syntax, name in SPECIAL_NAMES.items()}
@@ -89,12 +88,12 @@ def _partial(lowering: Lowering, node: ast.Call) -> Operand:
 def _replace(lowering: Lowering, node: ast.Call) -> Operand:
     given = arguments_of(lowering, node)
     instances = plain_values(lowering, given)
-    cls = getattr(instances[0].type, "python_class", None) if len(instances) == 1 else None
+    cls = instances[0].type.python_class if len(instances) == 1 else None
     if not (isinstance(cls, type) and dataclasses.is_dataclass(cls)):
         raise lowering.error("replace() needs an instance of a dataclass")
     names = (field.name for field in dataclasses.fields(cls) if field.init)
     kept = {name: attribute(lowering, instances[0], name) for name in names}
-    return call(lowering, Static(cls), Arguments([], kept | given.keywords))
+    return lowering.invoke(Static(cls), Arguments([], kept | given.keywords))
 
 
 @special(contextlib.nullcontext)

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import ast
-from typing import TypeGuard
 
 from embervm.frontend.lowering.core.context import Lowering, lowers
 from embervm.frontend.lowering.core.conversions import ADDERS
-from embervm.frontend.lowering.core.operands import Given, Operand
+from embervm.frontend.lowering.core.operands import Operand
 from embervm.frontend.lowering.expressions.conditions import condition_of
 from embervm.frontend.lowering.statements.loops import Body, iterate
 from embervm.frontend.semantics.definition import assigned_names
@@ -78,24 +77,3 @@ def _comprehension(lowering: Lowering, node: Comprehension) -> Value:
 
     comprehend(lowering, node, each)
     return made[0] if made else lowering.container(kind, [], wanted)
-
-
-def mapped(lowering: Lowering, function: Operand, items: Operand, keeps: bool = False) -> Value:
-    """`[function(item) for item in items]`, or with `keeps` the items for which it is true."""
-    item = ast.Name("item@", ast.Load())
-    applied: ast.expr = ast.Call(Given(function), [item], [])
-    clause = ast.comprehension(ast.Name("item@", ast.Store()), Given(items), [applied] * keeps, 0)
-    return lowering.value(ast.ListComp(item if keeps else applied, [clause]))
-
-
-def is_given(operand: Operand | None) -> TypeGuard[Operand]:
-    return operand is not None and getattr(operand, "type", None) is not types.NONE
-
-
-def sort(
-    lowering: Lowering, items: Value, key: Operand | None = None, reverse: Operand | None = None
-) -> Value:
-    descending = lowering.fit(reverse or lowering.constant(False))
-    if not is_given(key):
-        return lowering.op("aten::sort", items, descending)
-    return lowering.op("aten::_sort_by", items, mapped(lowering, key, items), descending)

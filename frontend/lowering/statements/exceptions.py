@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from embervm.frontend.lowering.calls.callees import call
 from embervm.frontend.lowering.core.context import Condition, Lowering, lowers
 from embervm.frontend.lowering.core.operands import (
     Arguments,
@@ -30,7 +29,7 @@ def _raise(lowering: Lowering, node: ast.Raise) -> None:
             raise lowering.error("a bare raise must be inside an except clause")
         exception: Operand = lowering.handling[-1]
     elif isinstance(exception := lowering.operand(node.exc), Static):
-        exception = call(lowering, exception, Arguments())
+        exception = lowering.invoke(exception, Arguments())
     lowering.leave(NodeKind.RAISE, lowering.fit(exception, types.EXCEPTION, "what is raised"))
 
 

@@ -6,7 +6,7 @@ import ast
 from functools import partial
 
 from embervm.frontend.lowering.calls.arguments import arguments_of
-from embervm.frontend.lowering.calls.callees import call, call_syntax
+from embervm.frontend.lowering.calls.callees import call_syntax
 from embervm.frontend.lowering.core.context import Condition, Lowering, lowers
 from embervm.frontend.lowering.core.operands import (
     Arguments,
@@ -36,7 +36,7 @@ def _in_mode_block(lowering: Lowering, block: PendingBlock | ModeBlock, body: Bo
 
     def scopes(depth: int) -> None:
         if depth == len(kind.switches):
-            call(lowering, Static(kind.apply), arguments)
+            lowering.invoke(Static(kind.apply), arguments)
             body()
         else:
             arm = lowering.arm(partial(scopes, depth + 1))

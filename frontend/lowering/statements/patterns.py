@@ -104,7 +104,9 @@ def _names_every_value(lowering: Lowering, node: ast.Match, subject: Type | None
                 named.add(singleton)
             case ast.MatchValue(source) if (value := lowering.value(source)).is_constant:
                 named.add(value.constant)
-    return named.issuperset(getattr(subject, "python_class", (False, True)))
+    return named.issuperset(
+        subject.python_class if isinstance(subject, EnumType) else (False, True)
+    )
 
 
 @lowers(ast.Match)

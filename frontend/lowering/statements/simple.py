@@ -20,6 +20,7 @@ from embervm.frontend.lowering.expressions.subscripts import (
 )
 from embervm.frontend.semantics.annotations import Vague
 from embervm.frontend.semantics.definition import spelled
+from embervm.frontend.semantics.inference import InferredClass
 from embervm.frontend.semantics.signatures import resolve_at
 from embervm.ops.core import types
 from embervm.ops.core.types import Type
@@ -87,7 +88,8 @@ def _declared_type(lowering: Lowering, target: ast.expr) -> Type | None:
             return lowering.variables.declared.get(name)
         case ast.Attribute(ast.Name(name), field):
             cls = getattr(lowering.variables.find(name), "type", None)
-            if isinstance(cls, ClassType) and field not in getattr(cls, "inferred", ()):
+            is_inferred = isinstance(cls, InferredClass) and field in cls.inferred
+            if isinstance(cls, ClassType) and not is_inferred:
                 return cls.attributes.get(field)
     return None
 

@@ -101,10 +101,10 @@ SUBJECTS = [
 
 def python_functions_compiled(expressions, monkeypatch):
     """Compile each expression. Return the Python functions whose source was asked for."""
-    from embervm.frontend.scripting import functions
+    from embervm.frontend.scripting import scope
 
-    asked, find = set(), functions.definition_of
-    monkeypatch.setattr(functions, "definition_of", lambda f, *a: asked.add(f) or find(f, *a))
+    asked, find = set(), scope.definition_of
+    monkeypatch.setattr(scope, "definition_of", lambda f, *a: asked.add(f) or find(f, *a))
     methods = [
         f"  def f{at}(self: __torch__.M, x: Tensor) -> Any:\n    return {expression}\n"
         for at, expression in enumerate(expressions)

@@ -7,6 +7,7 @@ import functools
 import inspect
 from typing import Any, TypeVar
 
+from embervm.frontend.bindings.boundary import PYTHON
 from embervm.frontend.bindings.callables import ScriptFunction
 from embervm.frontend.bindings.wrappers import ScriptModule, wrapper_of
 from embervm.frontend.lowering.compiler import function_of
@@ -14,11 +15,9 @@ from embervm.frontend.scripting.classes import (
     PythonClassType,
     PythonInterfaceType,
     remember,
-    type_of_class,
 )
-from embervm.frontend.scripting.functions import compiled_function
 from embervm.frontend.scripting.modules import script_object
-from embervm.frontend.semantics.definition import Definition, Scope
+from embervm.frontend.semantics.definition import Definition
 from embervm.frontend.syntax import parse_module
 from embervm.vm.ir.source import CompileError, Position, Source
 from embervm.vm.runtime.function import Function
@@ -35,11 +34,11 @@ def script(obj: Any, optimize: object = None, *, example_inputs: object = None) 
     if isinstance(obj, ScriptFunction | ScriptModule | list | dict):
         return obj
     if isinstance(obj, Module):
-        return wrapper_of(script_object(obj))
+        return wrapper_of(script_object(obj, PYTHON))
     if isinstance(obj, type):
         if issubclass(obj, Module):
             raise CompileError(f"script an instance of {obj.__name__}, not the class")
-        type_ = type_of_class(obj)
+        type_ = PYTHON.type_of_class(obj)
         for name in type_.own_method_names() if isinstance(type_, PythonClassType) else ():
             type_.methods[name].graph  # type: ignore[attr-defined]  # noqa: B018
         return obj
@@ -47,14 +46,14 @@ def script(obj: Any, optimize: object = None, *, example_inputs: object = None) 
         return getattr(script(obj.__self__), obj.__name__)
     if not inspect.isfunction(obj):
         raise TypeError(f"script() takes a function, a module or a class, not {type(obj).__name__}")
-    function = compiled_function(obj, afresh=True)
+    function = PYTHON.compiled(obj, afresh=True)
     function.graph  # noqa: B018
     return functools.update_wrapper(ScriptFunction(function), obj, updated=())
 
 
 def interface(obj: type[T]) -> type[T]:
     """Make a class stand for all classes, or all modules, that have its methods."""
-    remember(obj, PythonInterfaceType(obj, is_module=issubclass(obj, Module)))
+    remember(obj, PythonInterfaceType(obj, PYTHON, is_module=issubclass(obj, Module)))
     return obj
 
 
@@ -68,7 +67,7 @@ class CompilationUnit:
 
     def define(self, lang: str) -> None:
         source, added = Source(lang, "<string>"), dict[str, Function]()
-        scope = Scope(added, self._functions)
+        scope = PYTHON.within(added, self._functions)
         for node in parse_module(source).body:
             if not isinstance(node, ast.FunctionDef):
                 place = Position(source, node.col_offset, node.end_col_offset or 0)

@@ -12,6 +12,7 @@ from embervm.nn.modules.batchnorm import *
 from embervm.nn.modules.conv import *
 from embervm.nn.modules.dropout import *
 from embervm.nn.modules.embedding import *
+from embervm.nn.modules.lazy import *
 from embervm.nn.modules.linear import *
 from embervm.nn.modules.loss import *
 from embervm.nn.modules.normalization import *

@@ -29,6 +29,7 @@ from embervm.ops.dispatch.mode_blocks import (
     no_grad,
     set_grad_enabled,
 )
+from embervm.ops.kernels.shape.storages import UntypedStorage
 from embervm.ops.registry.operator import Tag
 from embervm.random import get_rng_state, initial_seed, manual_seed, seed, set_rng_state
 
@@ -39,7 +40,9 @@ if TYPE_CHECKING:  # what `__getattr__` supplies, for editors
     from embervm import library as library
     from embervm import linalg as linalg
     from embervm import nn as nn
+    from embervm import optim as optim
     from embervm import special as special
+    from embervm._as_torch import install_as_torch as install_as_torch
     from embervm._operators import *
     from embervm.jit import script as script
     from embervm.serialization import load as load
@@ -52,6 +55,7 @@ __all__ = [
     "Size",
     "Tag",
     "Tensor",
+    "UntypedStorage",
     "autocast",
     "default_generator",
     "device",
@@ -102,24 +106,27 @@ _SUBMODULES = (
     "library",
     "linalg",
     "nn",
+    "optim",
     "overrides",
     "profiler",
     "serialization",
     "signal",
     "special",
+    "utils",
 )
-_FROM_JIT = ("Future", "ScriptFunction", "ScriptModule", "script")
-_FROM_SERIALIZATION = ("load", "save")
+_FROM_SUBMODULES = {
+    **dict.fromkeys(("Future", "ScriptFunction", "ScriptModule", "script"), "jit"),
+    **dict.fromkeys(("load", "save"), "serialization"),
+    "install_as_torch": "_as_torch",
+}
 
 
 def __getattr__(name: str) -> Any:
     """Submodules load at first use; dtypes and operators come from their tables."""
     if name in _SUBMODULES:
         return _import_part(f"{__name__}.{name}")
-    if name in _FROM_JIT:
-        return getattr(__getattr__("jit"), name)
-    if name in _FROM_SERIALIZATION:
-        return getattr(__getattr__("serialization"), name)
+    if name in _FROM_SUBMODULES:
+        return getattr(_import_part(f"{__name__}.{_FROM_SUBMODULES[name]}"), name)
     found = _dtypes.CONSTANTS.get(name) or _functions.public_function(name)
     if found is None:
         raise AttributeError(f"module 'embervm' has no attribute '{name}'")
@@ -127,6 +134,6 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    supplied = [*_SUBMODULES, *_FROM_JIT, *_FROM_SERIALIZATION, *_dtypes.CONSTANTS]
+    supplied = [*_SUBMODULES, *_FROM_SUBMODULES, *_dtypes.CONSTANTS]
     supplied += _functions.public_names()
     return sorted({*__all__, *supplied, *(name for name in globals() if name.startswith("is_"))})

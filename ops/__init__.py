@@ -12,6 +12,14 @@ from embervm.ops.registry import table
 __all__ = ["kernels"]
 
 
+def load_library(path: object) -> None:
+    """Raises as a library that does not load would, for packages that can do without theirs."""
+    raise OSError(
+        f"embervm cannot load the C++ extension {path}; "
+        "declare its operators with embervm.library.operator"
+    )
+
+
 @cache
 def __getattr__(name: str) -> Namespace:
     if not any(known.startswith(f"{name}::") for known, _ in table.declarations()):

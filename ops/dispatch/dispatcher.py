@@ -61,7 +61,7 @@ def _overridable(operator: Operator, args: Arguments) -> Any:
             with switched(Mode.AUTOCAST, False):
                 return caller(operator)(*autocast_arguments(operator.autocast, args))
         if operator.decomposition:
-            return _decomposed(operator)(*args)
+            return operator.decomposed(*args)
     if state.modes.records:
         return _differentiated(operator, args)
     return direct_caller(operator)(*args)
@@ -78,12 +78,6 @@ def autocast_arguments(rule: Cast, args: Arguments) -> Any:
     return map_tensors(tuple(args), lambda t: t.to(target) if eligible(t) else t)
 
 
-@once_per_operator
-def _decomposed(operator: Operator) -> Kernel:
-    assert operator.decomposition
-    return operator.adapt(operator.decomposition)
-
-
 def _differentiated(operator: Operator, args: Arguments) -> Any:
     tracked = operator.takes_arrays and any(
         tensor.requires_grad for i in operator.tensor_positions for tensor in tensors_in(args[i])
@@ -93,7 +87,7 @@ def _differentiated(operator: Operator, args: Arguments) -> Any:
     if 0 in operator.written and operator.sources == (0,):
         return _overwrite(operator, args)
     if operator.decomposition and operator.grads is None:
-        return _decomposed(operator)(*args)
+        return operator.decomposed(*args)
     result = direct_caller(operator)(*args)
     derivative.record(operator, args, result)
     return result

@@ -218,7 +218,11 @@ def _special_method(name: str, reflected: bool = False) -> Callable[[Any, Any], 
     def method(self: Tensor, other: Any) -> Any:
         if not isinstance(other, Tensor | int | float | complex | np.ndarray | np.generic):
             return NotImplemented
-        return function(other, self) if reflected else function(self, other)
+        if not reflected:
+            return function(self, other)
+        if name == "div" and isinstance(other, Tensor):  # whose result PyTorch lays out like `self`
+            return self.reciprocal() * other
+        return function(other, self)
 
     return method
 
@@ -238,7 +242,7 @@ def install_tensor_methods() -> None:
             setattr(Tensor, name, member)
     for special, name in BINARY_OPERATORS.items():
         setattr(Tensor, f"__{special}__", _special_method(name))
-        setattr(Tensor, f"__r{special}__", _special_method(name, reflected=True))
+        setattr(Tensor, f"__r{special}__", _special_method(name, special not in ("add", "mul")))
         if special != "matmul":
             setattr(Tensor, f"__i{special}__", _special_method(in_place_name(name)))
     for side in ("", "r", "i"):

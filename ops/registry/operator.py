@@ -15,6 +15,7 @@ from embervm.ops.core import quantizer, types
 from embervm.ops.core.errors import DeclarationError
 from embervm.ops.core.generator import default_generator
 from embervm.ops.core.modes import Mode
+from embervm.ops.registry.ordering import Rules, ordered
 from embervm.ops.registry.schema import REQUIRED, Argument, Schema, parse_schema
 
 Kernel = Callable[..., Any]
@@ -97,6 +98,7 @@ class Operator:
     active: Kernel | None = None  # when it draws or mutates; elsewhere it is pure
     grads: Mapping[str, Kernel] | None = None  # None: not implemented; empty: not differentiable
     decomposition: Kernel | None = None  # the kernel as a composite of simpler operators
+    order: Rules | None = None  # in which its fresh results lie in memory; see `layouts.py`
     autocast: Cast | None = None
     formula: Kernel | None = None
     expression: tuple[str, Mapping[str, Any]] | None = None  # the kernel as text, and its names
@@ -105,6 +107,7 @@ class Operator:
     detail: Any = None  # the parameter of a structural primitive, such as an attribute's name
     signature: Schema | None = None  # in place of parsing `text`
     adapted: bool = False  # the kernel already takes the schema's arguments, in order
+    complete: bool = False  # the kernel itself follows `order`, and the rule for quantized tensors
     origin: Operator | None = None  # of a variant that skips the dispatcher
     family: str = ""  # the module that declares it
     derived: dict[str, Any] = field(default_factory=dict, init=False)  # caches of variants
@@ -233,8 +236,21 @@ class Operator:
         run = self.adapt(self.kernel)
         if len(self.schema.results) != 1 and not self.expression:
             run = self._counting_results(run)
-        has_rule = self.name in quantizer.RULES and not hasattr(self.kernel, "finds_its_rule")
-        return quantizer.following_rule(self.name, run) if has_rule and self.takes_arrays else run
+        if self.complete:
+            return run
+        run = self._ordered(run, self.takes_arrays)
+        has_rule = self.name in quantizer.RULES and self.takes_arrays
+        return quantizer.following_rule(self.name, run) if has_rule else run
+
+    @cached_property
+    def decomposed(self) -> Kernel:
+        """The decomposition, taking the schema's arguments in order."""
+        assert self.decomposition
+        return self._ordered(self.adapt(self.decomposition), on_arrays=False)
+
+    def _ordered(self, kernel: Kernel, on_arrays: bool) -> Kernel:
+        count = len(self.schema.results)
+        return ordered(kernel, self.order, count, on_arrays) if self.order else kernel
 
     def _counting_results(self, kernel: Kernel) -> Kernel:
         return lambda *args: self.counted(kernel(*args))

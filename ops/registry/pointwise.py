@@ -15,7 +15,7 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 
-from embervm.ops.core import dtypes, quantizer
+from embervm.ops.core import arrays, dtypes, layouts, quantizer
 from embervm.ops.core.dtypes import Array, NumpyDtype
 from embervm.ops.core.tensor import AnyTensor, Tensor
 from embervm.ops.registry import table
@@ -28,6 +28,7 @@ _FLOATS = frozenset({dtypes.float32.numpy, dtypes.float64.numpy})
 _INT64 = dtypes.int64.numpy
 _BLOCK = 1 << 15  # elements; a formula's temporaries of this size stay in the second-level cache
 _ndarray = np.ndarray
+_NUMBER = np.zeros(())  # as an operand, a number counts as a 0-d tensor
 
 
 class Promotion(Enum):
@@ -119,6 +120,8 @@ def pointwise(
         schemas += _number_overloads(schemas[0])[: 1 if numbers == "right" else 2]
     if slopes is not None:
         facts["grads"] = {name: _chain_rule(slope) for name, slope in slopes.items()}
+    if "order" not in facts:
+        facts |= {"order": layouts.elementwise, "complete": True}
     rule = Operands(operands, promotion, domain, scalars, check)
     name = re.split(r"[:.(]+", schemas[0])[1]
 
@@ -195,10 +198,15 @@ def _promoting(name: str, formula: Kernel, rule: Operands, blocked: bool) -> Ker
         except ValueError:
             check_broadcast(*args[:count])
             raise
-        return result.astype(common) if working != common and result.dtype == working else result
+        if working != common and result.dtype == working:
+            result = result.astype(common)
+        return like_operands(result, *args[:count])
 
     def one(*args: Any) -> Array:
-        return apply(*args) if args[0].dtype in ready else general(*args)
+        a = args[0]
+        if a.dtype not in ready:
+            return general(*args)
+        return apply(*args) if a.flags.c_contiguous else like_operands(apply(*args), a)
 
     def two(*args: Any) -> Array:
         a, b = args[0], args[1]
@@ -206,18 +214,30 @@ def _promoting(name: str, formula: Kernel, rule: Operands, blocked: bool) -> Ker
             if type(a) is _ndarray:
                 if (element := a.dtype) in ready:
                     if type(b) is _ndarray and b.dtype is element:
-                        return formula(*args)
+                        if a.flags.c_contiguous and b.flags.c_contiguous and a.ndim < 4:
+                            return formula(*args)
+                        return like_operands(formula(*args), a, b)
                     if _gives_way(b, a):
-                        return formula(a, np.array(b, element), *args[2:])
+                        result = formula(a, np.array(b, element), *args[2:])
+                        is_plain = a.flags.c_contiguous and a.ndim < 4
+                        return result if is_plain else like_operands(result, a, _NUMBER)
             elif type(b) is _ndarray and b.dtype in ready and _gives_way(a, b):
-                return formula(np.array(a, b.dtype), b, *args[2:])
+                return like_operands(formula(np.array(a, b.dtype), b, *args[2:]), _NUMBER, b)
         except ValueError:
             pass  # `general` words the error
         return general(*args)
 
-    kernel = one if count == 1 else two if count == 2 else general
-    vars(kernel)["finds_its_rule"] = True  # for quantized operands, at no cost to plain ones
-    return kernel
+    return {1: one, 2: two}.get(count, general)
+
+
+def like_operands(result: Array, *operands: object) -> Array:
+    """An elementwise result in PyTorch's order. For contiguous operands, NumPy's is the same."""
+    if result.ndim < 2:
+        return result
+    tensors = [a if type(a) is _ndarray else _NUMBER for a in operands if a is not None]
+    if result.ndim < 4 and all(tensor.flags.c_contiguous for tensor in tensors):
+        return result
+    return arrays.following(layouts.elementwise, result, tensors)
 
 
 def _gives_way(number: Any, array: Array) -> bool:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from functools import cache
 from typing import Any, TypeVar
 
+from embervm.ops.core import layouts
 from embervm.ops.registry.declarations import check_declaration
 from embervm.ops.registry.operator import Kernel, Kind, Operator, Tag
 from embervm.ops.registry.schema import parse_schema
@@ -72,7 +73,7 @@ def view(*schemas: str, **facts: Any) -> Callable[[F], F]:
 
 
 def reduction(*schemas: str, **facts: Any) -> Callable[[F], F]:
-    return op(*schemas, kind=Kind.REDUCTION, **facts)
+    return op(*schemas, kind=Kind.REDUCTION, order=layouts.row_major, **facts)
 
 
 def composite(*schemas: str, **facts: Any) -> Callable[[F], F]:

@@ -6,9 +6,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from embervm.ops.core.arrays import element_strides
 from embervm.ops.core.dtypes import Array
 from embervm.ops.core.tensor import Tensor
-from embervm.ops.kernels.support.memory import element_strides, storage_bytes
+from embervm.ops.kernels.support.memory import storage_bytes
 
 
 @dataclass(eq=False)

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from embervm.ops.core import dtypes
+from embervm.ops.core import dtypes, layouts
+from embervm.ops.core.arrays import contiguous
 from embervm.ops.core.dtypes import Array, Number
 from embervm.ops.core.errors import require
 from embervm.ops.core.tensor import AnyTensor, Tensor
@@ -15,7 +16,6 @@ from embervm.ops.dispatch.functions import aten, wrapper
 from embervm.ops.kernels.shape.copies import to, updating
 from embervm.ops.kernels.shape.views import expand
 from embervm.ops.kernels.support.axes import axis
-from embervm.ops.kernels.support.memory import row_major
 from embervm.ops.registry.operator import Tag
 from embervm.ops.registry.pointwise import check_broadcast
 from embervm.ops.registry.table import composite, op, synonym
@@ -47,6 +47,7 @@ def _numpy_index(indices: Sequence[Array | None]) -> tuple[Any, ...]:
             indices, grad, True
         )
     },
+    order=layouts.indexed,
 )
 def index(self: Array, indices: list[Array | None]) -> Array:
     for first in indices:
@@ -56,7 +57,7 @@ def index(self: Array, indices: list[Array | None]) -> Array:
         return self.copy()
     if len(indices) == 1 and first.dtype.kind == "i" and self.ndim and self.flags.c_contiguous:
         return self.take(first, 0)
-    return row_major(self[_numpy_index(indices)])
+    return self[_numpy_index(indices)]
 
 
 def check_same_dtype(self: Array, source: Array) -> None:
@@ -76,6 +77,7 @@ def check_same_dtype(self: Array, source: Array) -> None:
         ),
         "values": lambda grad, indices: aten.index(grad, indices),
     },
+    order=layouts.preserved,
 )
 def index_put(self: Array, indices: list[Array | None], values: Array, accumulate: bool) -> None:
     if values.size != 1:
@@ -125,6 +127,7 @@ def take(self: Array, index: Array) -> Array:
         ),
         "source": lambda grad, index, source_shape: grad.take(index).reshape(source_shape),
     },
+    order=layouts.preserved,
 )
 def put(self: Array, index: Array, source: Array, accumulate: bool) -> None:
     _check_flat_index(index)
@@ -201,9 +204,9 @@ def masked_scatter(self: Array, mask: Array, source: Array) -> Array:
     return result
 
 
-@op("aten::nonzero(Tensor self) -> Tensor", tags=_DYNAMIC, grads={})
+@op("aten::nonzero(Tensor self) -> Tensor", tags=_DYNAMIC, grads={}, order=layouts.column_major)
 def nonzero(self: Array) -> Array:
-    return np.argwhere(self).copy()
+    return np.argwhere(self)
 
 
 synonym("aten::nonzero", "aten::argwhere")
@@ -211,7 +214,7 @@ synonym("aten::nonzero", "aten::argwhere")
 
 @op("aten::nonzero_numpy(Tensor self) -> Tensor[]", tags=_DYNAMIC, grads={})
 def nonzero_numpy(self: Array) -> list[Array]:
-    return list(map(row_major, np.atleast_1d(self).nonzero()))
+    return list(map(contiguous, np.atleast_1d(self).nonzero()))
 
 
 @wrapper("nonzero", method=True)

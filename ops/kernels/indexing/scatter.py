@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from embervm.ops.core import dtypes
+from embervm.ops.core import dtypes, layouts
+from embervm.ops.core.arrays import contiguous
 from embervm.ops.core.dtypes import Array, Number
 from embervm.ops.core.errors import require
 from embervm.ops.core.tensor import Tensor
@@ -14,7 +15,6 @@ from embervm.ops.dispatch.functions import aten
 from embervm.ops.kernels.indexing.advanced import STRICT_OUT, check_same_dtype
 from embervm.ops.kernels.shape.copies import as_element, updating
 from embervm.ops.kernels.support.axes import axis, before
-from embervm.ops.kernels.support.memory import row_major
 from embervm.ops.registry.table import composite, op
 
 _UNSIGNED = {np.dtype(np.int64): np.uint64, np.dtype(np.int32): np.uint32}
@@ -77,7 +77,7 @@ def gather(self: Array, dim: int, index: Array, sparse_grad: bool = False) -> Ar
         axis(dim, self.ndim)
         return np.zeros(index.shape, self.dtype)
     self = _one_or_more_dims(self)
-    result = row_major(self[_coordinates(self, dim, _one_or_more_dims(index))])
+    result = contiguous(self[_coordinates(self, dim, _one_or_more_dims(index))])
     return result if index.ndim else result[0]
 
 
@@ -243,7 +243,7 @@ def index_select(self: Array, dim: int, index: Array) -> Array:
     _check_index(index, self.shape[dim], dim, RuntimeError if dim else IndexError)
     if self.flags.c_contiguous:  # `take` would first copy any other array whole
         return self.take(index, dim)
-    return row_major(self[(*before(dim, self.ndim), index)])
+    return contiguous(self[(*before(dim, self.ndim), index)])
 
 
 def _selected(grad: Tensor, dim: int, index: Tensor, source_shape: tuple[int, ...]) -> Tensor:
@@ -300,6 +300,7 @@ updating(
         "self": _blanked,
         "value": lambda grad, dim, index: grad * aten.zeros_like(grad).index_fill(dim, index, 1),
     },
+    order=layouts.preserved,
 )(_fill_slices)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from embervm.ops.core import layouts
 from embervm.ops.core.dtypes import Array
 from embervm.ops.core.errors import LinAlgError, require
 from embervm.ops.core.tensor import Tensor
@@ -49,6 +50,7 @@ def _triangle(name: str, self: Array, UPLO: str) -> Any:
     f'aten::linalg_eigh(Tensor self, str UPLO="L") {_EIGENPAIRS}',
     grads={"self": _eigh_grad},
     autocast=Cast.FLOAT32,
+    order=(None, layouts.column_major),
 )
 def eigh(self: Array, UPLO: str) -> tuple[Array, Array]:
     values, vectors = np.linalg.eigh(self, _triangle("linalg.eigh", self, UPLO))
@@ -74,7 +76,10 @@ def _eig_grad(grads: list[Tensor], results: list[Tensor]) -> Tensor:
 
 
 @op(
-    f"aten::linalg_eig(Tensor self) {_EIGENPAIRS}", grads={"self": _eig_grad}, autocast=Cast.FLOAT32
+    f"aten::linalg_eig(Tensor self) {_EIGENPAIRS}",
+    grads={"self": _eig_grad},
+    autocast=Cast.FLOAT32,
+    order=(None, layouts.column_major),
 )
 def eig(self: Array) -> tuple[Array, Array]:
     check_matrices("linalg.eig", self, square=True)
@@ -121,6 +126,7 @@ def _check_finite(name: str, matrices: Array) -> None:
     "-> (Tensor U, Tensor S, Tensor Vh)",
     grads={"A": _svd_grad},
     autocast=Cast.FLOAT32,
+    order=(layouts.column_major, None, layouts.column_major),
 )
 def linalg_svd(
     A: Array, full_matrices: bool, driver: str | None = None
@@ -222,6 +228,7 @@ def pinv(
     "aten::linalg_lstsq(Tensor self, Tensor b, float? rcond=None, *, str? driver=None) "
     "-> (Tensor solution, Tensor residuals, Tensor rank, Tensor singular_values)",
     autocast=Cast.FLOAT32,
+    order=(layouts.column_major, None, None, None),
 )
 def lstsq(
     self: Tensor, b: Tensor, rcond: float | None, driver: str | None

@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from embervm.ops.core import layouts
 from embervm.ops.core.dtypes import Array
 from embervm.ops.core.errors import require
 from embervm.ops.core.tensor import Tensor
@@ -47,6 +48,7 @@ def _solve(name: str, matrices: Array, sides: Array, check_errors: bool) -> tupl
     "aten::linalg_inv_ex(Tensor A, *, bool check_errors=False) -> (Tensor inverse, Tensor info)",
     grads={"A": lambda grad, result: -(result.mH @ grad @ result.mH)},
     autocast=Cast.FLOAT32,
+    order=(layouts.column_major, None),
 )
 def inv_ex(A: Array, check_errors: bool) -> tuple[Array, Array]:
     check_matrices("linalg.inv", A, square=True)
@@ -64,6 +66,7 @@ def inv(A: Tensor) -> Tensor:
         "A": lambda grad, A, result: -(prim.solve(A.mH, grad, False)[0] @ result.mH),
         "B": lambda grad, A: prim.solve(A.mH, grad, False)[0],
     },
+    order=(layouts.column_major, None),
 )
 def solve_matrices(A: Array, B: Array, check_errors: bool) -> tuple[Array, Array]:
     """`linalg.solve` without its guess at whether B holds vectors."""
@@ -161,7 +164,8 @@ def matrix_power(self: Tensor, n: int) -> Tensor:
     if n < 0:
         return matrix_power(inv(self), -n)
     if n <= 1:
-        return self.clone() if n else self.clone().copy_(identity_like(self, self.size(-1)))
+        power = self.clone(memory_format=0)
+        return power if n else power.copy_(identity_like(self, self.size(-1)))
     root = matrix_power(self, n // 2)
     return root @ root @ self if n % 2 else root @ root
 

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from embervm.ops.core import layouts
 from embervm.ops.core.dtypes import Array
 from embervm.ops.core.errors import require
 from embervm.ops.core.tensor import Tensor
@@ -65,7 +66,8 @@ def _factorise(matrix: Array, pivots: Array, hermitian: bool) -> Array:
 
 @op(
     "aten::linalg_ldl_factor_ex(Tensor self, *, bool hermitian=False, bool check_errors=False) "
-    "-> (Tensor LD, Tensor pivots, Tensor info)"
+    "-> (Tensor LD, Tensor pivots, Tensor info)",
+    order=(layouts.column_major, None, None),
 )
 def ldl_factor_ex(self: Array, hermitian: bool, check_errors: bool) -> tuple[Array, Array, Array]:
     check_matrices("linalg.ldl_factor", self, square=True)
@@ -105,7 +107,10 @@ def _solve_in_place(packed: Array, pivots: Array, sides: Array, hermitian: bool)
         sides[pair] = sides[pair[::-1]]
 
 
-@op("aten::linalg_ldl_solve(Tensor LD, Tensor pivots, Tensor B, *, bool hermitian=False) -> Tensor")
+@op(
+    "aten::linalg_ldl_solve(Tensor LD, Tensor pivots, Tensor B, *, bool hermitian=False) -> Tensor",
+    order=layouts.column_major,
+)
 def ldl_solve(LD: Array, pivots: Array, B: Array, hermitian: bool) -> Array:
     check_system("linalg.ldl_solve", LD, B)
     fits = pivots.shape == LD.shape[:-1] and pivots.dtype.kind == "i"

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from embervm.ops.core import layouts
 from embervm.ops.core.dtypes import Array
 from embervm.ops.core.errors import require
 from embervm.ops.core.tensor import Tensor, box
@@ -66,6 +67,7 @@ def _factors_grad(grad: Tensor, results: list[Tensor]) -> Tensor:
     f"aten::_lu_with_info(Tensor self, bool pivot=True, bool check_errors=True) {_PACKED}",
     grads={"A": _factors_grad},
     autocast=Cast.FLOAT32,
+    order=(layouts.column_major, None, None),
 )
 def lu_factor_ex(A: Array, pivot: bool, check_errors: bool) -> tuple[Array, Array, Array]:
     check_matrices("linalg.lu_factor", A)
@@ -103,7 +105,8 @@ def _permutation(packed: Tensor, pivots: Tensor) -> Tensor:
 
 @composite(
     "aten::lu_unpack(Tensor LU_data, Tensor LU_pivots, bool unpack_data=True, "
-    f"bool unpack_pivots=True) {_UNPACKED}"
+    f"bool unpack_pivots=True) {_UNPACKED}",
+    order=layouts.row_major,
 )
 def lu_unpack(
     LU_data: Tensor, LU_pivots: Tensor, unpack_data: bool = True, unpack_pivots: bool = True
@@ -117,14 +120,15 @@ def lu_unpack(
     return permutation, lower, LU_data[..., :k, :].triu()
 
 
-@composite(f"aten::linalg_lu(Tensor A, *, bool pivot=True) {_UNPACKED}")
+@composite(f"aten::linalg_lu(Tensor A, *, bool pivot=True) {_UNPACKED}", order=layouts.row_major)
 def lu(A: Tensor, pivot: bool) -> tuple[Tensor, Tensor, Tensor]:
     return lu_unpack(*aten.linalg_lu_factor_ex(A, pivot=pivot)[:2])
 
 
 @composite(
     "aten::linalg_lu_solve(Tensor LU, Tensor pivots, Tensor B, *, bool left=True, "
-    "bool adjoint=False) -> Tensor"
+    "bool adjoint=False) -> Tensor",
+    order=layouts.column_major,
 )
 def lu_solve(LU: Tensor, pivots: Tensor, B: Tensor, left: bool, adjoint: bool) -> Tensor:
     check_system("linalg.lu_solve", LU._array, B._array, left)
@@ -138,7 +142,9 @@ def lu_solve(LU: Tensor, pivots: Tensor, B: Tensor, left: bool, adjoint: bool) -
 
 
 @composite(
-    "aten::lu_solve(Tensor self, Tensor LU_data, Tensor LU_pivots) -> Tensor", autocast=Cast.FLOAT32
+    "aten::lu_solve(Tensor self, Tensor LU_data, Tensor LU_pivots) -> Tensor",
+    autocast=Cast.FLOAT32,
+    order=layouts.column_major,
 )
 def lu_solve_sides_first(self: Tensor, LU_data: Tensor, LU_pivots: Tensor) -> Tensor:
     return lu_solve(LU_data, LU_pivots, self, left=True, adjoint=False)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from embervm.ops.core import layouts
 from embervm.ops.core.dtypes import Array
 from embervm.ops.core.errors import require
 from embervm.ops.core.tensor import Tensor
@@ -30,6 +31,7 @@ def _qr_grad(grads: list[Tensor], results: list[Tensor], A: Tensor, mode: str) -
     'aten::linalg_qr(Tensor A, str mode="reduced") -> (Tensor Q, Tensor R)',
     grads={"A": _qr_grad},
     autocast=Cast.FLOAT32,
+    order=layouts.column_major,
 )
 def linalg_qr(A: Array, mode: str) -> tuple[Array, Array]:
     check_matrices("linalg.qr", A)
@@ -46,7 +48,11 @@ def qr(self: Tensor, some: bool) -> tuple[Tensor, Tensor]:
     return q, r
 
 
-@op("aten::geqrf(Tensor self) -> (Tensor a, Tensor tau)", autocast=Cast.FLOAT32)
+@op(
+    "aten::geqrf(Tensor self) -> (Tensor a, Tensor tau)",
+    autocast=Cast.FLOAT32,
+    order=(layouts.column_major, layouts.row_major),
+)
 def geqrf(self: Array) -> tuple[Array, Array]:
     check_matrices("geqrf", self)
     transposed, tau = np.linalg.qr(self, "raw")
@@ -72,6 +78,7 @@ def _reflect(packed: Tensor, tau: Tensor, target: Tensor, adjoint: bool) -> Tens
     "aten::linalg_householder_product(Tensor input, Tensor tau) -> Tensor",
     "aten::orgqr(Tensor self, Tensor input2) -> Tensor",
     autocast=Cast.FLOAT32,
+    order=layouts.column_major,
 )
 def householder_product(input: Tensor, tau: Tensor) -> Tensor:
     tall = input.ndim >= 2 and input.size(-2) >= input.size(-1)
@@ -83,6 +90,7 @@ def householder_product(input: Tensor, tau: Tensor) -> Tensor:
     "aten::ormqr(Tensor self, Tensor input2, Tensor input3, bool left=True, bool transpose=False) "
     "-> Tensor",
     autocast=Cast.FLOAT32,
+    order=layouts.column_major,
 )
 def ormqr(self: Tensor, input2: Tensor, input3: Tensor, left: bool, transpose: bool) -> Tensor:
     check_matrices("ormqr", input3._array)

@@ -8,6 +8,7 @@ from typing import NoReturn
 
 import numpy as np
 
+from embervm.ops.core import layouts
 from embervm.ops.core.dtypes import Array, bool_, is_inexact, widened
 from embervm.ops.core.errors import require
 from embervm.ops.core.tensor import Tensor
@@ -32,7 +33,7 @@ def _multiply(left: Array, right: Array) -> Array:
     """The product of two arrays of one type, by `matmul`'s rules."""
     try:
         if right.ndim > 2 or not (right.ndim and left.ndim):
-            return left @ right
+            return np.matmul(left, right, order="C")
         if left.ndim <= 2:
             return left.dot(right) if left.size + right.size < _SMALL else left @ right
         shape = left.shape
@@ -244,6 +245,7 @@ synonym("aten::outer", "aten::ger")
 @composite(
     "aten::addr(Tensor self, Tensor vec1, Tensor vec2, *, Scalar beta=1, Scalar alpha=1) -> Tensor",
     inplace=True,
+    order=lambda shape, self: layouts.elementwise(shape, self),
 )
 def addr(self: Tensor, vec1: Tensor, vec2: Tensor, beta: complex, alpha: complex) -> Tensor:
     product = outer(vec1, vec2)

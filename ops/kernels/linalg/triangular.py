@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from embervm.ops.core import layouts
 from embervm.ops.core.dtypes import Array
 from embervm.ops.core.tensor import Tensor
 from embervm.ops.dispatch.functions import aten
@@ -58,6 +59,7 @@ def _triangle_grad(
     "aten::linalg_solve_triangular(Tensor self, Tensor B, *, bool upper, bool left=True, "
     "bool unitriangular=False) -> Tensor",
     grads={"self": _triangle_grad, "B": _sides_grad},
+    order=layouts.column_major,
 )
 def solve_triangular(self: Array, B: Array, upper: bool, left: bool, unitriangular: bool) -> Array:
     check_system("linalg.solve_triangular", self, B, left)
@@ -80,6 +82,7 @@ def divide_right(sides: Tensor, triangle: Tensor, upper: bool) -> Tensor:
     "aten::triangular_solve(Tensor self, Tensor A, bool upper=True, bool transpose=False, "
     "bool unitriangular=False) -> (Tensor solution, Tensor cloned_coefficient)",
     autocast=Cast.FLOAT32,
+    order=layouts.column_major,
 )
 def triangular_solve(
     self: Tensor, A: Tensor, upper: bool, transpose: bool, unitriangular: bool
@@ -110,6 +113,7 @@ def _cholesky_grad(grad: Tensor, result: Tensor, upper: bool) -> Tensor:
     "-> (Tensor L, Tensor info)",
     grads={"self": _cholesky_grad},
     autocast=Cast.FLOAT32,
+    order=(layouts.column_major, None),
 )
 def cholesky_ex(self: Array, upper: bool, check_errors: bool) -> tuple[Array, Array]:
     check_matrices("linalg.cholesky", self, square=True)
@@ -145,6 +149,7 @@ def _factor_grad(grad: Tensor, input2: Tensor, result: Tensor, upper: bool) -> T
         "input2": _factor_grad,
     },
     autocast=Cast.FLOAT32,
+    order=layouts.column_major,
 )
 def cholesky_solve(self: Array, input2: Array, upper: bool) -> Array:
     check_system("cholesky_solve", input2, self)
@@ -152,7 +157,9 @@ def cholesky_solve(self: Array, input2: Array, upper: bool) -> Array:
     return solve_triangle(adjoint(lower), solve_triangle(lower, self, upper=False), upper=True)
 
 
-@composite("aten::cholesky_inverse(Tensor self, bool upper=False) -> Tensor")
+@composite(
+    "aten::cholesky_inverse(Tensor self, bool upper=False) -> Tensor", order=layouts.column_major
+)
 def cholesky_inverse(self: Tensor, upper: bool) -> Tensor:
     check_matrices("cholesky_inverse", self._array, square=True)
     return identity_like(self, self.size(-1)).cholesky_solve(self, upper)

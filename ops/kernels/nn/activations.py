@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from embervm.ops.core import dtypes
+from embervm.ops.core import dtypes, layouts
 from embervm.ops.core.dtypes import Array
 from embervm.ops.core.tensor import AnyTensor, Tensor
 from embervm.ops.dispatch.functions import aten
@@ -305,6 +305,7 @@ def softplus(self: Array, beta: float, threshold: float) -> Array:
     blocked=True,
     inplace=False,
     slopes={"self": lambda self: (-self).sigmoid()},
+    order=layouts.row_major,
 )
 def log_sigmoid(self: Array) -> Array:
     return _negative_part(self) - np.log1p(np.exp(-abs(self)))
@@ -381,7 +382,11 @@ def _glu_decomposed(self: Tensor, dim: int) -> AnyTensor:
     return self.narrow(along, 0, half) * self.narrow(along, half, half).sigmoid()
 
 
-@op("aten::glu(Tensor self, int dim=-1) -> Tensor", decomposition=_glu_decomposed)
+@op(
+    "aten::glu(Tensor self, int dim=-1) -> Tensor",
+    decomposition=_glu_decomposed,
+    order=layouts.preserved,
+)
 def glu(self: Array, dim: int) -> Array:
     along, half = _halves(self, dim)
     if not dtypes.is_floating(self.dtype):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from embervm.ops.core import dtypes
+from embervm.ops.core import dtypes, layouts
 from embervm.ops.core.dtypes import Array
 from embervm.ops.core.errors import require
 from embervm.ops.core.tensor import Tensor
@@ -131,6 +131,7 @@ def _bias(allowed: Array, element: dtypes.NumpyDtype) -> Array:
     autocast=Cast.LOWER,
     decomposition=_attention,
     **_DRAWS,
+    order=layouts.attention,
 )
 def scaled_dot_product_attention(
     query: Array,
@@ -167,7 +168,8 @@ def scaled_dot_product_attention(
 @composite(
     f"aten::_scaled_dot_product_flash_attention_for_cpu({_OPERANDS}, float dropout_p=0., "
     "bool is_causal=False, *, Tensor? attn_mask=None, float? scale=None)"
-    " -> (Tensor output, Tensor logsumexp)"
+    " -> (Tensor output, Tensor logsumexp)",
+    order=(layouts.preserved, lambda shape: (0, 2, 1)),
 )
 def flash_attention(
     query: Tensor,

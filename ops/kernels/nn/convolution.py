@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from embervm.ops.core import layouts
 from embervm.ops.core.dtypes import Array
 from embervm.ops.core.errors import require
+from embervm.ops.core.layouts import Geometry, Shape
 from embervm.ops.core.tensor import Tensor
 from embervm.ops.dispatch.functions import aten
 from embervm.ops.kernels.nn.convolution_plans import plan
@@ -72,6 +74,25 @@ def _weight_grad(
     return (rows @ columns).sum(0).reshape(weight_shape)
 
 
+def _order(
+    shape: Shape,
+    input: Geometry,
+    weight: Geometry,
+    bias: Geometry | None,
+    stride: list[int],
+    padding: list[int],
+    dilation: list[int],
+    transposed: bool,
+    output_padding: list[int],
+) -> layouts.Order:
+    """Output padding of a whole stride also takes volumes to PyTorch's contiguous kernel."""
+    if transposed and len(shape) == 5:
+        steps, extras = (per_dimension(values, 3, "") for values in (stride, output_padding))
+        if any(extra >= step for extra, step in zip(extras, steps)):
+            return layouts.row_major(shape)
+    return layouts.convolution(shape, input, weight)
+
+
 _GRADS = {
     "input": _input_grad,
     "weight": _weight_grad,
@@ -85,6 +106,7 @@ _GRADS = {
     f"aten::_convolution.deprecated({_GENERAL}, {_HINTS}) -> Tensor",
     autocast=Cast.LOWER,
     grads=_GRADS,
+    order=_order,
 )
 def convolution(
     input: Array,
@@ -170,6 +192,7 @@ def _declare(rank: int) -> None:
         decomposition=lambda input, weight, bias, stride, padding, dilation, groups: _of_rank(
             rank, input, weight, bias, stride, padding, dilation, False, [0], groups
         ),
+        order=layouts.convolution if rank > 1 else None,
     )
     def conv(
         input: Array,

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from embervm.ops.core import layouts
 from embervm.ops.core.dtypes import Array, widened
 from embervm.ops.core.errors import require
 from embervm.ops.core.generator import Generator
@@ -127,6 +128,7 @@ def rrelu_slopes(
     kind=Kind.COMPOSITE,
     active=lambda training: training,
     inplace=True,
+    order=layouts.row_major,
 )
 def rrelu(
     self: Tensor,

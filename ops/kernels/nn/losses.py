@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from embervm.ops.core import dtypes
+from embervm.ops.core import dtypes, layouts
 from embervm.ops.core.dtypes import Array, Number
 from embervm.ops.core.errors import ArgumentValueError, require
 from embervm.ops.core.tensor import Tensor
@@ -58,6 +58,7 @@ def _mse_grad(grad: Tensor, self: Tensor, target: Tensor, reduction: int) -> Ten
         "self": _mse_grad,
         "target": lambda grad, self, target, reduction: _mse_grad(grad, target, self, reduction),
     },
+    order=layouts.elementwise,
 )
 def mse_loss(self: Array, target: Array, reduction: int) -> Array:
     element = self.dtype
@@ -139,7 +140,7 @@ def binary_cross_entropy(
             ((values >= 0) & (values <= 1)).all(),
             f"all elements of {name} should be between 0 and 1",
         )
-    losses = (target - 1) * _bounded_log(1 - self) - target * _bounded_log(self)
+    losses = _bounded_log(1 - self) * (target - 1) - target * _bounded_log(self)
     return reduced(_weighted(losses, weight), reduction)
 
 

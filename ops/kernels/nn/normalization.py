@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from embervm.ops.core import dtypes
+from embervm.ops.core import dtypes, layouts
 from embervm.ops.core.dtypes import Array, NumpyDtype
 from embervm.ops.core.errors import ArgumentValueError, require
 from embervm.ops.core.tensor import AnyTensor, Tensor
@@ -115,7 +115,8 @@ def _check_trailing(
 
 @composite(
     f"aten::native_layer_norm(Tensor input, SymInt[] normalized_shape, {_AFFINE}, float eps)"
-    " -> (Tensor, Tensor, Tensor)"
+    " -> (Tensor, Tensor, Tensor)",
+    order=layouts.row_major,
 )
 def native_layer_norm(
     input: Tensor,
@@ -147,6 +148,7 @@ def _layer_norm(
     f"aten::layer_norm(Tensor input, SymInt[] normalized_shape, {_OPTIONAL_AFFINE}, "
     "float eps=1e-05, bool cudnn_enable=True) -> Tensor",
     decomposition=_layer_norm,
+    order=layouts.row_major,
 )
 def layer_norm(
     input: Array,
@@ -190,6 +192,7 @@ def _rms_norm(
     "aten::rms_norm(Tensor input, SymInt[] normalized_shape, Tensor? weight=None, "
     "float? eps=None) -> Tensor",
     decomposition=_rms_norm,
+    order=layouts.suggested,
 )
 def rms_norm(
     input: Array, normalized_shape: list[int], weight: Array | None, eps: float | None
@@ -217,7 +220,8 @@ def _channel_shape(input: Tensor, **parameters: Tensor | None) -> list[int]:
 
 @composite(
     f"aten::native_group_norm(Tensor input, {_AFFINE}, SymInt N, SymInt C, SymInt HxW, int group, "
-    "float eps) -> (Tensor, Tensor, Tensor)"
+    "float eps) -> (Tensor, Tensor, Tensor)",
+    order=layouts.suggested,
 )
 def native_group_norm(
     input: Tensor,
@@ -257,6 +261,7 @@ def _group_norm(
     f"aten::group_norm(Tensor input, int num_groups, {_OPTIONAL_AFFINE}, float eps=1e-05, "
     "bool cudnn_enabled=True) -> Tensor",
     decomposition=_group_norm,
+    order=layouts.suggested,
 )
 def group_norm(
     input: Array,
@@ -296,6 +301,7 @@ def _unbiased(variance: Tensor, count: int) -> Tensor:
     " -> (Tensor, Tensor, Tensor)",
     mutates=_STATISTICS,
     active=lambda training: training,
+    order=layouts.batch_norm,
 )
 def native_batch_norm(
     input: Tensor,
@@ -334,6 +340,7 @@ def native_batch_norm(
     "float momentum, float eps) -> (Tensor, Tensor, Tensor)",
     f"aten::_native_batch_norm_legit_no_training({_TRACKED}, float momentum, float eps)"
     " -> (Tensor, Tensor, Tensor)",
+    order=layouts.batch_norm,
 )
 def batch_norm_without_update(
     input: Tensor,
@@ -360,6 +367,7 @@ def _batch_norm(input: Tensor, *rest: Any) -> Tensor:
     mutates=_STATISTICS,
     active=lambda training: training,
     decomposition=_batch_norm,
+    order=layouts.batch_norm,
 )
 def batch_norm(
     input: Array,
@@ -395,6 +403,7 @@ def batch_norm(
     "bool cudnn_enabled) -> Tensor",
     mutates=_STATISTICS,
     active=lambda use_input_stats: use_input_stats,
+    order=layouts.row_major,
 )
 def instance_norm(
     input: Tensor,

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from embervm.ops.core import dtypes
+from embervm.ops.core import dtypes, layouts
 from embervm.ops.core.dtypes import Array
 from embervm.ops.core.errors import require
 from embervm.ops.core.limits import paced
@@ -189,7 +189,9 @@ def _declare_max_pools(rank: int) -> None:
     }
 
     @op(
-        f"aten::max_pool{rank}d_with_indices({parameters}) -> (Tensor, Tensor)", grads=to_the_maxima
+        f"aten::max_pool{rank}d_with_indices({parameters}) -> (Tensor, Tensor)",
+        grads=to_the_maxima,
+        order=layouts.suggested_for(rank),
     )
     def max_pool_with_indices(
         self: Array,
@@ -208,6 +210,7 @@ def _declare_max_pools(rank: int) -> None:
         f"aten::max_pool{rank}d({parameters}) -> Tensor",
         autocast=autocast,
         decomposition=lambda *args: getattr(aten, f"max_pool{rank}d_with_indices")(*args)[0],
+        order=layouts.suggested_for(rank) if rank > 1 else None,
     )
     def max_pool(
         self: Array,
@@ -229,6 +232,7 @@ def _declare_max_pools(rank: int) -> None:
         f"aten::adaptive_max_pool{rank}d(Tensor self, {ints} output_size) -> (Tensor, Tensor)",
         autocast=autocast,
         grads=to_the_maxima,
+        order=layouts.suggested_for(rank) if rank < 3 else layouts.row_major,
     )
     def adaptive_max_pool(self: Array, output_size: list[int]) -> tuple[Array, Array]:
         counts = adaptive_size(self.shape, output_size, rank)
@@ -311,6 +315,7 @@ def _declare_average_pool(rank: int) -> None:
         f"{ints} padding=0, bool ceil_mode=False, bool count_include_pad=True{override}) -> Tensor",
         autocast=Cast.FLOAT32 if rank == 3 else None,
         grads={"self": grad_of_input},
+        order=layouts.suggested_for(rank) if rank < 3 else layouts.row_major,
     )
     def avg_pool(
         self: Array,
@@ -344,6 +349,7 @@ def _unpooled(values: Tensor, indices: Tensor, size: list[int], rank: int) -> Te
 @composite(
     "aten::max_unpool2d(Tensor self, Tensor indices, SymInt[2] output_size) -> Tensor",
     autocast=Cast.FLOAT32,
+    order=layouts.suggested,
 )
 def max_unpool2d(self: Tensor, indices: Tensor, output_size: list[int]) -> Tensor:
     return _unpooled(self, indices, output_size, 2)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from embervm.ops.core import dtypes
+from embervm.ops.core import dtypes, layouts
 from embervm.ops.core.dtypes import Array, Number
 from embervm.ops.core.tensor import AnyTensor, Tensor
 from embervm.ops.dispatch.functions import aten
@@ -84,6 +84,7 @@ def sub(self: Array, other: Array, alpha: Number, *, out: Array = None) -> Array
     check=_refuse_masks,
     inplace=False,
     grads={"self": _times_minus_alpha, "other": _unchanged},
+    order=lambda shape, self, other: layouts.elementwise(shape, other, self),
 )
 def rsub(self: Array, other: Array, alpha: Number) -> Array:
     return other - (self if alpha == 1 else _scaled(self, alpha))

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from embervm.ops.core import dtypes
+from embervm.ops.core import dtypes, layouts
 from embervm.ops.core.dtypes import Array
 from embervm.ops.core.tensor import AnyTensor, Tensor
 from embervm.ops.kernels.pointwise.arithmetic import flat
@@ -109,6 +109,7 @@ def heaviside(self: Array, values: Array) -> Array:
 @op(
     "aten::frexp.Tensor(Tensor self) -> (Tensor mantissa, Tensor exponent)",
     grads={"self": lambda grad, results: grad / results[1].to(grad.dtype).exp2()},
+    order=layouts.elementwise,
 )
 def frexp(self: Array) -> tuple[Array, Array]:
     if not dtypes.is_floating(self.dtype):
@@ -152,6 +153,7 @@ def _from_parts(real: Array, imag: Array) -> Array:
     "aten::complex(Tensor real, Tensor imag) -> Tensor",
     tags={Tag.exact_out},
     grads={"real": lambda grad: grad.real, "imag": lambda grad: grad.imag},
+    order=layouts.elementwise,
 )
 def complex_(real: Array, imag: Array) -> Array:
     check_same_dtype(real, imag)
@@ -164,7 +166,12 @@ _POLAR_GRADS: dict[str, Kernel] = {
 }
 
 
-@op("aten::polar(Tensor abs, Tensor angle) -> Tensor", grads=_POLAR_GRADS, autocast=Cast.FLOAT32)
+@op(
+    "aten::polar(Tensor abs, Tensor angle) -> Tensor",
+    grads=_POLAR_GRADS,
+    autocast=Cast.FLOAT32,
+    order=layouts.elementwise,
+)
 def polar(abs: Array, angle: Array) -> Array:
     check_same_dtype(abs, angle)
     return _from_parts(abs * np.cos(angle), abs * np.sin(angle))

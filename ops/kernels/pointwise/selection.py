@@ -7,7 +7,7 @@ from importlib import import_module
 
 import numpy as np
 
-from embervm.ops.core import dtypes
+from embervm.ops.core import dtypes, layouts
 from embervm.ops.core.dtypes import Array, Number, NumpyDtype
 from embervm.ops.core.tensor import AnyTensor, Tensor
 from embervm.ops.dispatch.functions import aten, wrapper
@@ -46,6 +46,7 @@ def passed(grad: Tensor, condition: AnyTensor) -> AnyTensor:
         "self": passed,
         "other": lambda grad, condition: aten.where(condition, 0, grad),
     },
+    order=layouts.elementwise,
 )
 def where(condition: Array, self: Array, other: Array) -> Array:
     if condition.dtype.char not in "?B":
@@ -100,6 +101,7 @@ def _fill_value(value: Array, element: NumpyDtype) -> Array:
         "self": lambda grad, mask: grad.masked_fill(mask, 0),
         "value": lambda grad, mask: passed(grad, mask),
     },
+    order=layouts.row_major,
 )
 def masked_fill(self: Array, mask: Array, value: Array) -> Array:
     if mask.dtype.kind != "b":
@@ -215,6 +217,7 @@ _extrema("min", np.minimum, np.fmin, aten.lt)
     " -> Tensor",
     inplace=True,
     grads={"self": lambda grad, self: grad * self.isfinite()},
+    order=layouts.elementwise,
 )
 def nan_to_num(self: Array, nan: Number, posinf: Number, neginf: Number) -> Array:
     result = np.array(self)

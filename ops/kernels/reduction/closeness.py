@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from embervm.ops.core import layouts
 from embervm.ops.core.dtypes import Array, is_inexact, numpy_dtype, promote_types
 from embervm.ops.core.errors import require
 from embervm.ops.kernels.support.axes import axes
@@ -19,7 +20,11 @@ def equal(self: Array, other: Array) -> bool:
     return np.array_equal(self.astype(common, copy=False), other.astype(common, copy=False))
 
 
-@op(f"aten::isclose(Tensor self, Tensor other, {_TOLERANCES}) -> Tensor", grads={})
+@op(
+    f"aten::isclose(Tensor self, Tensor other, {_TOLERANCES}) -> Tensor",
+    grads={},
+    order=layouts.elementwise,
+)
 def isclose(self: Array, other: Array, rtol: float, atol: float, equal_nan: bool) -> Array:
     require_one_dtype("isclose", self, other)
     require(rtol >= 0 and atol >= 0, "rtol and atol must be greater than or equal to zero")

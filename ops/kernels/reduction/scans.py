@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from embervm.ops.core import layouts
 from embervm.ops.core.dtypes import Array, NumpyDtype, is_inexact
 from embervm.ops.core.tensor import Tensor
 from embervm.ops.dispatch.functions import aten
@@ -52,6 +53,7 @@ def _discounted_sums(terms: Tensor, links: Tensor, dim: int) -> Tensor:
     f"aten::cumsum{_SCAN}",
     inplace=True,
     grads={"self": lambda grad, dim: grad.flip(dim).cumsum(dim).flip(dim)},
+    order=layouts.row_major,
 )
 def cumsum(self: Array, dim: int, dtype: int | None) -> Array:
     return _scan(np.add, accumulable(self, dtype), dim)
@@ -65,7 +67,7 @@ def _cumprod_grad(grad: Tensor, self: Tensor, dim: int) -> Tensor:
     return products_before(factors, dim) * _discounted_sums(grad, later, dim)
 
 
-@op(f"aten::cumprod{_SCAN}", inplace=True, grads={"self": _cumprod_grad})
+@op(f"aten::cumprod{_SCAN}", inplace=True, grads={"self": _cumprod_grad}, order=layouts.row_major)
 def cumprod(self: Array, dim: int, dtype: int | None) -> Array:
     return _scan(np.multiply, accumulable(self, dtype), dim)
 
@@ -76,7 +78,11 @@ def _logcumsumexp_grad(grad: Tensor, self: Tensor, result: Tensor, dim: int) -> 
     return (self - result).exp() * _discounted_sums(grad, (-result.diff(1, dim)).exp(), dim)
 
 
-@op("aten::logcumsumexp(Tensor self, int dim) -> Tensor", grads={"self": _logcumsumexp_grad})
+@op(
+    "aten::logcumsumexp(Tensor self, int dim) -> Tensor",
+    grads={"self": _logcumsumexp_grad},
+    order=layouts.row_major,
+)
 def logcumsumexp(self: Array, dim: int) -> Array:
     require_inexact("logcumsumexp", self)
     require_real("logcumsumexp", self)
@@ -87,6 +93,7 @@ def _declare_running_extreme(name: str, combine: np.ufunc) -> None:
     @op(
         f"aten::{name}(Tensor self, int dim) -> (Tensor values, Tensor indices)",
         grads=SELECTION_GRADS,
+        order=layouts.row_major,
     )
     def running_extreme(self: Array, dim: int) -> tuple[Array, Array]:
         require_real(name, self)

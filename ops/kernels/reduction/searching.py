@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from embervm.ops.core.arrays import contiguous
 from embervm.ops.core.dtypes import Array, Number, result_type
 from embervm.ops.core.errors import require
 from embervm.ops.core.tensor import Tensor
@@ -126,7 +127,7 @@ def _group(self: Array, dim: int | None, sorts: bool, inverse: bool, counts: boo
     else:
         along = axis(dim, self.ndim)
         values, groups, sizes = _group_slices(np.moveaxis(self, along, 0), sorts)
-        values = np.moveaxis(values, 0, along)
+        values = np.moveaxis(contiguous(values), 0, along)
     return values, groups if inverse else np.empty(0, np.int64), sizes if counts else sizes[:0]
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from embervm.ops.core import layouts
 from embervm.ops.core.dtypes import Array, is_inexact
 from embervm.ops.core.errors import require
 from embervm.ops.core.tensor import AnyTensor, Tensor
@@ -36,6 +37,7 @@ def _take(array: Array, indices: Array, along: int) -> Array:
     "aten::argsort.stable(Tensor self, *, bool stable, int dim=-1, bool descending=False) "
     "-> Tensor",
     grads={},
+    order=layouts.preserved,
 )
 def argsort(self: Array, dim: int, descending: bool, stable: bool | None = None) -> Array:
     """Always stable, as PyTorch's is on the CPU."""
@@ -54,6 +56,7 @@ def argsort(self: Array, dim: int, descending: bool, stable: bool | None = None)
     "aten::sort.stable(Tensor self, *, bool? stable, int dim=-1, bool descending=False) "
     + _SELECTED,
     grads=SELECTION_GRADS,
+    order=layouts.preserved,
 )
 def sort(self: Array, dim: int, descending: bool, stable: bool | None = None) -> Pair:
     order = argsort(self, dim, descending)
@@ -69,6 +72,7 @@ def msort(self: Tensor) -> Tensor:
     "aten::topk(Tensor self, SymInt k, int dim=-1, bool largest=True, bool sorted=True) "
     + _SELECTED,
     grads=SELECTION_GRADS,
+    order=layouts.row_major,
 )
 def topk(self: Array, k: int, dim: int, largest: bool, sorted: bool) -> Pair:
     along = axis(dim, self.ndim)

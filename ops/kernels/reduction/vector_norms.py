@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from embervm.ops.core import layouts
 from embervm.ops.core.dtypes import Array, numpy_dtype, promote_types
 from embervm.ops.core.errors import require
 from embervm.ops.core.tensor import AnyTensor, Tensor
@@ -179,7 +180,11 @@ def norm_function(
     return result if out is None else out.resize_(result.size()).copy_(result)
 
 
-@composite("aten::renorm(Tensor self, Scalar p, int dim, Scalar maxnorm) -> Tensor", inplace=True)
+@composite(
+    "aten::renorm(Tensor self, Scalar p, int dim, Scalar maxnorm) -> Tensor",
+    inplace=True,
+    order=layouts.row_major,
+)
 def renorm(self: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
     require(not isinstance(p, complex) and p > 0, "renorm: non-positive-norm not supported")
     require(not isinstance(maxnorm, complex) and maxnorm >= 0, "renorm: expected maxnorm >= 0")

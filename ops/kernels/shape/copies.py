@@ -10,14 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from embervm.ops.core import dtypes
+from embervm.ops.core import arrays, dtypes
 from embervm.ops.core.dtypes import Array, Number, NumpyDtype, numpy_dtype
 from embervm.ops.core.errors import require
 from embervm.ops.core.tensor import Tensor
 from embervm.ops.core.type_info import finfo
 from embervm.ops.dispatch.functions import aten, wrapper
 from embervm.ops.kernels.shape.views import UNCHANGED, expand
-from embervm.ops.kernels.support.memory import copied, has_format, is_channels_last, kept_order
+from embervm.ops.kernels.support.memory import (
+    CHANNELS_LAST,
+    copied,
+    dimension_order,
+    has_format,
+    is_channels_last,
+)
 from embervm.ops.registry import table
 from embervm.ops.registry.operator import Kernel, Operator, Tag, parameter_names
 from embervm.ops.registry.table import composite, op
@@ -35,7 +41,10 @@ def _apart(index: Any, target: Array) -> Any:
 
 
 def updating(*schemas: str, **facts: Any) -> Callable[[Kernel], Kernel]:
-    """Declare `name_` from a kernel that writes into `self`, and `name` as the same on a copy."""
+    """Declare `name_` from a kernel that writes into `self`, and `name` as the same on a copy.
+
+    That copy is contiguous, unless the declaration has `order=layouts.preserved`.
+    """
 
     def declare(update: Kernel) -> Kernel:
         names = parameter_names(update)[1:]
@@ -51,7 +60,7 @@ def updating(*schemas: str, **facts: Any) -> Callable[[Kernel], Kernel]:
 
         @wraps(update, assigned=())
         def on_copy(self: Array, *args: Any) -> Array:
-            update(result := self.copy(), *args)
+            update(result := copied(self, None if "order" in facts else 0), *args)
             return result
 
         for schema in schemas:
@@ -144,17 +153,19 @@ def to(
         and (memory_format is None or _suits(self, memory_format))
     ):
         return self
-    result = convertible(self, element).astype(element, kept_order(self))
+    result = arrays.copy_as(convertible(self, element), element)
     if memory_format is None or memory_format == dtypes.preserve_format:
         return result
-    return contiguous(result, memory_format)
+    return arrays.laid_out(result, dimension_order(result.ndim, memory_format))
 
 
 def _suits(self: Array, memory_format: int) -> bool:
     """Whether `to` keeps a tensor: all that is not channels-last counts as contiguous."""
-    if memory_format == dtypes.contiguous_format:
-        return not is_channels_last(self)
-    return memory_format == dtypes.preserve_format or has_format(self, memory_format)
+    if memory_format == dtypes.preserve_format:
+        return True
+    if not is_channels_last(self):
+        return memory_format == dtypes.contiguous_format
+    return len(CHANNELS_LAST.get(memory_format, ())) == self.ndim
 
 
 @op(

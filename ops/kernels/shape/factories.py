@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from embervm.ops.core import dtypes
+from embervm.ops.core import arrays, dtypes
 from embervm.ops.core.dtypes import Array, Number, NumpyDtype, numpy_dtype
 from embervm.ops.core.errors import ArgumentValueError, require
 from embervm.ops.kernels.shape.copies import OPTIONS, as_element, convertible
 from embervm.ops.kernels.support.axes import existing_axis
-from embervm.ops.kernels.support.memory import CHANNELS_LAST, copied, kept_order, restride, span
+from embervm.ops.kernels.support.memory import CHANNELS_LAST, copied, restride, span
 from embervm.ops.registry.table import op
 
 _FORMATTED = f"{OPTIONS}, MemoryFormat? memory_format=None"
@@ -70,7 +70,7 @@ def _declare_constant(name: str, value: int | None) -> None:
         self: Array, dtype: int | None, memory_format: int | None, fill_value: Number = value
     ) -> Array:
         element = numpy_dtype(dtype, self.dtype)
-        result = np.empty_like(self, element, kept_order(self))
+        result = arrays.empty_like(self, element)
         result.fill(as_element(fill_value, element))
         return result if memory_format is None else copied(result, memory_format)
 

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from embervm.ops.core import dtypes
+from embervm.ops.core import dtypes, layouts
+from embervm.ops.core.arrays import contiguous, laid_out
 from embervm.ops.core.dtypes import Array
 from embervm.ops.core.errors import ArgumentValueError, require
 from embervm.ops.core.tensor import AnyTensor, Tensor
 from embervm.ops.dispatch.functions import aten, wrapper
 from embervm.ops.kernels.support.axes import axis, before
-from embervm.ops.kernels.support.memory import check_countable, is_channels_last, row_major
+from embervm.ops.kernels.support.memory import check_countable, is_channels_last
 from embervm.ops.registry.operator import Cast, Tag
 from embervm.ops.registry.pointwise import check_broadcast
 from embervm.ops.registry.table import composite, op, primitive, synonym
@@ -40,9 +41,9 @@ def cat(tensors: list[Array], dim: int) -> Array:
         result = np.concatenate(tensors, dim, casting="no")
     except (ValueError, TypeError):
         result = _cat_unlike(tensors, dim)
-    if result.flags.c_contiguous or all(map(is_channels_last, tensors)):
-        return result
-    return result.copy()
+    if result.ndim > 3 and all(map(is_channels_last, tensors)):
+        return laid_out(result, layouts.channels_last(result.shape))
+    return contiguous(result)
 
 
 def _cat_unlike(tensors: list[Array], dim: int) -> Array:
@@ -90,7 +91,9 @@ def stack(tensors: list[Array], dim: int) -> Array:
         return np.array(tensors, element, order="C")
     widen = before(dim, len(shape) + 1) + (None,)
     pieces = [tensor[widen] for tensor in tensors]
-    return row_major(np.concatenate(pieces, dim) if alike else cat(pieces, dim))
+    if alike and len(shape) < 3:
+        return contiguous(np.concatenate(pieces, dim))
+    return cat(pieces, dim)
 
 
 def _at_least(tensor: Tensor, ndim: int) -> Tensor:

@@ -7,12 +7,13 @@ from typing import Any, NoReturn
 import numpy as np
 
 from embervm.ops.core import dtypes
+from embervm.ops.core.arrays import element_strides
 from embervm.ops.core.dtypes import Array, Number, numpy_dtype
 from embervm.ops.core.errors import ArgumentTypeError, require
 from embervm.ops.core.tensor import Tensor, item, truth
 from embervm.ops.dispatch.functions import wrapper
 from embervm.ops.kernels.support.axes import existing_axis
-from embervm.ops.kernels.support.memory import element_strides, has_format, storage_offset
+from embervm.ops.kernels.support.memory import has_format, storage_offset
 from embervm.ops.registry.operator import Kind, Tag
 from embervm.ops.registry.table import expressions, op, primitive, synonym
 

@@ -7,12 +7,13 @@ from functools import lru_cache
 
 import numpy as np
 
+from embervm.ops.core import layouts
 from embervm.ops.core.dtypes import Array, Number
 from embervm.ops.core.errors import require
+from embervm.ops.core.layouts import Geometry
 from embervm.ops.core.tensor import Tensor, box
 from embervm.ops.dispatch.functions import aten
 from embervm.ops.kernels.shape.copies import as_element
-from embervm.ops.kernels.support.memory import is_channels_last
 from embervm.ops.registry.operator import Cast
 from embervm.ops.registry.table import op
 
@@ -42,15 +43,22 @@ def _placement(shape: Shape, pad: Shape) -> tuple[Shape, tuple[slice, ...], tupl
     return tuple(padded), tuple(target), tuple(kept)
 
 
+def _padded_order(shape: Shape, input: Geometry, pad: list[int], mode: str) -> layouts.Order:
+    if mode == "constant" and max(pad, default=0) <= 0:
+        return layouts.preserved(shape, input)
+    if mode == "constant" or (mode != "circular" and len(pad) > 2):
+        return layouts.suggested(shape, input)
+    return layouts.row_major(shape)
+
+
 @op(
     "aten::constant_pad_nd(Tensor self, SymInt[] pad, Scalar value=0) -> Tensor",
     grads={"self": lambda grad, pad: aten.constant_pad_nd(grad, [-amount for amount in pad])},
+    order=lambda shape, input, pad: _padded_order(shape, input, pad, "constant"),
 )
 def constant_pad(self: Array, pad: Sequence[int], value: Number) -> Array:
     shape, target, kept = _placement(self.shape, tuple(pad))
-    result = (
-        np.zeros_like(self, shape=shape) if is_channels_last(self) else np.zeros(shape, self.dtype)
-    )
+    result = np.zeros(shape, self.dtype)
     if value:
         result[...] = as_element(value, self.dtype)
     result[target] = self[kept]
@@ -101,6 +109,7 @@ def _pad_decomposed(self: Tensor, pad: list[int], mode: str, value: float | None
 @op(
     'aten::pad(Tensor self, SymInt[] pad, str mode="constant", float? value=None) -> Tensor',
     decomposition=_pad_decomposed,
+    order=_padded_order,
 )
 def pad_(self: Array, pad: list[int], mode: str, value: float | None = None) -> Array:
     if mode == "constant":
@@ -122,6 +131,7 @@ def _declare_fixed(schema: str, mode: str, count: int | None, autocast: Cast | N
         schema,
         autocast=autocast,
         decomposition=lambda self, padding: _pad_decomposed(self, amounts(padding), mode),
+        order=lambda shape, input, pad: _padded_order(shape, input, pad, mode),
     )
     def fixed(self: Array, padding: list[int]) -> Array:
         return pad_(self, amounts(padding), mode)

@@ -8,13 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from embervm.ops.core import layouts
+from embervm.ops.core.arrays import contiguous
 from embervm.ops.core.dtypes import Array
 from embervm.ops.core.errors import require
 from embervm.ops.core.limits import reserve
 from embervm.ops.core.tensor import Tensor, box
 from embervm.ops.kernels.shape import views
 from embervm.ops.kernels.support.axes import axes, axis, before, existing_axis
-from embervm.ops.kernels.support.memory import check_countable, copied, row_major
+from embervm.ops.kernels.support.memory import check_countable, copied
 from embervm.ops.registry.operator import Tag
 from embervm.ops.registry.table import composite, op
 
@@ -47,6 +49,8 @@ def rot90(self: Tensor, k: int, dims: list[int]) -> Tensor:
     require(len(dims) == 2, f"expected total rotation dims == 2, but got dims = {len(dims)}")
     require(all(-self.ndim <= dim < self.ndim for dim in dims), "Rotation dim out of range")
     first, second = axes(dims, self.ndim)
+    if k % 4 == 0:
+        return self.clone(memory_format=0)
     flipped = self.flip([[], [second], [first, second], [first]][k % 4])
     return flipped.transpose(first, second) if k % 2 else flipped
 
@@ -54,6 +58,7 @@ def rot90(self: Tensor, k: int, dims: list[int]) -> Tensor:
 @op(
     "aten::roll(Tensor self, SymInt[1] shifts, int[1] dims=[]) -> Tensor",
     grads={"self": lambda grad, shifts, dims: grad.roll([-shift for shift in shifts], dims)},
+    order=layouts.suggested,
 )
 def roll(self: Array, shifts: list[int], dims: list[int]) -> Array:
     require(shifts, "`shifts` required")
@@ -67,7 +72,7 @@ def roll(self: Array, shifts: list[int], dims: list[int]) -> Array:
         self = np.concatenate(
             (self[(*leading, slice(cut, None))], self[(*leading, slice(cut))]), dim
         )
-    return row_major(self)
+    return self
 
 
 def _interleaved(first: Any, second: Any) -> list[int]:
@@ -163,7 +168,7 @@ def _declare_triangle(name: str, upper: bool) -> None:
         require(self.ndim >= 2, "the input of tril and triu must have at least 2 dimensions")
         offsets = np.arange(self.shape[-1]) - np.arange(self.shape[-2])[:, None]
         kept = offsets >= diagonal if upper else offsets <= diagonal
-        return row_major(np.where(kept, self, np.zeros((), self.dtype)))
+        return contiguous(np.where(kept, self, np.zeros((), self.dtype)))
 
 
 _declare_triangle("tril", upper=False)

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from embervm.ops.core import tape
+from embervm.ops.core import layouts, tape
 from embervm.ops.core.dtypes import Array
 from embervm.ops.core.errors import require
 from embervm.ops.core.modes import state
@@ -107,7 +107,7 @@ def resize_(self: Tensor, size: list[int], memory_format: int | None) -> Tensor:
         grown = np.zeros(needed, np.uint8)
         grown[: len(kept)] = kept
         array, self._base = grown.view(array.dtype), None
-    strides = memory.dense_strides(size, memory.dimension_order(len(size), memory_format))
+    strides = layouts.dense_strides(size, memory.dimension_order(len(size), memory_format))
     return _rebind(self, memory.restride(array, size, strides, None))
 
 
@@ -139,7 +139,7 @@ def set_(
     require(not (self.requires_grad and state.modes.grad), "set_ has no derivative")
     array = source._array
     if size is not None:
-        stride = stride or memory.dense_strides(size, range(len(size)))
+        stride = stride or layouts.dense_strides(size, range(len(size)))
         array = memory.restride(array, size, stride, memory.storage_offset(array) + storage_offset)
     _rebind(self, array)
     self._storage, self._base = storage_of(source), None

@@ -21,6 +21,8 @@ _ALIAS = re.compile(r"\(a( -> \*)?\)")
 def _declare_copy(name: str, source: Operator) -> None:
     @table.composite(_ALIAS.sub("", source.text).replace(name, f"{name}_copy", 1), adapted=True)
     def copy(*args: Any) -> Any:
+        if name == "aten::view":  # which a copy can do whatever the strides
+            args = (args[0].contiguous(), *args[1:])
         return map_tensors(caller(source)(*args), lambda tensor: tensor.clone(memory_format=0))
 
 

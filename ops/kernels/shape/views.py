@@ -8,12 +8,13 @@ from typing import NoReturn
 
 import numpy as np
 
+from embervm.ops.core.arrays import element_strides
 from embervm.ops.core.dtypes import Array, numpy_dtype
 from embervm.ops.core.errors import require
 from embervm.ops.core.tensor import Tensor, box
 from embervm.ops.dispatch.functions import aten
 from embervm.ops.kernels.support.axes import axes, axis, before, existing_axis
-from embervm.ops.kernels.support.memory import element_strides, restride
+from embervm.ops.kernels.support.memory import restride
 from embervm.ops.registry.operator import Tag
 from embervm.ops.registry.table import composite, synonym, view
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from embervm.ops.core import dtypes
+from embervm.ops.core import dtypes, layouts
 from embervm.ops.core.dtypes import Array, is_inexact, numpy_dtype
 from embervm.ops.core.errors import require
 from embervm.ops.core.tensor import Tensor
@@ -33,6 +33,7 @@ def _norm_name(normalization: int, forward: bool) -> Any:
             grad, dim, normalization, not forward
         )
     },
+    order=layouts.fourier,
 )
 def complex_to_complex(self: Array, dim: list[int], normalization: int, forward: bool) -> Array:
     transform = np.fft.fftn if forward else np.fft.ifftn
@@ -57,6 +58,7 @@ def _real_input_grad(
 @op(
     "aten::_fft_r2c(Tensor self, int[] dim, int normalization, bool onesided) -> Tensor",
     grads={"self": _real_input_grad},
+    order=layouts.real_fourier,
 )
 def real_to_complex(self: Array, dim: list[int], normalization: int, onesided: bool) -> Array:
     if onesided and len(dim) == 1:
@@ -75,6 +77,7 @@ def _real_output_grad(grad: Tensor, dim: list[int], normalization: int) -> Tenso
 @op(
     "aten::_fft_c2r(Tensor self, int[] dim, int normalization, SymInt last_dim_size) -> Tensor",
     grads={"self": _real_output_grad},
+    order=layouts.real_fourier,
 )
 def complex_to_real(self: Array, dim: list[int], normalization: int, last_dim_size: int) -> Array:
     if len(dim) > 1:

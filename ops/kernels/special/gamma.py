@@ -7,7 +7,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from embervm.ops.core import dtypes
+from embervm.ops.core import dtypes, layouts
 from embervm.ops.core.dtypes import Array
 from embervm.ops.core.limits import checkpoint, paced
 from embervm.ops.core.tensor import AnyTensor, Tensor
@@ -97,6 +97,7 @@ special("digamma", _digamma, lambda self: aten.polygamma(1, self), inplace=True)
 @op(
     "aten::polygamma(int n, Tensor self) -> Tensor",
     grads={"self": lambda grad, n, self: grad * aten.polygamma(n + 1, self)},
+    order=layouts.elementwise,
 )
 def polygamma(n: int, self: Array) -> Array:
     if n < 0 or self.dtype.kind == "c":
@@ -120,6 +121,7 @@ def polygamma_(self: Tensor, n: int) -> AnyTensor:
 @pointwise(
     "aten::mvlgamma(Tensor self, int p) -> Tensor",
     slopes={"self": lambda self, p: sum((self - k / 2).digamma() for k in paced(range(p)))},
+    order=layouts.row_major,
     **REAL_FLOAT,
 )
 def mvlgamma(self: Array, p: int) -> Array:

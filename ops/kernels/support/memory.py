@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Literal
 
 import numpy as np
 
-from embervm.ops.core import dtypes
+from embervm.ops.core import arrays, dtypes, layouts
 from embervm.ops.core.dtypes import Array
 
 # The dimensions of each format, from the outermost in memory to the innermost.
@@ -69,31 +68,11 @@ def storage_offset(array: Array) -> int:
     return storage_bytes(array)[1] // int(array.itemsize)
 
 
-def dimension_order(ndim: int, memory_format: int | None) -> Sequence[int]:
-    order = CHANNELS_LAST.get(memory_format or 0, range(ndim))
+def dimension_order(ndim: int, memory_format: int | None) -> layouts.Order:
+    order = CHANNELS_LAST.get(memory_format or 0, tuple(range(ndim)))
     if len(order) != ndim:
         raise RuntimeError(f"required rank {len(order)} tensor to use a channels_last format")
     return order
-
-
-def dense_strides(size: Sequence[int], order: Sequence[int]) -> list[int]:
-    strides, step = [0] * len(size), 1
-    for dim in reversed(order):
-        strides[dim] = step
-        step *= max(size[dim], 1)
-    return strides
-
-
-def element_strides(array: Array) -> list[int]:
-    """Strides as PyTorch has them. NumPy leaves zeros where a stride is never used."""
-    if not array.size:
-        return dense_strides(array.shape, range(array.ndim))
-    strides, inner = [step // array.itemsize for step in array.strides], 1
-    for dim in reversed(range(array.ndim)):
-        if array.shape[dim] == 1 and not strides[dim]:
-            strides[dim] = inner
-        inner = strides[dim] * array.shape[dim]
-    return strides
 
 
 def has_format(array: Array, memory_format: int) -> bool:
@@ -104,28 +83,12 @@ def has_format(array: Array, memory_format: int) -> bool:
 
 
 def is_channels_last(array: Array) -> bool:
-    """Whether results made from `array` keep its format; one image that was unsqueezed does not."""
-    if array.flags.c_contiguous or not array.strides[0]:
-        return False
-    return any(has_format(array, memory_format) for memory_format in CHANNELS_LAST)
-
-
-def kept_order(array: Array) -> Literal["C", "K"]:
-    """NumPy's name for `preserve_format`. Its "K" would make an expanded dimension innermost."""
-    expanded = 0 in array.strides and any(
-        n > 1 and not s for n, s in zip(array.shape, array.strides)
-    )
-    return "C" if expanded else "K"
+    return array.ndim > 3 and layouts.is_channels_last(arrays.geometry_of(array))
 
 
 def copied(array: Array, memory_format: int | None = None) -> Array:
     """A dense copy; without a format, the dimensions keep their order in memory."""
     if memory_format in CHANNELS_LAST:
         order = dimension_order(array.ndim, memory_format)
-        return array.transpose(order).copy().transpose(np.argsort(order))
-    return array.copy("C" if memory_format == 0 else kept_order(array))
-
-
-def row_major(array: Array) -> Array:
-    """For results that NumPy lays out like its inputs, where PyTorch's are contiguous."""
-    return array if array.flags.c_contiguous else array.copy()
+        return array.transpose(order).copy().transpose(layouts.inverse(order))
+    return array.copy() if memory_format == 0 else arrays.copy_as(array, array.dtype)

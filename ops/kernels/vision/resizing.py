@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from embervm.ops.core import dtypes
+from embervm.ops.core import dtypes, layouts
 from embervm.ops.core.dtypes import Array
 from embervm.ops.core.errors import require
 from embervm.ops.core.tensor import AnyTensor, Tensor, box
@@ -138,6 +138,7 @@ def _declare_upsampling(mode: str, rank: int, name: str) -> None:
         f"aten::{name}.vec(Tensor input, SymInt[]? output_size, {corners}float[]? scale_factors)"
         " -> Tensor",
         decomposition=resized_tensor,
+        order=layouts.suggested,
     )
     def by_size_or_scale(
         input: Array,
@@ -157,6 +158,7 @@ def _declare_upsampling(mode: str, rank: int, name: str) -> None:
         decomposition=lambda self, output_size, align_corners, *scales: resized_tensor(
             self, output_size, scales[-rank:] if rank > 1 else scales[:1], align_corners
         ),
+        order=layouts.suggested,
     )
     def by_size(
         self: Array,
@@ -183,6 +185,7 @@ def _declare_adaptive_average(rank: int) -> None:
         f"aten::adaptive_avg_pool{rank}d(Tensor self, SymInt[{rank}] output_size) -> Tensor",
         autocast=Cast.FLOAT32 if rank == 3 else None,
         decomposition=parts,
+        order=layouts.suggested_for(rank) if rank < 3 else layouts.row_major,
     )
     def adaptive_avg_pool(self: Array, output_size: list[int]) -> Array:
         if self.dtype in NARROW:

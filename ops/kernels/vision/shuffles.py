@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from embervm.ops.core import layouts
 from embervm.ops.core.dtypes import Array
 from embervm.ops.core.errors import require
 from embervm.ops.dispatch.functions import aten
@@ -23,6 +24,7 @@ def _check(self: Array, factor: int, name: str) -> None:
 @op(
     "aten::pixel_shuffle(Tensor self, int upscale_factor) -> Tensor",
     grads={"self": lambda grad, upscale_factor: aten.pixel_unshuffle(grad, upscale_factor)},
+    order=layouts.suggested,
 )
 def pixel_shuffle(self: Array, upscale_factor: int) -> Array:
     _check(self, upscale_factor, "pixel_shuffle")
@@ -42,6 +44,7 @@ def pixel_shuffle(self: Array, upscale_factor: int) -> Array:
 @op(
     "aten::pixel_unshuffle(Tensor self, int downscale_factor) -> Tensor",
     grads={"self": lambda grad, downscale_factor: aten.pixel_shuffle(grad, downscale_factor)},
+    order=layouts.suggested,
 )
 def pixel_unshuffle(self: Array, downscale_factor: int) -> Array:
     _check(self, downscale_factor, "pixel_unshuffle")
@@ -58,6 +61,7 @@ def pixel_unshuffle(self: Array, downscale_factor: int) -> Array:
 @op(
     "aten::channel_shuffle(Tensor self, SymInt groups) -> Tensor",
     grads={"self": lambda grad, groups: aten.channel_shuffle(grad, grad.shape[1] // groups or 1)},
+    order=layouts.suggested,
 )
 def channel_shuffle(self: Array, groups: int) -> Array:
     _check(self, groups, "channel_shuffle")

@@ -9,7 +9,8 @@ from embervm.frontend.scripting.scope import PythonScope
 from embervm.ops.core import types
 from embervm.ops.core.types import Type
 from embervm.ops.dispatch.functions import aten
-from embervm.vm.ir.graph import Block, Graph, Node, NodeKind, Value
+from embervm.vm.ir.builder import Builder
+from embervm.vm.ir.graph import Block, Graph, NodeKind, Value
 from embervm.vm.ir.objects import ClassType
 from embervm.vm.runtime.function import Function
 
@@ -34,6 +35,6 @@ def grad_scope() -> ClassType:
 
 def identity(type_: Type) -> Function:
     """Forking this is TorchScript's only way to make a future of a value."""
-    value = Value(type_, name="value")
-    body = Block([value], [Node(NodeKind.RETURN, [value])])
-    return Function.of_graph(Graph("embervm.completed", body, type_))
+    code = Builder(Block([Value(type_, name="value")]))
+    code.leave(NodeKind.RETURN, *code.block.parameters)
+    return Function.of_graph(Graph("embervm.completed", code.block, type_))

@@ -29,9 +29,9 @@ from embervm.frontend.syntax.cached import ParsedFiles
 from embervm.ops.core import types
 from embervm.ops.core.types import Type
 from embervm.ops.dispatch.mode_blocks import DECORATED, ModeBlock, autocast
-from embervm.vm.ir.graph import Block, Graph, Node, NodeKind, Value, constant_node, operator_node
+from embervm.vm.ir.builder import Builder
+from embervm.vm.ir.graph import Block, Graph, NodeKind, Value
 from embervm.vm.ir.objects import ClassType
-from embervm.vm.ir.primitives import primitive
 from embervm.vm.ir.source import CompileError, Source
 from embervm.vm.runtime.function import Function, Signature
 
@@ -169,19 +169,15 @@ def _uncompiled(definition: Definition, name: str, callee: Any) -> Function:
 
     def lower(function: Function) -> Graph:
         parameters = [Value(p.type, name=p.name) for p in function.parameters]
-        here = definition.position(definition.node)
+        code = Builder(Block(parameters), definition.position(definition.node))
         if callee:
             detail = definition.scope.call_out(callee, function.result, function.signature)
-            call = primitive("PythonCall", [p.type for p in parameters], detail)
-            nodes = [operator_node(call, parameters, here)]
+            code.leave(NodeKind.RETURN, code.primitive("PythonCall", parameters, detail))
         else:
-            message = f"'{definition.node.name}' is marked as unused, and cannot be run"
-            nodes = [constant_node(message, types.STR)]
-            error = primitive("Exception", [types.STR], RuntimeError)
-            nodes.append(operator_node(error, nodes[0].outputs, here))
-        nodes.append(
-            Node(NodeKind.RETURN if callee else NodeKind.RAISE, nodes[-1].outputs, position=here)
-        )
-        return Graph(name, Block(parameters, nodes), function.result)
+            reason = code.constant(
+                f"'{definition.node.name}' is marked as unused, and cannot be run"
+            )
+            code.leave(NodeKind.RAISE, code.primitive("Exception", [reason], RuntimeError))
+        return Graph(name, code.block, function.result)
 
     return Function(name, declare, lower)

@@ -10,12 +10,11 @@ import itertools
 from collections.abc import Iterable, Sequence
 
 from embervm.frontend.tracing.recording import SETTERS, Call, Recording, Settings, Step
-from embervm.ops.core import types
 from embervm.ops.core.modes import Mode
 from embervm.ops.registry import table
 from embervm.ops.registry.operator import Tag
-from embervm.vm.ir.graph import Block, Graph, Node, NodeKind, Value, constant_node, operator_node
-from embervm.vm.ir.primitives import primitive
+from embervm.vm.ir.builder import Builder
+from embervm.vm.ir.graph import Block, Graph, Node, NodeKind, Value
 from embervm.vm.passes.dead_code import remove_dead_code
 from embervm.vm.passes.effects import is_active
 from embervm.vm.runtime.function import Function
@@ -30,11 +29,13 @@ def _has_effect(node: Node) -> bool:
 
 
 def _scope(mode: Mode, setting: int, nodes: list[Node], results: list[Value]) -> Node:
-    setter, position = table.lookup(SETTERS[mode]), nodes[0].position
-    argument = constant_node(setting, setter.schema.parameters[0].type)
-    body = [argument, operator_node(setter, argument.outputs, position), *nodes]
-    block = Block((), [*body, Node(NodeKind.YIELD, results)])
-    return Node(NodeKind.SCOPE, (), [value.type for value in results], mode, [block], position)
+    body = Builder(position=nodes[0].position)
+    setter = table.lookup(SETTERS[mode])
+    body.apply(setter, [body.constant(setting, setter.schema.parameters[0].type)])
+    body.block.nodes += nodes
+    body.leave(NodeKind.YIELD, *results)
+    outputs = [value.type for value in results]
+    return Node(NodeKind.SCOPE, (), outputs, mode, [body.block], body.position)
 
 
 def _scoped(nodes: Iterable[tuple[Node, Settings]]) -> list[Node]:
@@ -54,24 +55,21 @@ def _scoped(nodes: Iterable[tuple[Node, Settings]]) -> list[Node]:
     return scoped
 
 
-class _Body:
+class _Body(Builder):
     """One function in the making. It has values of its own for those of the recording."""
 
     def __init__(self, trace: _Trace, parameters: Sequence[Value]) -> None:
+        super().__init__()
         self.trace = trace
         self.taken = list(dict.fromkeys(parameters))
         self.own = {value: Value(value.type, name=value.name) for value in self.taken}
-        self.constants: list[Node] = []
         self.nodes: list[tuple[Node, Settings]] = []
 
-    def primitive(self, name: str, inputs: list[Value], detail: object = None) -> list[Value]:
-        operator = primitive(name, [value.type for value in inputs], detail)
-        self.nodes.append((node := operator_node(operator, inputs, None), ()))
+    def emit(self, node: Node) -> list[Value]:
+        if node.kind is NodeKind.CONSTANT:
+            return super().emit(node)  # ahead of all scopes
+        self.nodes.append((node, ()))
         return node.outputs
-
-    def constant(self, value: object, type_: types.Type) -> Value:
-        self.constants.append(node := constant_node(value, type_))
-        return node.outputs[0]
 
     def can_read(self, value: Value) -> bool:
         read = self.trace.reads.get(value)
@@ -84,9 +82,7 @@ class _Body:
             value = self.constant(recorded.constant, recorded.type)
         elif self.can_read(recorded):
             owner, name = self.trace.reads[recorded]
-            (value,) = self.primitive("GetAttr", [self.value(owner)], name)
-            if value.type is not recorded.type:
-                (value,) = self.primitive("unchecked_cast", [value], recorded.type)
+            value = self.cast(self.primitive("GetAttr", [self.value(owner)], name), recorded.type)
         else:
             self.taken.append(recorded)
             value = Value(recorded.type)
@@ -119,19 +115,16 @@ class _Body:
         node = Node(
             NodeKind.CALL, map(self.value, callee.taken), [graph.result], function, (), position
         )
-        self.nodes.append((node, ()))
-        outputs = self.primitive("TupleUnpack", node.outputs) if len(results) > 1 else node.outputs
-        self.own.update(zip(results, outputs))
+        (output,) = self.emit(node)
+        self.own.update(zip(results, self.unpack(output) if len(results) > 1 else [output]))
 
     def graph(self, name: str, results: Sequence[Value]) -> Graph:
-        given = list(map(self.value, results)) or [self.constant(None, types.NONE)]
-        if len(given) > 1:
-            given = self.primitive(
-                "TupleConstruct", given, types.tuple_of(*(v.type for v in given))
-            )
-        nodes = _scoped([*self.nodes, (Node(NodeKind.RETURN, given), ())])
-        body = Block([self.own[value] for value in self.taken], self.constants + nodes)
-        remove_dead_code(graph := Graph(name, body, given[0].type))
+        given = list(map(self.value, results)) or [self.constant(None)]
+        self.leave(NodeKind.RETURN, result := self.pack(given) if len(given) > 1 else given[0])
+        body = Block(
+            [self.own[value] for value in self.taken], self.block.nodes + _scoped(self.nodes)
+        )
+        remove_dead_code(graph := Graph(name, body, result.type))
         return graph
 
 

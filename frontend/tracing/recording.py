@@ -14,13 +14,11 @@ from embervm.ops.core.modes import Mode
 from embervm.ops.core.tensor import Tensor
 from embervm.ops.core.types import FLOAT, INT, TENSOR, Type
 from embervm.ops.dispatch.instances import is_instance
-from embervm.ops.registry import table
 from embervm.ops.registry.operator import Operator
 from embervm.ops.registry.variants import instantiated
-from embervm.vm.ir.graph import Node, Value, constant_node, operator_node
+from embervm.vm.ir.builder import Builder
+from embervm.vm.ir.graph import Node, NodeKind, Value
 from embervm.vm.ir.objects import ClassType, ScriptObject
-from embervm.vm.ir.primitives import primitive
-from embervm.vm.ir.source import Position
 
 Settings = tuple[tuple[Mode, int], ...]
 
@@ -76,11 +74,11 @@ class Step(NamedTuple):
     calls: tuple[Call, ...]  # those that it is inside, outermost first
 
 
-class Recording:
+class Recording(Builder):
     def __init__(self) -> None:
+        super().__init__()
         self.parameters: list[Value] = []
-        self.position: Position | None = None  # these three go with each node that is added
-        self.settings: Settings = ()
+        self.settings: Settings = ()  # these two go with each node that is added
         self.calls: tuple[Call, ...] = ()
         self.steps: list[Step] = []
         # Attributes and constants are no steps: each function that needs one gets it itself.
@@ -89,27 +87,18 @@ class Recording:
         self._values: dict[int, tuple[weakref.ref[Any], Value]] = {}
         self._attributes: dict[int, tuple[Any, ScriptObject, str]] = {}
 
-    # Adding nodes
-
-    def add(self, node: Node) -> list[Value]:
+    def emit(self, node: Node) -> list[Value]:
         node.position = self.position
-        self.steps.append(Step(node, self.settings, self.calls))
+        if node.kind is not NodeKind.CONSTANT:
+            self.steps.append(Step(node, self.settings, self.calls))
         return node.outputs
 
-    def apply(self, operator: Operator | str, *inputs: Value) -> list[Value]:
-        found = table.lookup(operator) if isinstance(operator, str) else operator
-        return self.add(operator_node(instantiated(found, [v.type for v in inputs]), inputs, None))
-
-    def primitive(self, name: str, inputs: Sequence[Value], detail: Any = None) -> list[Value]:
-        operator = primitive(name, [value.type for value in inputs], detail)
-        return self.add(operator_node(operator, inputs, None))
-
-    def constant(self, value: Any, type_: Type) -> Value:
-        return constant_node(value, type_).outputs[0]
+    def instantiate(self, operator: Operator, inputs: Sequence[Value]) -> list[Value]:
+        """Apply an operator that need not be in the table, solving its type variables."""
+        return self.apply(instantiated(operator, [value.type for value in inputs]), inputs)
 
     def cast(self, value: Value, type_: Type) -> Value:
-        fits = types.is_subtype(value.type, type_)
-        return value if fits else self.primitive("unchecked_cast", [value], type_)[0]
+        return value if types.is_subtype(value.type, type_) else super().cast(value, type_)
 
     # From Python's objects to values
 
@@ -155,7 +144,7 @@ class Recording:
             parts = [self.operand(item, type_.args[0]) for item in thing]
         else:
             return self.constant(int(thing) if isinstance(thing, dtypes.Code) else thing, type_)
-        return self.primitive(f"{type_.name}Construct", parts, type_)[0]
+        return self.primitive(f"{type_.name}Construct", parts, type_)
 
     def _captured(self, tensor: Tensor) -> Value:
         if tensor.requires_grad:
@@ -171,7 +160,7 @@ class Recording:
         boxing = value.made_by("prim::NumToTensor")
         if boxing and types.is_subtype(boxing.inputs[0].type, wanted):
             return boxing.inputs[0]
-        return self.apply(_TO_NUMBER.get(wanted, "aten::ScalarImplicit"), value)[0]
+        return self.call(_TO_NUMBER.get(wanted, "aten::ScalarImplicit"), value)[0]
 
     def bind(self, thing: Any, value: Value) -> None:
         """Note that the tensors in a result are the matching parts of `value`."""
@@ -188,10 +177,10 @@ class Recording:
         if kind == "Dict":
             for key, item in thing.items():
                 index = self.operand(key, value.type.args[0])
-                yield item, self.apply("aten::__getitem__.Dict", value, index)[0]
+                yield item, self.call("aten::__getitem__.Dict", value, index)[0]
         else:
             count = len(thing) if kind == "List" else None
-            yield from zip(thing, self.primitive(f"{kind}Unpack", [value], count))
+            yield from zip(thing, self.primitives(f"{kind}Unpack", [value], count))
 
 
 def _exact_type(thing: Tensor | ScriptObject) -> Type:

@@ -148,7 +148,7 @@ class Tracer:
             involved = {t.dtype for t in tensors_in((plain, result)) if t.is_floating_point()}
             if len(involved) > 1 and (operator.decomposition or operator.kind is Kind.COMPOSITE):
                 self._keep_autocast()
-            outputs = self._on_ints(operator, inputs) or recording.apply(operator, *inputs)
+            outputs = self._on_ints(operator, inputs) or recording.instantiate(operator, inputs)
             if inputs and all(value.is_constant or value in self._sizes for value in inputs):
                 self._sizes.update(outputs if not self._sizes.isdisjoint(inputs) else ())
             for part, output in zip(result if len(results) > 1 else [result], outputs):
@@ -163,8 +163,8 @@ class Tracer:
         is_unscaled = all(alpha.is_constant and alpha.constant == 1 for alpha in numbers[2:])
         if not (is_unscaled and all(number.type is INT for number in numbers)):
             return None
-        (number,) = self.recording.apply(_ON_INTS[operator.name], *numbers[:2])
-        return self.recording.apply("prim::NumToTensor.Scalar", number)
+        (number,) = self.recording.call(_ON_INTS[operator.name], *numbers[:2])
+        return self.recording.call("prim::NumToTensor.Scalar", number)
 
     def _query(self, operator: Operator, args: Sequence[Any], result: Any) -> Any:
         """A call that gives no tensor. Sizes are followed, and all else is fixed."""
@@ -173,15 +173,15 @@ class Tracer:
         if operator.full_name == "aten::size":  # by dimension, so that unused ones fall away
             value = recording.operand(args[0], TENSOR)
             dims = [recording.constant(dim, INT) for dim in range(len(result))]
-            sizes = [recording.apply("aten::size.int", value, dim)[0] for dim in dims]
+            sizes = [recording.call("aten::size.int", value, dim)[0] for dim in dims]
             return list(map(self._size, result, sizes))
         is_arithmetic = operator.name == "aten::Int" or not operator.tensor_positions
         if operator.name in _SIZES or (gives_ints and is_arithmetic):
             wanted = [parameter.type for parameter in operator.schema.parameters]
-            (value,) = recording.apply(operator, *map(recording.operand, args, wanted))
+            (value,) = recording.instantiate(operator, list(map(recording.operand, args, wanted)))
             if not isinstance(result, list):
                 return self._size(result, value)
-            items = recording.primitive("ListUnpack", [value], len(result))
+            items = recording.primitives("ListUnpack", [value], len(result))
             return list(map(self._size, result, items))
         is_metadata = Tag.never_raises in operator.tags or operator.name in _METADATA
         if not (is_metadata or operator.kind is Kind.PRIMITIVE):
@@ -190,7 +190,7 @@ class Tracer:
         return result
 
     def _size(self, number: int, value: Value) -> Tensor:
-        (boxed,) = self.recording.apply("prim::NumToTensor.Scalar", value)
+        (boxed,) = self.recording.call("prim::NumToTensor.Scalar", value)
         self._sizes.add(boxed)
         self.recording.bind(tensor := box(np.array(number, np.int64)), boxed)
         return tensor
@@ -204,7 +204,7 @@ class Tracer:
             inputs = list(map(recording.operand, given, [p.type for p in function.parameters]))
             result = callee(*args, **keywords)
             self._keep_autocast()
-            (output,) = recording.add(Node(NodeKind.CALL, inputs, [function.result], function))
+            (output,) = recording.emit(Node(NodeKind.CALL, inputs, [function.result], function))
             if tensors_in(result):
                 recording.bind(result, output)
             for owner in callee._bound:  # the method may have assigned to attributes
@@ -240,7 +240,7 @@ class Tracer:
             result = callee(*args)
             self._keep_autocast()
             detail = PythonCallee(_Refilling(callee, args), infer_type(result, PYTHON) or types.ANY)
-            recording.bind(result, recording.primitive("PythonCall", inputs, detail)[0])
+            recording.bind(result, recording.primitive("PythonCall", inputs, detail))
         return result
 
     # What Tensor reports
@@ -252,7 +252,7 @@ class Tracer:
     def note_gradient(self, tensor: Tensor) -> None:
         if tensor._grad is not None and (value := self.recording.known(tensor)):
             with self._recording() as recording:
-                recording.bind(tensor._grad, recording.apply("prim::grad", value)[0])
+                recording.bind(tensor._grad, recording.call("prim::grad", value)[0])
 
     def are_sizes(self, args: Sequence[Any]) -> bool:
         """For constructors that take either a shape or data."""

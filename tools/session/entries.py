@@ -92,7 +92,7 @@ def _top_level(lowering: Lowering, node: _TopLevel) -> None:
             values.append(lowering.settle(operand, name))
             is_uncertain = name in outputs.uncertain
             outputs.returned[name] = assigned[name] if is_uncertain else [values[-1].type]
-    lowering.lower(ast.Return(Given(values[0] if len(values) == 1 else lowering.tuple(values))))
+    lowering.lower(ast.Return(Given(values[0] if len(values) == 1 else lowering.pack(values))))
 
 
 def _is_empty_container(node: ast.expr) -> bool:

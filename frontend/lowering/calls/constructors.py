@@ -81,11 +81,11 @@ def _construct_named_tuple(
     given = match(lowering, Parameters(type_.label, type_.fields, [], type_.defaults), arguments)
     if not (lowering.is_archive or getattr(type_.python_class, "__annotations__", None)):
         items = [lowering.settle(lowering.fit(given[name]), name) for name in type_.fields]
-        return lowering.tuple(
+        return lowering.pack(
             items, _named_tuple_of(lowering, type_, tuple(item.type for item in items))
         )
     fields = zip(type_.fields, type_.args)
-    return lowering.tuple([lowering.fit(given[f], t, f"the field '{f}'") for f, t in fields], type_)
+    return lowering.pack([lowering.fit(given[f], t, f"the field '{f}'") for f, t in fields], type_)
 
 
 def _enum_member(lowering: Lowering, enum: EnumType, value: Value) -> Value:

@@ -55,7 +55,7 @@ def call_object(lowering: Lowering, callee: Value, arguments: Arguments) -> Oper
         return lowering.by_case(callee, lambda one: lowering.fit(lowering.invoke(one, arguments)))
     is_chain = cls.name == "Tuple" and all(item.is_module for item in cls.args)
     if is_chain and arguments.positional:
-        for module in lowering.items(callee):  # a slice of a Sequential
+        for module in lowering.unpack(callee):  # a slice of a Sequential
             arguments = Arguments([lowering.invoke(module, arguments)])
         return plain_values(lowering, arguments)[0]
     if isinstance(cls, ClassType) and cls.is_module:
@@ -79,11 +79,11 @@ def _call_module(
 
     if not (cls.pre_hooks or cls.hooks):
         return call_bound(lowering, Method(module, "forward"), arguments)
-    inputs = lowering.tuple(plain_values(lowering, arguments))
+    inputs = lowering.pack(plain_values(lowering, arguments))
     for name in cls.pre_hooks:
         inputs = hook(name, inputs)
-        inputs = inputs if inputs.type.name == "Tuple" else lowering.tuple([inputs])
-    given = Arguments(list(lowering.items(inputs)), arguments.keywords)
+        inputs = inputs if inputs.type.name == "Tuple" else lowering.pack([inputs])
+    given = Arguments(list(lowering.unpack(inputs)), arguments.keywords)
     output = lowering.fit(call_bound(lowering, Method(module, "forward"), given))
     for name in cls.hooks:
         output = hook(name, inputs, output)
@@ -147,12 +147,12 @@ def _asdict(lowering: Lowering, named: Value, arguments: Arguments) -> Operand:
 def _fields(lowering: Lowering, named: Value) -> dict[str, Operand]:
     if not isinstance(named.type, NamedTupleType):
         raise lowering.error(f"{named.type} is not a named tuple")
-    return dict(zip(named.type.fields, lowering.items(named)))
+    return dict(zip(named.type.fields, lowering.unpack(named)))
 
 
 @_handles("List", "numel")
 def _numel(lowering: Lowering, shape: Value, arguments: Arguments) -> Operand:
-    return lowering.call(math.prod, shape)
+    return lowering.call_static(math.prod, shape)
 
 
 @_handles("List", "sort")
@@ -254,7 +254,5 @@ def _listing(
         for step in path:
             member = lowering.primitive("GetAttr", [member], step)
         is_pair = kind == "items" or kind != name
-        items.append(
-            key if kind == "keys" else lowering.tuple([key, member]) if is_pair else member
-        )
-    return lowering.tuple(items)
+        items.append(key if kind == "keys" else lowering.pack([key, member]) if is_pair else member)
+    return lowering.pack(items)

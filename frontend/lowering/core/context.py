@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-from embervm.frontend.lowering.core.conversions import Builder
+from embervm.frontend.lowering.core.conversions import Converter
 from embervm.frontend.lowering.core.operands import (
     Arguments,
     Choice,
@@ -90,7 +90,7 @@ class Loop:
     passes_on: str = ""  # a variable that takes `break` and `continue` to the loop around it
 
 
-class Lowering(Builder):
+class Lowering(Converter):
     def __init__(
         self,
         definition: Definition,
@@ -162,12 +162,12 @@ class Lowering(Builder):
     def invoke(self, callee: Operand, arguments: Arguments) -> Operand:
         return self.operand(Invocation(callee, arguments))
 
-    def call(self, callee: object, *args: Operand) -> Operand:
+    def call_static(self, callee: object, *args: Operand) -> Operand:
         """Call something that is known at compile time, such as a built-in function."""
         return self.operand(ast.Call(Given(Static(callee)), [Given(arg) for arg in args], []))
 
     def call_method(self, receiver: Value, name: str, *args: Operand) -> Value:
-        return self.fit(self.call(Method(receiver, name), *args))
+        return self.fit(self.call_static(Method(receiver, name), *args))
 
     def among(self, choice: Choice, use: Callable[[Operand], Operand], start: int = 0) -> Value:
         """Use each of the options, in a branch of its own."""

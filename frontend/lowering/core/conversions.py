@@ -61,7 +61,7 @@ def _displayed(value: Value) -> list[Value]:
     return maker.inputs if maker else []
 
 
-class Builder(Emitter):
+class Converter(Emitter):
     def __init__(self, definition: Definition, inference: InferredTypes) -> None:
         super().__init__(definition)
         self.inference = inference
@@ -191,9 +191,9 @@ class Builder(Emitter):
             return self.op(_CONVERSIONS[wanted], value)
         if actual.name == "Tuple":
             parts = wanted.args if wanted.name == "Tuple" else wanted.args * len(actual.args)
-            items = [self.coerce(*pair, role, copies) for pair in zip(self.items(value), parts)]
+            items = [self.coerce(*pair, role, copies) for pair in zip(self.unpack(value), parts)]
             if wanted.name == "Tuple":
-                return self.tuple(items, wanted)
+                return self.pack(items, wanted)
             return self.container("List", items, wanted)
         if NEVER in actual.args:
             return self.container(wanted.name, [], wanted)
@@ -285,16 +285,16 @@ class Builder(Emitter):
                 known = types.without(wanted, NONE) if isinstance(default, list) else None
                 value = self.constant(default, known)
             elif isinstance(source, slice):
-                value = self.tuple(args[source])
+                value = self.pack(args[source])
             else:
                 value = keywords[source] if isinstance(source, str) else args[source]
                 if is_repeated(value.type, parameter):
-                    value = self.tuple([value] * (parameter.length or 1))
+                    value = self.pack([value] * (parameter.length or 1))
             inputs.append(self.coerce(value, wanted, f"'{parameter.name}'", copies=True))
         inputs += args[len(inputs) :] if operator.schema.variadic else ()
         outputs = self.apply(instantiated(operator, binding.parameter_types), inputs)
         if len(outputs) != 1:
-            return self.tuple(outputs, _named_results(operator)) if outputs else self.constant(None)
+            return self.pack(outputs, _named_results(operator)) if outputs else self.constant(None)
         kind = operator.schema.results[0].type.name
         if kind == "Iterable" or (kind in DEFAULT_ITEMS and operator.sources[0] is None):
             self.fresh.add(outputs[0])

@@ -1,4 +1,4 @@
-"""Emitting nodes whose inputs already fit: constants, primitives and simple branches."""
+"""Emitting nodes at a place in the source: constants are folded, and dead ends noticed."""
 
 from __future__ import annotations
 
@@ -6,36 +6,35 @@ import ast
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from embervm.frontend.lowering.core.operands import DeadEnd
 from embervm.frontend.semantics.definition import Definition
 from embervm.frontend.semantics.inference import Hole, assume_empty, merged_type
-from embervm.ops.core import types
 from embervm.ops.core.limits import checkpoint
 from embervm.ops.core.types import NEVER, NONE, Type
 from embervm.ops.registry.operator import Operator
+from embervm.vm.ir.builder import Builder
 from embervm.vm.ir.graph import (
     Block,
     Node,
     NodeKind,
     Value,
-    constant_node,
     falls_through,
     operator_node,
 )
-from embervm.vm.ir.primitives import UNINITIALIZED, primitive
+from embervm.vm.ir.primitives import UNINITIALIZED
 from embervm.vm.ir.source import CompileError
 from embervm.vm.passes.effects import is_mutable
 from embervm.vm.passes.simplify import folded
 
 
-class Emitter:
+class Emitter(Builder):
     def __init__(self, definition: Definition) -> None:
+        super().__init__()
         self.definition = definition
         self.scope = definition.scope
         self.is_archive = definition.scope.is_archive
-        self.block = Block()
         self.here: ast.AST = definition.node  # the syntax that new nodes and errors point at
 
     def error(self, message: str) -> CompileError:
@@ -51,18 +50,10 @@ class Emitter:
         finally:
             self.here = outer
 
-    @contextmanager
-    def inside(self, block: Block) -> Iterator[None]:
-        outer, self.block = self.block, block
-        try:
-            yield
-        finally:
-            self.block = outer
-
     def emit(self, node: Node) -> list[Value]:
         checkpoint()  # unrolled loops can make a short text into endless code
         node.position = node.position or self.definition.position(self.here)
-        self.block.nodes.append(node)
+        super().emit(node)
         for output in node.outputs:
             if output.type.excess:
                 raise self.error(output.type.excess)
@@ -79,18 +70,10 @@ class Emitter:
         if NEVER in found:
             self.fail(AssertionError, "this cannot be reached")
 
-    def leave(self, form: NodeKind, *values: Value) -> Node:
-        self.emit(node := Node(form, values))
-        return node
-
     def fail(self, kind: type[Exception], message: str) -> NoReturn:
         """Raise when the script runs."""
         self.leave(NodeKind.RAISE, self.primitive("Exception", [self.constant(message)], kind))
         raise DeadEnd
-
-    def constant(self, value: Any, type_: Type | None = None) -> Value:
-        type_ = type_ or (NONE if value is None else types.ATOMS[type(value).__name__])
-        return self.emit(constant_node(value, type_))[0]
 
     def uninitialized(self, type_: Type) -> Value:
         return self.constant(UNINITIALIZED, type_)
@@ -104,25 +87,6 @@ class Emitter:
             if results is not None:
                 return [self.constant(r, output.type) for r, output in zip(results, node.outputs)]
         return self.emit(node)
-
-    def primitives(self, name: str, inputs: Sequence[Value], detail: Any = None) -> list[Value]:
-        return self.apply(primitive(name, [value.type for value in inputs], detail), inputs)
-
-    def primitive(self, name: str, inputs: Sequence[Value], detail: Any = None) -> Value:
-        return self.primitives(name, inputs, detail)[0]
-
-    def cast(self, value: Value, type_: Type) -> Value:
-        return value if value.type is type_ else self.primitive("unchecked_cast", [value], type_)
-
-    def tuple(self, items: Sequence[Value], type_: Type | None = None) -> Value:
-        type_ = type_ or types.tuple_of(*(item.type for item in items))
-        return self.primitive("TupleConstruct", items, type_)
-
-    def items(self, value: Value) -> list[Value]:
-        """The items of a tuple."""
-        if maker := value.made_by("prim::TupleConstruct"):
-            return [self.cast(*pair) for pair in zip(maker.inputs, value.type.args)]
-        return self.primitives("TupleUnpack", [value]) if value.type.args else []
 
     def select(self, test: Value, then: Callable[[], Value], other: Callable[[], Value]) -> Value:
         """A conditional expression whose arms assign no variable."""

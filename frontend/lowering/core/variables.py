@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
-from embervm.frontend.lowering.core.conversions import Builder
+from embervm.frontend.lowering.core.conversions import Converter
 from embervm.frontend.lowering.core.operands import (
     Choice,
     Operand,
@@ -63,7 +63,7 @@ def _updated(found: Variable | Undefined) -> Variable | Undefined:
 
 
 class Variables:
-    def __init__(self, builder: Builder) -> None:
+    def __init__(self, builder: Converter) -> None:
         self.builder = builder
         self.layers: list[Layer] = [{}]  # one for each open block, holding what changed in it
         self.cells: dict[str, Value] = {}
@@ -199,7 +199,7 @@ class Variables:
 class _Junction:
     """Where the open arms of a region meet. Each row of values, one an arm, becomes an output."""
 
-    def __init__(self, builder: Builder, region: Node, arms: Sequence[Arm]) -> None:
+    def __init__(self, builder: Converter, region: Node, arms: Sequence[Arm]) -> None:
         self.builder, self.region, self.arms = builder, region, arms
         self.rows: list[Sequence[Value]] = []
 

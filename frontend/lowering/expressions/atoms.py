@@ -66,7 +66,7 @@ def _from_container(lowering: Lowering, thing: Any) -> Operand:
     if len(values) < len(parts):
         return Static(thing)
     if isinstance(thing, tuple) and not isinstance(thing, Size):
-        return lowering.tuple(
+        return lowering.pack(
             values, infer_type(thing, lowering.scope) if hasattr(thing, "_fields") else None
         )
     kind = "Dict" if isinstance(thing, dict) else "List" if isinstance(thing, Sequence) else "Set"
@@ -179,7 +179,7 @@ def _list(lowering: Lowering, node: ast.List | ast.Set) -> Operand:
     wanted = _expected(lowering, node, kind)
     items = _display(lowering, node, wanted and wanted.args[0])
     if isinstance(items, Value):
-        return items if kind == "List" else lowering.call(set, items)
+        return items if kind == "List" else lowering.call_static(set, items)
     if kind == "List" and not wanted and any(isinstance(item, Static) for item in items):
         return Static(items)
     return lowering.container(kind, [lowering.fit(item) for item in items], wanted)

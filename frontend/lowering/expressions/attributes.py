@@ -95,7 +95,7 @@ def find_attribute(lowering: Lowering, owner: Operand, name: str) -> Operand | N
     if isinstance(owner, Static):
         return _of_static(lowering, owner.thing, name)
     if name == "__class__" and not lowering.is_archive:
-        return lowering.call(type, owner)
+        return lowering.call_static(type, owner)
     if isinstance(owner.type, EnumType) and (found := _of_enum(lowering, owner, owner.type, name)):
         return found
     owner = lowering.present(owner)
@@ -138,7 +138,7 @@ def _of_static(lowering: Lowering, thing: Any, name: str) -> Operand | None:
             if isinstance(receiver.type, ClassType) and receiver.type.inherited(
                 f"__{name}_getter", after
             ):
-                return lowering.call(Method(receiver, f"__{name}_getter", after))
+                return lowering.call_static(Method(receiver, f"__{name}_getter", after))
             return Static(Method(receiver, name, after))
         case Choice(selector, options):
             return chosen(lowering, selector, [attribute(lowering, o, name) for o in options])
@@ -171,7 +171,7 @@ def _of_python_class(lowering: Lowering, owner: Value, cls: type, name: str) -> 
     """A member that is written in the body of a named tuple or an enum."""
     member = None if lowering.is_archive else inspect.getattr_static(cls, name, None)
     if isinstance(member, property):
-        return lowering.call(member.fget, owner)
+        return lowering.call_static(member.fget, owner)
     if inspect.isfunction(member):
         return Static(Partial(Static(member), Arguments([owner])))
     return None if member is None else from_python(lowering, getattr(cls, name))

@@ -38,7 +38,7 @@ def static_items(lowering: Lowering, source: Operand) -> list[Operand] | None:
             raise lowering.error(f"{described(thing)} cannot be iterated over")
         return [lowering.operand(ast.Constant(item)) for item in thing]
     if source.type.name == "Tuple":
-        return list(lowering.items(source))
+        return list(lowering.unpack(source))
     if (names := member_names(source.type)) is None:
         return None
     if is_keyed(source.type):
@@ -54,8 +54,10 @@ def as_iterable(lowering: Lowering, source: Operand) -> Value:
         if cls.method("__iter__"):
             return as_iterable(lowering, lowering.call_method(value, "__iter__"))
         if cls.method("__len__") and cls.method("__getitem__"):
-            numbers = lowering.call(range, lowering.call(len, value))
-            value = lowering.fit(lowering.call(map, Static(Method(value, "__getitem__")), numbers))
+            numbers = lowering.call_static(range, lowering.call_static(len, value))
+            value = lowering.fit(
+                lowering.call_static(map, Static(Method(value, "__getitem__")), numbers)
+            )
     if value.type is types.TENSOR:
         value = lowering.op("aten::unbind", value)
     if value.type.name == "Iterable":
@@ -77,7 +79,7 @@ def as_list(lowering: Lowering, source: Operand) -> Value:
 
 def static_tuple(lowering: Lowering, items: list[Operand]) -> Operand:
     values = [item for item in items if isinstance(item, Value)]
-    return lowering.tuple(values) if len(values) == len(items) else Static(tuple(items))
+    return lowering.pack(values) if len(values) == len(items) else Static(tuple(items))
 
 
 def mapped(lowering: Lowering, function: Operand, items: Operand, keeps: bool = False) -> Value:

@@ -76,19 +76,20 @@ def binary(lowering: Lowering, syntax: ast.operator, a: Value, b: Value) -> Valu
     if found := special_method(lowering, name, a, b) or special_method(lowering, f"r{name}", b, a):
         return found
     if a.type is STR and name == "mod":
-        fields = lowering.items(b) if b.type.name == "Tuple" else [b]
+        fields = lowering.unpack(b) if b.type.name == "Tuple" else [b]
         return lowering.op("aten::percentFormat", a, *(printable(lowering, f) for f in fields))
     if a.type.name == b.type.name == "Tuple" and name == "add":
-        return lowering.tuple([*lowering.items(a), *lowering.items(b)])
+        return lowering.pack([*lowering.unpack(a), *lowering.unpack(b)])
     if a.type.name == "Tuple" and name == "mul" and b.is_constant and b.type is types.INT:
         if len(a.type.args) * b.constant > LARGEST_TYPE:
             raise lowering.error(f"the tuple would have over {LARGEST_TYPE:,} items; use a list")
-        return lowering.tuple(lowering.items(a) * b.constant)
+        return lowering.pack(lowering.unpack(a) * b.constant)
     if name == "mul" and a.type.name == "Tuple":
         a = as_list(lowering, a)
     if name in ("and", "or", "xor", "sub"):  # the keys of a dict are a list here, but act as a set
         a, b = (
-            lowering.fit(lowering.call(set, v)) if v.made_by("aten::keys") else v for v in (a, b)
+            lowering.fit(lowering.call_static(set, v)) if v.made_by("aten::keys") else v
+            for v in (a, b)
         )
     a, b = _alike_lists(lowering, a, b)
     on_numbers = name == "floordiv" and TENSOR not in (*a.type.options, *b.type.options)

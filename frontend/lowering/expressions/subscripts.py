@@ -45,7 +45,7 @@ def _key(lowering: Lowering, index: Index) -> Value:
     if isinstance(index, slice):
         raise lowering.error("only tensors, lists, tuples and strings can be sliced")
     if isinstance(index, list):
-        return lowering.tuple([_key(lowering, part) for part in index])
+        return lowering.pack([_key(lowering, part) for part in index])
     return lowering.fit(index)
 
 
@@ -84,7 +84,7 @@ def get_item(lowering: Lowering, owner: Operand, index: Index) -> Operand:
     elif owner.made_by("prim::range"):
         owner = as_list(lowering, owner)
     if isinstance(owner.type, ClassType) and owner.type.method("__getitem__"):
-        return lowering.call(Method(owner, "__getitem__"), _key(lowering, index))
+        return lowering.call_static(Method(owner, "__getitem__"), _key(lowering, index))
     if owner.type.name not in ("List", "Dict", "str"):
         is_guess = owner.type is types.NUMBER
         advice = "; if it comes from tolist(), annotate that" * is_guess or narrowing_advice(
@@ -126,7 +126,7 @@ def set_item(lowering: Lowering, owner: Value, index: Index, operand: Operand) -
     if owner.type is types.TENSOR:
         tensor_indexing.put(lowering, owner, index, lowering.fit(operand))
     elif isinstance(owner.type, ClassType) and owner.type.method("__setitem__"):
-        lowering.call(Method(owner, "__setitem__"), _key(lowering, index), operand)
+        lowering.call_static(Method(owner, "__setitem__"), _key(lowering, index), operand)
     elif owner.type.name not in ("List", "Dict"):
         raise lowering.error(f"the items of {owner.type} cannot be assigned")
     elif isinstance(index, slice):

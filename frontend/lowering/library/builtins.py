@@ -210,9 +210,11 @@ def _transposed(lowering: Lowering, rows: Value) -> Operand:
     """`zip(*rows)`"""
     row = (rows := as_list(lowering, rows)).type.args[0]
     if row.name != "Tuple":
-        return lowering.call(polyfills.transposed, rows)
+        return lowering.call_static(polyfills.transposed, rows)
     columns = (lowering.constant(at) for at in range(len(row.args)))
-    return static_tuple(lowering, [lowering.call(polyfills.column, rows, at) for at in columns])
+    return static_tuple(
+        lowering, [lowering.call_static(polyfills.column, rows, at) for at in columns]
+    )
 
 
 @builtin(reversed, "sequence")
@@ -269,7 +271,7 @@ def _map(lowering: Lowering, arguments: Operand) -> Operand:
     function, *sources = given
     if len(sources) == 1:
         return mapped(lowering, function, sources[0])
-    return lowering.call(polyfills.starmap, function, lowering.call(zip, *sources))
+    return lowering.call_static(polyfills.starmap, function, lowering.call_static(zip, *sources))
 
 
 @builtin(filter, "function", "iterable", required=2)
@@ -326,7 +328,7 @@ def _sum(lowering: Lowering, iterable: Operand, start: Operand | None = None) ->
         return start or lowering.constant(0)
     item = items.type.args[0]
     if start or not (item is TENSOR or types.is_subtype(item, types.NUMBER) or holes_in(item)):
-        return lowering.call(polyfills.added, items, start or lowering.constant(0))
+        return lowering.call_static(polyfills.added, items, start or lowering.constant(0))
     return lowering.op("aten::sum", items)
 
 

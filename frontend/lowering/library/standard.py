@@ -108,7 +108,7 @@ def _warn(lowering: Lowering, message: Operand, **unused: Operand) -> Operand:
 
 
 def _default_dtype(lowering: Lowering) -> Value:
-    return lowering.fit(lowering.call(dtypes.get_default_dtype))
+    return lowering.fit(lowering.call_static(dtypes.get_default_dtype))
 
 
 @special(finfo, iinfo)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 from weakref import WeakValueDictionary
 
+from embervm.ops.core.forking import fork_safe_lock
 from embervm.ops.core.nesting import DEEPEST_TYPE, LARGEST_TYPE
 
 
@@ -97,7 +97,7 @@ class NamedTupleType(Type):
 
 
 _interned: WeakValueDictionary[Hashable, Type] = WeakValueDictionary()
-_interning = threading.RLock()  # a weak dict's `setdefault` is not atomic
+_interning = fork_safe_lock()  # a weak dict's `setdefault` is not atomic
 
 
 def interned(key: Hashable, make: Callable[[], Type]) -> Type:

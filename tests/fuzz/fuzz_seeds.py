@@ -66,7 +66,7 @@ def _legacy_checkpoint():
     """The layout before zip files: five pickles, then each storage's length and bytes."""
     storage = b"(Vstorage\nctorch\nFloatStorage\nV0\nVcpu\nK\x04NtQ"
     tensor = b"ctorch._utils\n_rebuild_tensor_v2\n(" + storage + b"K\x00K\x04\x85K\x01\x85tR."
-    heading = int.from_bytes(LEGACY_CHECKPOINT, "little"), 1001, {}
+    heading = LEGACY_CHECKPOINT, 1001, {}
     pickles = [*(pickle.dumps(value, 2) for value in heading), tensor, pickle.dumps(["0"], 2)]
     return b"".join(pickles) + (4).to_bytes(8, "little") + bytes(16)
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from embervm.ops.core import types
+from embervm.ops.core.forking import fork_safe_lock
 from embervm.ops.core.modes import Modes, state
 from embervm.ops.core.tensor import overriding_tensors
 from embervm.ops.core.types import Type
@@ -31,7 +31,7 @@ _COLD_CALLS = 2  # interpreted before a function without loops is compiled
 Runner = Callable[..., Any]
 
 # One lock for all compiling: functions need each other's types, in any order.
-COMPILING = threading.RLock()
+COMPILING = fork_safe_lock()
 
 
 def forced_engine() -> str | None:

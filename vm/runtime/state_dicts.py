@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from embervm.ops.core.tensor import Parameter, Tensor
+import numpy as np
+
+from embervm.ops.core.tensor import Parameter, Tensor, adopt
 from embervm.ops.dispatch.mode_blocks import no_grad
 
 if TYPE_CHECKING:
@@ -74,6 +76,8 @@ def load_own_state(
     for name, current in own.items():
         key = prefix + name
         given = state_dict.get(key)
+        if isinstance(given, np.ndarray | np.generic):
+            given = adopt(given)
         if key not in state_dict:
             missing_keys += [key] * strict
         elif not isinstance(given, Tensor):

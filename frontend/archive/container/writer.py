@@ -3,26 +3,45 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import os
 import secrets
 import shutil
 import struct
 import zipfile
 from collections.abc import Iterator, Mapping
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 import numpy as np
 
 from embervm.frontend.archive.container.reader import ALIGNMENT, File
 from embervm.ops.core.dtypes import Array
 
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
+
 _FOLDER = "archive"
 _UNIX = 3
 _UTF8_NAME = 0x800
 
 
+class Sequential(io.RawIOBase):
+    """A stream without its `seek`. One that appends or compresses has that, but cannot go back."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self.stream = stream
+
+    def write(self, data: ReadableBuffer) -> int:
+        rest = whole = memoryview(data)
+        while rest:
+            count = self.stream.write(rest)
+            is_partial = isinstance(self.stream, io.RawIOBase) and count is not None
+            rest = rest[count if is_partial else len(rest) :]
+        return len(whole)
+
+
 def write_zip(stream: IO[bytes], members: Mapping[str, bytes | Array]) -> None:
-    with zipfile.ZipFile(stream, "w") as archive:
+    with zipfile.ZipFile(Sequential(stream), "w") as archive:
         for name, content in members.items():
             data = memoryview(
                 content if isinstance(content, bytes) else content.view(np.uint8).data
@@ -35,6 +54,8 @@ def write_zip(stream: IO[bytes], members: Mapping[str, bytes | Array]) -> None:
             entry.extra = b"FB" + struct.pack("<H", padding) + b"Z" * padding
             with archive.open(entry, "w", force_zip64=is_large) as member:
                 member.write(data)
+    if hasattr(stream, "flush"):
+        stream.flush()
 
 
 @contextlib.contextmanager

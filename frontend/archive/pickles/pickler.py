@@ -9,16 +9,14 @@ from __future__ import annotations
 import pickle
 import pickletools
 import struct
-from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
-from embervm.frontend.archive.container.reader import ArchiveError
 from embervm.frontend.archive.pickles.storages import Placement, Span, placements
 from embervm.ops.core import dtypes, quantizer
 from embervm.ops.core.dtypes import Array
-from embervm.ops.core.tensor import Parameter, Size, Tensor, box
+from embervm.ops.core.tensor import Tensor, box
 
 _ATOMS = (type(None), bool, int, float, str)
 
@@ -28,14 +26,14 @@ class _Memo(NamedTuple):
     is_stored: bool  # or else fetched
 
 
-def _quantization(tensor: Tensor) -> tuple[Any, ...]:
+def _quantization(tensor: Tensor) -> tuple[object, ...]:
     found = quantizer.quantizer_of(tensor._array)
     if found.is_per_channel:
         return found.scheme, *map(box, found.channel_arrays()), found.axis
     return found.scheme, float(found.scale), int(found.zero_point)
 
 
-def _stored(span: Span) -> Array:
+def stored_elements(span: Span) -> Array:
     if not quantizer.is_quantized(elements := span.elements):
         return elements
     integers = quantizer.integers_of(elements)
@@ -44,10 +42,10 @@ def _stored(span: Span) -> Array:
 
 
 class Pickler:
-    """Writes one value, as `torch.save` does. Storages are settled once all tensors are known."""
+    """Writes one value of atoms, tuples and tensors. Storages are settled once all are known."""
 
-    # PyTorch has no Python classes for their storages, so a checkpoint stores bytes.
-    untyped: ClassVar[tuple[dtypes.dtype, ...]] = (dtypes.uint16, dtypes.uint32, dtypes.uint64)
+    untyped: ClassVar[tuple[dtypes.dtype, ...]] = ()  # those whose storages are written as bytes
+    storage_details: ClassVar[tuple[object, ...]] = ()  # what ends a storage's identifier
 
     def __init__(self) -> None:
         self.parts: list[bytes | _Memo | Tensor] = [pickle.PROTO + b"\2"]
@@ -63,7 +61,7 @@ class Pickler:
         self.seen[key] = value
         self.parts.append(_Memo(key, True))
 
-    def atom(self, value: Any) -> None:
+    def atom(self, value: object) -> None:
         if type(value) is int and abs(value + 0.5) >= 2**31 and -(2**63) <= value < 2**63:
             self.parts.append(pickle.LONG1 + struct.pack("<Bq", 8, value))  # never a shorter one
         elif type(value) is not str:
@@ -92,73 +90,56 @@ class Pickler:
         with self.marked(pickle.TUPLE + pickle.REDUCE):
             yield
 
-    def call(self, qualified: str, *arguments: Any) -> None:
+    def call(self, qualified: str, *arguments: object) -> None:
         with self.calling(qualified):
             self.each(arguments)
 
-    def each(self, values: Iterable[Any]) -> None:
+    def each(self, values: Iterable[object]) -> None:
         for value in values:
             self.write(value)
 
-    def write(self, value: Any) -> None:
+    def write(self, value: object) -> None:
         if type(value) in _ATOMS:
             self.atom(value)
-        elif isinstance(value, bytes):
-            self.call("_codecs.encode", value.decode("latin-1"), "latin1")
         elif isinstance(value, complex):
             self.call("builtins.complex", float(value.real), float(value.imag))
         elif isinstance(value, dtypes.device):
             self.call("torch.device", str(value))
         elif isinstance(value, dtypes.dtype | dtypes.qscheme):
             self.name(f"torch.{value.name}")
-        elif isinstance(value, Size):
-            self.call("torch.Size", tuple(value))
         elif isinstance(value, tuple):
             with self.marked(pickle.TUPLE):
                 self.each(value)
-        elif not self.recalls(id(value)):
-            self.mutable(value)
-
-    def mutable(self, value: Any) -> None:
-        if type(value) is list:
-            self.parts.append(pickle.EMPTY_LIST)
-            self.remember(id(value), value)
-            with self.marked(pickle.APPENDS):
-                self.each(value)
-            return
-        if type(value) in (dict, OrderedDict):
-            if type(value) is dict:
-                self.parts.append(pickle.EMPTY_DICT)
-            else:
-                self.call("collections.OrderedDict")
-            self.remember(id(value), value)
-            if value:  # TorchScript's reader takes an OrderedDict for None
-                with self.marked(pickle.SETITEMS):
-                    self.each(part for entry in value.items() for part in entry)
-            return
-        if type(value) is set:
-            self.call("builtins.set", sorted(value, key=repr))
-        elif isinstance(value, Parameter):
-            self.call("torch._utils._rebuild_parameter", value.detach(), value.requires_grad, {})
-        elif isinstance(value, Tensor):
-            self.tensor(value)
         else:
-            raise ArchiveError(
-                f"it holds a {type(value).__name__}, but a checkpoint can hold only tensors, "
-                "containers, numbers and text; for a module, save its state_dict() or script it"
-            )
-        self.remember(id(value), value)
+            self.once(value)
+
+    def once(self, value: object) -> None:
+        if not self.recalls(id(value)):
+            self.with_identity(value)
+            if id(value) not in self.seen:
+                self.remember(id(value), value)
+
+    def with_identity(self, value: object) -> None:
+        assert isinstance(value, Tensor)
+        self.tensor(value)
+
+    def rebuilder(self, tensor: Tensor) -> str:
+        if tensor.is_quantized:
+            return "torch._utils._rebuild_qtensor"
+        return f"torch._utils._rebuild_tensor_v{3 if tensor.dtype in self.untyped else 2}"
 
     def tensor(self, tensor: Tensor) -> None:
-        is_untyped = tensor.dtype in self.untyped
-        rebuild = (
-            "_rebuild_qtensor" if tensor.is_quantized else f"_rebuild_tensor_v{2 + is_untyped}"
-        )
-        with self.calling(f"torch._utils.{rebuild}"):
-            self.parts.append(tensor)
-            if tensor.is_quantized:
-                self.write(_quantization(tensor))
-            self.each([tensor.requires_grad, OrderedDict(), *[tensor.dtype] * is_untyped])
+        with self.calling(self.rebuilder(tensor)):
+            self.tensor_arguments(tensor)
+
+    def tensor_arguments(self, tensor: Tensor) -> None:
+        self.parts.append(tensor)
+        if tensor.is_quantized:
+            self.write(_quantization(tensor))
+        self.write(tensor.requires_grad)
+        self.call("collections.OrderedDict")  # of hooks
+        if tensor.dtype in self.untyped:
+            self.write(tensor.dtype)
 
     def _place(self, tensor: Tensor, placement: Placement) -> None:
         """The storage, offset, sizes and strides."""
@@ -168,16 +149,17 @@ class Pickler:
             with self.marked(pickle.TUPLE + pickle.BINPERSID):
                 self.atom("storage")
                 if tensor.dtype in self.untyped:
-                    self.name("torch.storage.UntypedStorage")
+                    self.name("torch.ByteStorage")
                     self.each([key, "cpu", span.elements.nbytes])
                 else:
                     self.name(f"torch.{tensor.dtype.title}Storage")
-                    self.each([key, "cpu", len(_stored(span))])
+                    self.each([key, "cpu", len(stored_elements(span))])
+                self.each(self.storage_details)
             self.remember(span)
         self.each([placement.offset, tuple(tensor.shape), placement.strides])
 
-    def members(self, name: str) -> dict[str, bytes | Array]:
-        """`NAME.pkl`, and its storages."""
+    def finished(self) -> bytes:
+        """The pickle. After this, `storages` has those that it names."""
         written, self.parts = self.parts, []
         places = placements(part for part in written if isinstance(part, Tensor))
         self.seen.clear()  # what comes later cannot be referred to
@@ -186,8 +168,13 @@ class Pickler:
                 self._place(part, places[id(part)])
             else:
                 self.parts.append(part)
-        storages = {f"{name}/{key}": _stored(span) for span, key in self.storages.items()}
-        return {f"{name}.pkl": b"".join(self._numbered()) + pickle.STOP, **storages}
+        return b"".join(self._numbered()) + pickle.STOP
+
+    def members(self, name: str) -> dict[str, bytes | Array]:
+        """`NAME.pkl`, and its storages."""
+        content = self.finished()
+        storages = {f"{name}/{key}": stored_elements(span) for span, key in self.storages.items()}
+        return {f"{name}.pkl": content, **storages}
 
     def _numbered(self) -> Iterator[bytes]:
         """TorchScript's reader takes memo entries to be numbered in order."""

@@ -13,7 +13,7 @@ from typing import IO, Any, ClassVar
 import numpy as np
 
 from embervm.frontend.archive.container.allowances import restoring
-from embervm.frontend.archive.container.reader import ArchiveError, Container
+from embervm.frontend.archive.container.reader import ArchiveError, Container, is_environmental
 from embervm.frontend.archive.pickles.values import require_script_values
 from embervm.ops.core import dtypes, quantizer
 from embervm.ops.core.dtypes import Array
@@ -35,6 +35,11 @@ class Stored:
 @dataclass(frozen=True)
 class StorageClass:
     dtype: dtypes.dtype
+
+
+def storage_class(qualified: str) -> StorageClass | None:
+    known = dtypes.dtype.by_code.values()
+    return next((StorageClass(d) for d in known if qualified == f"torch.{d.title}Storage"), None)
 
 
 def rebuild_tensor(
@@ -91,8 +96,7 @@ def rebuild_quantized(
     return tensor
 
 
-# The first three fetch from a cache of the process, and the last allocates what it is told to.
-_REFUSED = pickle.EXT1 + pickle.EXT2 + pickle.EXT4 + pickle.BYTEARRAY8
+_REFUSED = pickle.EXT1 + pickle.EXT2 + pickle.EXT4  # they fetch from a cache of the process
 _MARKED = 1 << 62  # all that the stack holds since its last mark
 # The opcodes that look into values, to hash, copy or check them; and into how many.
 _LOOKS_INTO = {
@@ -104,7 +108,10 @@ _LOOKS_INTO = {
 _LOOKS = 10_000_000, 32  # how many a pickle may cause: a base, and more for each byte read
 
 
-def _metered(code: int, load: Callable[[Any], None]) -> Callable[[Unpickler], None]:
+Step = Callable[["Unpickler"], None]
+
+
+def _metered(code: int, load: Step) -> Step:
     count = _LOOKS_INTO.get(code)
 
     def step(unpickler: Unpickler) -> None:
@@ -116,12 +123,12 @@ def _metered(code: int, load: Callable[[Any], None]) -> Callable[[Unpickler], No
     return step
 
 
-def _first(value: Any, *tags: object) -> Any:
+def _first(value: object, *tags: object) -> object:
     return value
 
 
 _LISTS = ("intlist", "tensorlist", "doublelist", "boollist")
-ALLOWED: dict[str, Any] = {
+_ALLOWED: dict[str, object] = {
     "torch._utils._rebuild_tensor_v2": rebuild_tensor,
     "torch._utils._rebuild_qtensor": rebuild_quantized,
     **{repr(scheme): scheme for scheme in dtypes.qscheme.by_code.values()},
@@ -136,69 +143,56 @@ ALLOWED: dict[str, Any] = {
 
 @dataclass(frozen=True)
 class EnumClass:
-    members: Callable[[Any], Any]
+    members: Callable[[object], object]
 
 
 class Unpickler(pickle._Unpickler):
-    """`storages` gives the bytes for a key; `find` gives what is not on the allow-list.
+    """Tensors over `storages`, which gives the bytes for a key. Subclasses say what names mean.
 
     It is the pure-Python unpickler, because some opcodes need other meanings, and all need limits.
     """
 
     stack: list[Any]
-    restorable: ClassVar[tuple[Any, ...]] = (ScriptObject, Opaque)
+    dispatch: ClassVar[dict[int, Step]]  # type: ignore[assignment]
+    pop_mark: Callable[[], list[object]]
 
     def __init__(
-        self, stream: IO[bytes], storages: Callable[[str], Array], find: Callable[[str], Any]
+        self, stream: IO[bytes], storages: Callable[[str], Array], encoding: str = "utf-8"
     ) -> None:
-        super().__init__(stream)
-        self.stream, self.storages, self.find = stream, storages, find
+        super().__init__(stream, encoding=encoding)
+        self.stream, self.storages = stream, storages
         self.looks = 0
         self.stored: dict[str, tuple[Array, Storage]] = {}
 
-    def find_class(self, module: str, name: str) -> Any:
-        qualified = f"{module}.{name}"
-        if qualified in ALLOWED:
-            return ALLOWED[qualified]
-        for dtype in dtypes.dtype.by_code.values():
-            if qualified == f"torch.{dtype.title}Storage":
-                return StorageClass(dtype)
-        return self.find(qualified)
+    def __init_subclass__(cls) -> None:
+        """A method with the name of one of Python's own takes its place, for that opcode."""
+        cls.dispatch = {
+            code: _metered(code, getattr(cls, load.__name__))
+            for code, load in pickle._Unpickler.dispatch.items()
+            if code not in _REFUSED
+        }
 
-    def _reduce(self) -> None:
-        """TorchScript applies an enum class to a bare value, not to a tuple."""
-        args, maker = self.stack.pop(), self.stack.pop()
-        self.stack.append(maker.members(args) if isinstance(maker, EnumClass) else maker(*args))
+    def load_bytearray8(self) -> None:
+        """Python's own allocates what it is told to, before it reads."""
+        self.dispatch[pickle.BINBYTES8[0]](self)
+        self.stack[-1] = bytearray(self.stack[-1])
 
-    def _build(self) -> None:
-        """Only an object that restores itself gets state; a pickle never sets attributes."""
-        state, target = self.stack.pop(), self.stack[-1]
-        if isinstance(target, self.restorable):
-            if isinstance(target, ScriptObject | Opaque):
-                require_script_values(state)
-            with restoring() if isinstance(target, Opaque) else nullcontext():
-                target.__setstate__(state)
-        elif not isinstance(target, dict):  # a state_dict carries `_metadata`, which is not needed
-            raise ArchiveError(f"its pickle sets attributes on a {type(target).__name__}")
+    def load_setitem(self) -> None:
+        self.set_items([self.stack.pop(-2), self.stack.pop()])
 
-    def _set_items(self, items: list[Any]) -> None:
+    def load_setitems(self) -> None:
+        self.set_items(self.pop_mark())
+
+    def set_items(self, items: list[object]) -> None:
         """A tensor has items too, but setting them would run operators."""
-        if not isinstance(target := self.stack[-1], dict):
+        if not isinstance(target := self.container(dict), dict):
             raise ArchiveError(f"its pickle sets items of a {type(target).__name__}")
         for key, value in zip(items[::2], items[1::2], strict=True):
             target[key] = value
 
-    _own: ClassVar[dict[int, Any]] = {
-        pickle.REDUCE[0]: _reduce,
-        pickle.BUILD[0]: _build,
-        pickle.SETITEM[0]: lambda self: self._set_items([self.stack.pop(-2), self.stack.pop()]),
-        pickle.SETITEMS[0]: lambda self: self._set_items(self.pop_mark()),
-    }
-    dispatch: ClassVar[dict[int, Any]] = {
-        code: _metered(code, load)
-        for code, load in (pickle._Unpickler.dispatch | _own).items()
-        if code not in _REFUSED
-    }
+    def container(self, kind: type[dict[object, object] | list[object]]) -> object:
+        """What takes the items that come next."""
+        return self.stack[-1]
 
     def look_into(self, values: Iterable[object]) -> None:
         self.looks += extent(values)
@@ -215,18 +209,50 @@ class Unpickler(pickle._Unpickler):
             raise ArchiveError(f"the storage {key!r} has {len(data)} bytes, but needs {size}")
         return Stored(data[:size].view(kind.dtype.numpy), shared)
 
-    def read(self, description: str) -> Any:
+    def value(self, description: str) -> object:
         try:
             return self.load()
         except (ArchiveError, LimitError):
             raise
         except Exception as error:  # a damaged pickle can fail in any way
+            if is_environmental(error):
+                raise
             raise ArchiveError(f"its {description} is damaged: {error!r}") from error
 
 
-def read_pickle(container: Container, name: str, find: Callable[[str], Any]) -> Any:
+class _ArchiveUnpickler(Unpickler):
+    """`find` gives what is not on the allow-list."""
+
+    def __init__(
+        self, stream: IO[bytes], storages: Callable[[str], Array], find: Callable[[str], object]
+    ) -> None:
+        super().__init__(stream, storages)
+        self.find = find
+
+    def find_class(self, module: str, name: str) -> object:
+        qualified = f"{module}.{name}"
+        if qualified in _ALLOWED:
+            return _ALLOWED[qualified]
+        return storage_class(qualified) or self.find(qualified)
+
+    def load_reduce(self) -> None:
+        """TorchScript applies an enum class to a bare value, not to a tuple."""
+        args, maker = self.stack.pop(), self.stack.pop()
+        self.stack.append(maker.members(args) if isinstance(maker, EnumClass) else maker(*args))
+
+    def load_build(self) -> None:
+        """Only an object that restores itself gets state; a pickle never sets attributes."""
+        state, target = self.stack.pop(), self.stack[-1]
+        if not isinstance(target, ScriptObject | Opaque):
+            raise ArchiveError(f"its pickle sets attributes on a {type(target).__name__}")
+        require_script_values(state)
+        with restoring() if isinstance(target, Opaque) else nullcontext():
+            target.__setstate__(state)  # type: ignore[union-attr]
+
+
+def read_pickle(container: Container, name: str, find: Callable[[str], object]) -> Any:
     """The value in `NAME.pkl`, whose storages lie in the folder `NAME`."""
     stream = io.BytesIO(container.read(f"{name}.pkl"))
-    unpickler = Unpickler(stream, lambda key: container.read_array(f"{name}/{key}"), find)
-    unpickler.look_into([value := unpickler.read(f"{name}.pkl")])  # as the compiler will
+    unpickler = _ArchiveUnpickler(stream, lambda key: container.read_array(f"{name}/{key}"), find)
+    unpickler.look_into([value := unpickler.value(f"{name}.pkl")])  # as the compiler will
     return value

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from enum import Enum
 from types import NoneType
-from typing import Any
 
 from embervm.frontend.archive.container.reader import ArchiveError
 from embervm.ops.core import dtypes
@@ -15,7 +14,7 @@ from embervm.vm.ir.objects import ScriptObject
 _ATOMS = (Tensor, int, NoneType, float, str, ScriptObject, complex, Enum, Opaque, dtypes.device)
 
 
-def require_script_values(value: Any) -> None:
+def require_script_values(value: object) -> None:
     """A pickle can also make bytes, or leave a storage or an allowed global lying in a list."""
     pending, seen = [value], set()
     while pending:

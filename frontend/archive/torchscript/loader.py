@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from embervm.frontend.archive.container.allowances import restoring
-from embervm.frontend.archive.container.identify import CHECKPOINT
+from embervm.frontend.archive.container.identify import Format
 from embervm.frontend.archive.container.reader import ArchiveError, Container, File, opened
 from embervm.frontend.archive.pickles.unpickler import EnumClass, read_pickle
 from embervm.frontend.archive.pickles.values import require_script_values
@@ -16,6 +16,7 @@ from embervm.frontend.archive.torchscript.program import Program
 from embervm.frontend.archive.torchscript.upgraders import NEWEST_VERSION
 from embervm.frontend.scripting.scope import PythonScope
 from embervm.frontend.semantics.values import import_value
+from embervm.ops.core.allocator import refusal_behind
 from embervm.ops.core.limits import LimitError
 from embervm.ops.core.modes import Mode, switched
 from embervm.ops.core.types import Type
@@ -42,12 +43,13 @@ class _Restored(ScriptObject):
         cls = self._script_type
         if restore := cls.method("__setstate__"):
             state = _typed(state, restore.parameters[1].type, f"the state of {cls.name}")
-            try:
-                with restoring():
+            with restoring():
+                try:
                     restore.select()(self, state)
-            except Exception as error:
-                kind = LimitError if isinstance(error, LimitError) else ArchiveError
-                raise kind(f"{cls.name}.__setstate__ failed: {error}") from for_caller(error)
+                except Exception as raised:
+                    error = refusal_behind(raised) if isinstance(raised, MemoryError) else raised
+                    kind = LimitError if isinstance(error, LimitError) else ArchiveError
+                    raise kind(f"{cls.name}.__setstate__ failed: {error}") from for_caller(raised)
             return
         for name, type_ in cls.attributes.items():
             if name not in state:
@@ -104,8 +106,7 @@ def _version(container: Container) -> int:
 
 @np.errstate(all="ignore")
 def _read(container: Container, kind: type[_Restored]) -> tuple[Program, ScriptObject]:
-    if container.is_checkpoint:
-        raise ArchiveError(CHECKPOINT)
+    container.require(Format.TORCHSCRIPT)
     program = Program(container, _version(container))
     program.check_complete()
     find = partial(_find_class, program, kind)

@@ -18,8 +18,6 @@ from embervm.vm.ir.objects import ClassType, ScriptObject
 
 
 class StatePickler(Pickler):
-    untyped = ()
-
     def __init__(self, unit: Unit) -> None:
         super().__init__()
         self.unit = unit

@@ -1,5 +1,4 @@
 import io
-import json
 import pickle
 import random
 import shutil
@@ -114,11 +113,6 @@ def test_a_member_that_has_lost_its_size_is_not_taken_as_empty():
         load(zeroed(content, ["m/extra/note"], "size"), _extra_files={"note": ""})
 
 
-def safetensors():
-    header = json.dumps({"w": {"dtype": "F32", "shape": [0], "data_offsets": [0, 0]}}).encode()
-    return len(header).to_bytes(8, "little") + header
-
-
 @pytest.mark.parametrize(
     ("start", "what"),
     [
@@ -126,7 +120,6 @@ def safetensors():
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\n", "Git LFS pointer"),
         (b"\n<!DOCTYPE html>\n<html>", "HTML page"),
         (b"\x08\x08\x12\x07pytorch", "ONNX"),
-        (safetensors(), "safetensors"),
         (b"\x20\0\0\0PTMF\0\0", "flatbuffer"),
         (pickle.dumps({}), "Python pickle"),
         (zipped({"m/archive_format": "pt2", "m/models/model.json": ""}).read(), "pt2"),

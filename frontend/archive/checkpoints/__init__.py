@@ -1,0 +1,1 @@
+"""Files that hold weights and no code: those of `torch.save`, and safetensors."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from embervm.ops.core.dtypes import Array, Number
 from embervm.ops.core.errors import require
 from embervm.ops.core.tensor import Tensor
 from embervm.ops.dispatch.functions import aten
-from embervm.ops.kernels.indexing.advanced import STRICT_OUT, check_same_dtype
+from embervm.ops.kernels.indexing.advanced import STRICT_OUT, check_same_dtype, combine_at
 from embervm.ops.kernels.shape.copies import as_element, updating
 from embervm.ops.kernels.support.axes import axis, before
 from embervm.ops.registry.table import composite, op
@@ -63,6 +64,18 @@ def _coordinates(self: Array, dim: int, index: Array) -> tuple[Array, ...]:
     return tuple(key)
 
 
+def _flat_places(shape: tuple[int, ...], dim: int, key: Sequence[Array]) -> Array:
+    """Where coordinates lie in a row-major array. All but the one at `dim` are small."""
+    steps = layouts.dense_strides(shape, layouts.row_major(shape))
+    others = sum(key[d] * step for d, step in enumerate(steps) if d != dim)
+    index = key[dim]
+    unexpanded = index[tuple(slice(None) if step else slice(1) for step in index.strides)]
+    return np.broadcast_to(
+        np.multiply(unexpanded, steps[dim], dtype=np.int64) + others,
+        np.broadcast_shapes(index.shape, np.shape(others)),
+    )
+
+
 @op(
     "aten::gather(Tensor self, int dim, Tensor index, *, bool sparse_grad=False) -> Tensor",
     tags=STRICT_OUT,
@@ -102,10 +115,10 @@ def _scatter(
     total = self.astype(dtypes.widened(self.dtype), copy=False)
     if not include_self:
         total[key] = src if combine.identity is None else combine.identity
-    combine.at(total, key, src.astype(total.dtype, copy=False))
+    places = _flat_places(self.shape, axis(dim, self.ndim), key)
+    combine_at(combine, total, places, src.astype(total.dtype, copy=False))
     if reduce == "mean":
-        counts = np.full(self.shape, int(include_self))
-        np.add.at(counts, key, 1)
+        counts = np.bincount(places.ravel(), minlength=self.size).reshape(self.shape) + include_self
         divide = np.true_divide if dtypes.is_inexact(self.dtype) else np.floor_divide
         total = divide(total, np.maximum(counts, 1))
     if total is not self:
@@ -267,10 +280,12 @@ def index_add(self: Array, dim: int, index: Array, source: Array, alpha: Number)
     self, key, source = _slices(self, dim, index, source)
     if alpha != 1:
         source = source * np.array(alpha).astype(self.dtype)
-    if self.ndim > 1 and len(np.unique(index)) == index.size:
-        self[key] += source  # much faster than `at`, which repeated indices need
+    dim = axis(dim, self.ndim)
+    if self.ndim > 1 and index.size <= self.shape[dim] and len(np.unique(index)) == index.size:
+        self[key] += source
     else:
-        np.add.at(self, key, source)
+        grid = np.ix_(*[key[dim] if d == dim else range(n) for d, n in enumerate(self.shape)])
+        combine_at(np.add, self, _flat_places(self.shape, dim, grid), source)
 
 
 @updating(

@@ -15,7 +15,7 @@ from embervm.ops.core.tensor import Tensor
 from embervm.ops.dispatch.functions import aten
 from embervm.ops.kernels.support.reducing import FLOAT32, require_one_dtype, working
 from embervm.ops.registry.operator import Cast, Kernel, Tag
-from embervm.ops.registry.pointwise import check_broadcast
+from embervm.ops.registry.pointwise import check_broadcast, conjugate
 from embervm.ops.registry.table import composite, op, synonym
 
 # `dot` is quicker to call than `matmul`, but clears its result first and copies strided operands.
@@ -45,18 +45,18 @@ def _multiply(left: Array, right: Array) -> Array:
 
 def _left_grad(grad: Tensor, right: Tensor, left_shape: Sequence[int]) -> Tensor:
     if right.ndim == 1:
-        return grad.unsqueeze(-1) * right.conj()
-    return (grad.unsqueeze(-2) if len(left_shape) == 1 else grad) @ right.mH
+        return grad.unsqueeze(-1) * conjugate(right)
+    return (grad.unsqueeze(-2) if len(left_shape) == 1 else grad) @ conjugate(right).mT
 
 
 def _right_grad(grad: Tensor, left: Tensor, right_shape: Sequence[int]) -> Tensor:
     if len(right_shape) == 1:
-        return grad.unsqueeze(-1) * left.conj()
+        return grad.unsqueeze(-1) * conjugate(left)
     if left.ndim == 1:
-        return left.conj().unsqueeze(-1) * grad.unsqueeze(-2)
+        return conjugate(left).unsqueeze(-1) * grad.unsqueeze(-2)
     if len(right_shape) == 2 < left.ndim:
         left, grad = left.flatten(0, -2), grad.flatten(0, -2)
-    return left.mH @ grad
+    return conjugate(left).mT @ grad
 
 
 _PRODUCT_GRADS = {

@@ -13,43 +13,42 @@ from embervm.ops.core.dtypes import Array, NumpyDtype
 from embervm.ops.core.errors import ArgumentValueError, require
 from embervm.ops.core.tensor import AnyTensor, Tensor
 from embervm.ops.dispatch.functions import aten
-from embervm.ops.kernels.nn.windows import Shape, internal, per_recent_geometry
+from embervm.ops.kernels.nn.windows import Shape, internal
 from embervm.ops.kernels.support.axes import axis
 from embervm.ops.kernels.support.precision import check_floating, on_arrays, rounds_once, widen
-from embervm.ops.kernels.support.reducing import NATIVE, working
+from embervm.ops.kernels.support.reducing import NATIVE, add_up, ones, working
 from embervm.ops.registry.table import composite, op
 
 Triple = tuple[Tensor, Tensor, Tensor]
 _AFFINE = "Tensor? weight, Tensor? bias"
 _OPTIONAL_AFFINE = "Tensor? weight=None, Tensor? bias=None"
+_LONGEST_DOT = 1024  # terms, which BLAS shares out among enough partial sums to stay accurate
 _STATISTICS = ("running_mean", "running_var")
 _TRACKED = f"Tensor input, {_AFFINE}, Tensor? running_mean, Tensor? running_var"
 
 
-@per_recent_geometry
-def _ones(count: int, element: NumpyDtype) -> Array:
-    return np.ones(count, element)
+def _mean_square(rows: Array) -> Array:
+    count = rows.shape[-1]
+    if count > _LONGEST_DOT:
+        return add_up(rows * rows, (rows.ndim - 1,), True) / count
+    return (np.vdot(rows, rows) if rows.size == count else np.vecdot(rows, rows)[..., None]) / count
 
 
 def _standardized(rows: Array, eps: float) -> tuple[Array, Array, Array, Array]:
-    """Each row with mean 0 and variance 1, then its mean, 1 / deviation and variance as columns.
-
-    Sums are dot products, which BLAS does several times faster than `np.add.reduce`.
-    """
-    count = rows.shape[-1]
-    mean = np.vecdot(rows, _ones(count, rows.dtype))[..., None] / (count or 1)
-    centred = rows - mean
-    variance = np.vecdot(centred, centred)[..., None] / count
+    """Each row with mean 0 and variance 1, then its mean, 1 / deviation and variance as columns."""
+    count, last = rows.shape[-1], (rows.ndim - 1,)
+    if count <= _LONGEST_DOT:
+        mean = np.vecdot(rows, ones(count, rows.dtype))[..., None] / (count or 1)
+        centred = rows - mean
+    else:  # a nearly blank image lies so close to its mean that the last bits of that matter
+        mean = add_up(rows, last, True) / count
+        centred = rows - mean
+        mean += (error := add_up(centred, last, True) / count)
+        centred -= error
+    variance = _mean_square(centred).reshape(mean.shape)
     scale = (variance + eps) ** -0.5
     centred *= scale
     return centred, mean, scale, variance
-
-
-def _inverse_root_mean_square(rows: Array, eps: float) -> Array:
-    count = rows.shape[-1]
-    if rows.size == count:
-        return (np.vdot(rows, rows) / count + eps) ** -0.5
-    return (np.vecdot(rows, rows)[..., None] / count + eps) ** -0.5
 
 
 def _are_plain(element: NumpyDtype, shape: Shape, *parameters: Array | None) -> bool:
@@ -75,7 +74,7 @@ def _standardize_grad(grads: list[Tensor], results: list[Tensor]) -> AnyTensor:
 )
 def standardize(rows: Array, eps: float) -> tuple[Array, Array, Array, Array]:
     check_floating(rows.dtype, "normalization")
-    return _standardized(working(rows), eps)
+    return _standardized(np.ascontiguousarray(working(rows)), eps)
 
 
 def _affine(
@@ -161,9 +160,9 @@ def layer_norm(
     last, element = input.shape[-1:], input.dtype
     if not (last == tuple(normalized_shape) and _are_plain(element, last, weight, bias)):
         return on_arrays(_layer_norm, input, normalized_shape, weight, bias, eps, False)
-    if input.size == last[0] > 0:  # one row, as in decoding: its statistics are plain numbers
-        result = input - float(input.ravel().dot(_ones(last[0], element))) / last[0]
-        result *= _inverse_root_mean_square(result, eps)
+    if 0 < input.size == last[0] <= _LONGEST_DOT:  # one row, as in decoding: plain numbers do
+        result = input - float(input.ravel().dot(ones(last[0], element))) / last[0]
+        result *= (_mean_square(result) + eps) ** -0.5
     else:
         result = _standardized(np.ascontiguousarray(input), eps)[0]
     if weight is not None:
@@ -200,9 +199,8 @@ def rms_norm(
     last, element = input.shape[-1:], input.dtype
     if not (last == tuple(normalized_shape) and _are_plain(element, last, weight)):
         return on_arrays(_rms_norm, input, normalized_shape, weight, eps)
-    result = input * _inverse_root_mean_square(
-        input, float(np.finfo(element).eps) if eps is None else eps
-    )
+    eps = float(np.finfo(element).eps) if eps is None else eps
+    result = input * (_mean_square(input) + eps) ** -0.5
     if weight is not None:
         result *= weight
     return result

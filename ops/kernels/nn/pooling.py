@@ -25,6 +25,7 @@ from embervm.ops.kernels.nn.windows import (
     per_recent_geometry,
 )
 from embervm.ops.kernels.support.precision import NARROW, in_float32
+from embervm.ops.kernels.support.reducing import NATIVE, add_up
 from embervm.ops.registry.operator import Cast
 from embervm.ops.registry.table import composite, op
 
@@ -73,6 +74,9 @@ class Pool(Windows):
         for axis, slices in enumerate(self._passes, -self.rank):
             shape = list(array.shape)
             shape[axis] = self.counts[axis]
+            if slices is None and ufunc is np.add and array.dtype in NATIVE:
+                array = add_up(array, (array.ndim + axis,), True)
+                continue
             if slices is None:
                 array = ufunc.reduce(array, axis, array.dtype, keepdims=True)
                 continue
@@ -121,6 +125,19 @@ def _flat_reads(reads: Sequence[Array], size: Shape) -> Array:
     return flat.reshape(*flat.shape[:-rank], math.prod(flat.shape[-rank:]))
 
 
+def _maxima_of_small_windows(planes: Array, reads: Array) -> tuple[Array, Array] | None:
+    """Tap by tap over all windows, since `argmax` pays for each one. A NaN is left to that."""
+    windows, count = reads.shape
+    taps = planes.take(reads.T, 1, mode="wrap")  # the mode without a bounds check
+    maxima = np.maximum.reduce(taps, 1)
+    ranks = (taps == maxima[:, None]).view(np.uint8)
+    ranks *= np.arange(count, 0, -1, dtype=np.uint8)[:, None]
+    firsts = np.maximum.reduce(ranks, 1)
+    if not firsts.all():
+        return None
+    return maxima, reads.take(np.arange(1, windows + 1) * count - firsts, mode="wrap")
+
+
 def _first_maxima(array: Array, reads: Array, rank: int) -> tuple[Array, Array]:
     """The largest element of each window and its place. `reads` may differ from plane to plane."""
     lead, counts = array.shape[:-rank], reads.shape[-rank - 1 : -1]
@@ -128,6 +145,9 @@ def _first_maxima(array: Array, reads: Array, rank: int) -> tuple[Array, Array]:
     planes = np.ascontiguousarray(array).reshape(-1, area)
     starts = np.arange(len(planes))[:, None] * area
     reads = reads.reshape(-1, windows, reads.shape[-1])
+    is_small = len(reads) == 1 and reads.shape[2] <= min(windows, 255)
+    if is_small and (found := _maxima_of_small_windows(planes, reads[0])):
+        return found[0].reshape(lead + counts), found[1].reshape(lead + counts)
     taps = planes.take(reads[0], 1) if len(reads) == 1 else planes.take(reads + starts[..., None])
     places = reads.take(
         taps.argmax(2) + np.arange(0, reads.size, reads.shape[2]).reshape(-1, windows)

@@ -28,11 +28,21 @@ from embervm.ops.registry.table import composite, op, synonym
 # The ufunc behind `np.clip`, whose wrapper costs more than a small array does. With numbers for
 # bounds it is also three times as fast as `np.maximum`.
 clip: np.ufunc = import_module("numpy._core.umath").clip
+_MANY = 2048  # elements
 
 
 def passed(grad: Tensor, condition: AnyTensor) -> AnyTensor:
     """The gradient where the condition holds; elsewhere zero, even if it is not finite."""
     return aten.where(condition, grad, 0)
+
+
+def _is_zero(operand: Array) -> bool:
+    return not operand.ndim and not any(operand.tobytes())
+
+
+def _kept(values: Array, mask: Array) -> Array:
+    """Zero where the mask is not set, as in gradients. `np.where` would mispredict its branches."""
+    return (values.view(f"u{values.itemsize}") * mask).view(values.dtype)
 
 
 @op(
@@ -58,6 +68,11 @@ def where(condition: Array, self: Array, other: Array) -> Array:
         common = dtypes.result_type(self, other)
         self, other = cast(self, common), cast(other, common)
     try:
+        if condition.size > _MANY and condition.dtype.kind == "b" and self.dtype.kind == "f":
+            if _is_zero(other):
+                return _kept(self, condition)
+            if _is_zero(self):
+                return _kept(other, ~condition)
         return np.where(condition, self, other)
     except ValueError:
         check_broadcast(condition, self, other)

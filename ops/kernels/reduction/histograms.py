@@ -45,7 +45,7 @@ def _span(values: Array, given: Sequence[float] | None, margin: float) -> tuple[
     return (low - margin, high + margin) if low == high else (low, high)
 
 
-@op("aten::histc(Tensor self, int bins=100, Scalar min=0, Scalar max=0) -> Tensor")
+@op("aten::histc(Tensor self, int bins=100, Scalar min=0, Scalar max=0) -> Tensor", grads={})
 def histc(self: Array, bins: int, min: float, max: float) -> Array:
     require(bins > 0, f"bins must be > 0, but got {bins}")
     values = working(self)
@@ -84,6 +84,7 @@ def _count(points: Array, edges: list[Array], weights: Array | None) -> Array:
 @op(
     f"aten::histogramdd(Tensor self, int[] bins, {_GRID}",
     f"aten::histogramdd.int_bins(Tensor self, int bins, {_GRID}",
+    grads={},
 )
 def histogramdd(
     self: Array,
@@ -112,7 +113,10 @@ def histogramdd(
     return counts.astype(self.dtype), edges
 
 
-@op(f"aten::_histogramdd_from_bin_tensors(Tensor self, Tensor[] bins, *, {_WEIGHTED} -> Tensor")
+@op(
+    f"aten::_histogramdd_from_bin_tensors(Tensor self, Tensor[] bins, *, {_WEIGHTED} -> Tensor",
+    grads={},
+)
 def counts_between(self: Array, bins: list[Array], weight: Array | None, density: bool) -> Array:
     return histogramdd(self, bins, None, weight, density)[0]
 
@@ -137,6 +141,7 @@ def histogramdd_between(
     "-> (Tensor hist, Tensor bin_edges)",
     f"aten::histogram.bins_tensor(Tensor self, Tensor bins, *, {_WEIGHTED} "
     "-> (Tensor hist, Tensor bin_edges)",
+    grads={},
 )
 def histogram(
     self: Array,

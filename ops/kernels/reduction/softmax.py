@@ -26,6 +26,14 @@ def are_sound(sums: Array) -> bool:
     return bool(sums.item(sums.argmin()) > 1e-7 and sums.item(sums.argmax()) < 1e30)
 
 
+def _keeps_small_terms(logits: Array, sums: Array) -> bool:
+    """Dividing by less than 1 would bring terms back into range that have lost digits below it."""
+    if sums.item(sums.argmin()) >= 1:
+        return True
+    least = math.log(np.finfo(logits.dtype).tiny)
+    return not ((logits < least) & (logits > least - 64)).any()  # lower ones are 0 either way
+
+
 def _in_any_form(kernel: Kernel, self: Array, dim: int, dtype: int | None) -> Array:
     """Apply a kernel that needs a float32 or float64 array with a dimension and an element."""
     axis(dim, self.ndim)
@@ -49,7 +57,7 @@ def softmax(self: Array, dim: int, dtype: int | None = None) -> Array:
     # Finding and subtracting each row's maximum would be half the work, and is seldom needed.
     powers, along = np.exp(self, order="C"), (dim % ndim,)
     sums = add_up(powers, along, True)
-    if not are_sound(sums):
+    if not (are_sound(sums) and _keeps_small_terms(self, sums)):
         np.exp(np.subtract(self, greatest(self, dim, None, None, True), powers), powers)
         sums = add_up(powers, along, True)
     powers /= sums

@@ -24,6 +24,7 @@ from embervm.ops.kernels.support.memory import (
     has_format,
     is_channels_last,
 )
+from embervm.ops.kernels.support.reducing import add_up, total, working
 from embervm.ops.registry import table
 from embervm.ops.registry.operator import Kernel, Operator, Tag, parameter_names
 from embervm.ops.registry.table import composite, op
@@ -293,9 +294,11 @@ def sum_to_size(self: Array, size: list[int] | None) -> Array:
     if added < 0 or any(n not in (1, own) for n, own in zip(size, self.shape[added:])):
         raise RuntimeError(f"size {size} is not expandable to size {list(self.shape)}.")
     summed = tuple(d for d in range(self.ndim) if d < added or size[d - added] == 1)
-    element = self.dtype if dtypes.is_inexact(self.dtype) else dtypes.int64.numpy
-    total = np.asarray(np.add.reduce(self, summed, dtypes.widened(element), keepdims=True))
-    return total.astype(element, "C", copy=False).reshape(size)
+    if dtypes.is_inexact(self.dtype):
+        sums = add_up(working(self), summed, True).astype(self.dtype, copy=False)
+    else:
+        sums = total(self, summed, np.int64, None, True)
+    return np.asarray(sums, order="C").reshape(size)
 
 
 def _declare_scatter(name: str, parameters: str) -> None:

@@ -16,6 +16,7 @@ from embervm.ops.dispatch.functions import aten
 from embervm.ops.kernels.support.axes import axes, axis, before, existing_axis
 from embervm.ops.kernels.support.memory import restride
 from embervm.ops.registry.operator import Tag
+from embervm.ops.registry.pointwise import conjugate
 from embervm.ops.registry.table import composite, synonym, view
 
 UNCHANGED = {"self": lambda grad: grad}
@@ -270,7 +271,7 @@ def matrix_transpose(self: Array) -> Array:
     tags={Tag.may_copy},
 )
 def adjoint(self: Tensor) -> Tensor:
-    return self.mT.conj()
+    return conjugate(self.mT)
 
 
 @composite("aten::matrix_H(Tensor(a) self) -> Tensor(a)", tags={Tag.may_copy})

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 
 import numpy as np
 
 from embervm.ops.core import dtypes
 from embervm.ops.core.dtypes import Array, NumpyDtype, dtype_of, numpy_dtype
+from embervm.ops.core.layouts import inverse
 from embervm.ops.core.tensor import Tensor
 from embervm.ops.kernels.support.axes import axes
 from embervm.ops.registry.operator import Kernel
@@ -19,7 +21,10 @@ Dims = int | Sequence[int] | None
 FLOAT32 = dtypes.float32.numpy
 NATIVE = frozenset({FLOAT32, dtypes.float64.numpy})  # need neither widening nor checks
 _FEW = 128  # elements, for which the number of NumPy calls is all that counts
-_LONGEST_RUN = 4096  # terms that may be added one after another in float32
+# Rounding errors of like terms all go one way, so few are added one after another.
+_RUN = 32
+_LONGEST_ROW = 8 * _RUN  # of adjacent terms, which BLAS shares out among a vector's lanes
+_SLABS = 16  # into which a longer run is cut, to add them elementwise
 
 # Each takes (array, axis, dtype, out, keepdims), and is quicker to call than the array's method.
 total: Kernel = np.add.reduce
@@ -83,41 +88,61 @@ def count_along(shape: Sequence[int], along: Sequence[int]) -> int:
     return count
 
 
-@cache
-def _ones(element: NumpyDtype) -> Array:
-    return np.ones(_LONGEST_RUN, element)
+@lru_cache(maxsize=256)
+def ones(count: int, element: NumpyDtype) -> Array:
+    return np.ones(count, element)
+
+
+def _column_sums(matrices: Array) -> Array:
+    """Of a contiguous (batch, row, column) array. BLAS is several times faster at it than NumPy."""
+    batch, count, width = matrices.shape
+    if width == 1 and count <= _LONGEST_ROW:
+        return matrices.reshape(batch, count).dot(ones(count, matrices.dtype))
+    if count <= _RUN:
+        return ones(count, matrices.dtype) @ matrices
+    height = count // _SLABS
+    slabs = matrices[:, : height * _SLABS].reshape(batch, _SLABS, height * width)
+    sums = _column_sums((ones(_SLABS, slabs.dtype) @ slabs).reshape(batch, height, width))
+    if rest := count % _SLABS:
+        sums += (ones(rest, slabs.dtype) @ matrices[:, -rest:]).reshape(sums.shape)
+    return sums
 
 
 @lru_cache(maxsize=1024)
-def _as_product(
-    shape: tuple[int, ...], element: NumpyDtype, along: tuple[int, ...], keepdim: bool
-) -> tuple[tuple[int, ...], Array, tuple[int, ...]] | None:
-    """A sum as a product with ones: the shape to multiply in, the ones, and the result's shape."""
-    count = count_along(shape, along)
-    if not (1 < count <= _LONGEST_RUN and element in NATIVE):
-        return None
-    first, end = min(along), max(along) + 1
-    if end - first > len(along):
-        return None
-    outer, inner = math.prod(shape[:first]), math.prod(shape[end:])
-    blocks = (outer, count) if inner == 1 else (outer, count, inner)
-    return blocks, _ones(element)[:count], shape[:first] + (1,) * len(along) * keepdim + shape[end:]
+def _stages(shape: tuple[int, ...], along: tuple[int, ...]) -> list[tuple[int, int, int]]:
+    """For each run of adjacent axes, the last first: the shape in which it sums as columns."""
+    stages, outer, inner = [], math.prod(shape), 1
+    wide = [dim for dim in reversed(range(len(shape))) if shape[dim] > 1]
+    for is_summed, dims in itertools.groupby(wide, along.__contains__):
+        count = math.prod(shape[dim] for dim in dims)
+        outer //= count
+        if is_summed:
+            stages.append((outer, count, inner))
+        else:
+            inner *= count
+    return stages
+
+
+@lru_cache(maxsize=1024)
+def _reduced_shape(shape: tuple[int, ...], along: tuple[int, ...], keepdim: bool) -> list[int]:
+    return [1 if i in along else n for i, n in enumerate(shape) if keepdim or i not in along]
 
 
 def add_up(array: Array, along: tuple[int, ...], keepdim: bool) -> Array:
-    """Sum an array of float32 or a wider inexact type."""
+    """Sum an array of float32 or a wider inexact type. Its error grows with the count's log."""
     if array.size < _FEW:
         return total(array, along, None, None, keepdim)
-    contiguous = array.flags.c_contiguous
-    if contiguous and (product := _as_product(array.shape, array.dtype, along, keepdim)):
-        # BLAS is several times faster than NumPy's reduction, most of all on short rows.
-        blocks, ones, shape = product
-        matrices = array.reshape(blocks)
-        return (matrices.dot(ones) if len(blocks) == 2 else ones @ matrices).reshape(shape)
-    innermost = contiguous and min(along, default=0) == array.ndim - len(along)
-    if innermost or count_along(array.shape, along) <= _LONGEST_RUN:
+    shape, is_real = array.shape, array.dtype in NATIVE
+    if is_real and array.flags.c_contiguous and (stages := _stages(shape, along)):
+        for stage in stages:
+            array = _column_sums(array.reshape(stage))
+        return array.reshape(_reduced_shape(shape, along, keepdim))
+    if count_along(shape, along) <= _RUN:
         return total(array, along, None, None, keepdim)
-    # NumPy adds in pairs only along the innermost axis; elsewhere rounding errors would pile up.
+    order = sorted(range(array.ndim), key=array.strides.__getitem__, reverse=True)
+    if is_real and (stored := array.transpose(order)).flags.c_contiguous:
+        sums = add_up(stored, tuple(map(order.index, along)), True).transpose(inverse(order))
+        return sums if keepdim else sums.squeeze(along)
     wide = np.promote_types(array.dtype, np.float64)
     return total(array, along, wide, None, keepdim).astype(array.dtype, copy=False)
 

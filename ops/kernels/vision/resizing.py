@@ -15,6 +15,7 @@ from embervm.ops.core.tensor import AnyTensor, Tensor, box
 from embervm.ops.dispatch.functions import aten
 from embervm.ops.kernels.nn.pooling import adaptive_size
 from embervm.ops.kernels.support.precision import NARROW, check_floating, in_float32, rounds_once
+from embervm.ops.kernels.support.reducing import add_up
 from embervm.ops.kernels.vision import filters
 from embervm.ops.kernels.vision.filters import Filter
 from embervm.ops.registry.operator import Cast
@@ -193,9 +194,7 @@ def _declare_adaptive_average(rank: int) -> None:
         check_floating(self.dtype, "adaptive_avg_pool")
         counts, size = adaptive_size(self.shape, output_size, rank), self.shape[-rank:]
         if set(counts) == {1}:
-            area = math.prod(size)
-            means = self.reshape(-1, area) @ filters.area(area, 1, self.dtype).weights
-            return means.reshape(self.shape[:-rank] + counts)
+            return add_up(self, tuple(range(self.ndim - rank, self.ndim)), True) / math.prod(size)
         return _filtered(self, [filters.area(*axis, self.dtype) for axis in zip(size, counts)])
 
     if rank > 1:

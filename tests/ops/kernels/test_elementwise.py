@@ -209,3 +209,11 @@ def test_gradient_of_activation(name):
 def test_gradient_of_broadcast_operands(function):
     a, b = uniform(2, 3, low=0.5), uniform(3, low=0.5)
     check_gradients(function, a, b, second_order=True)
+
+
+def test_large_choices_of_zero_hide_what_is_not_finite():
+    x = torch.tensor([float("nan"), -float("inf"), -0.0, 2.0]).repeat(1000)
+    mask = torch.arange(4000) % 3 == 0
+    expected = np.where(mask.numpy(), x.numpy(), np.float32(0)).tobytes()
+    assert torch.where(mask, x, 0).numpy().tobytes() == expected
+    assert x.masked_fill(~mask, 0).numpy().tobytes() == expected

@@ -127,3 +127,22 @@ def test_positions_of_nonzero_elements():
     assert x.nonzero().tolist() == [[0, 1], [1, 0]]
     assert x[x.nonzero(as_tuple=True)].tolist() == [3, 4]
     assert [p.tolist() for p in torch.unravel_index(torch.tensor([5]), (2, 3))] == [[1], [2]]
+
+
+@pytest.mark.parametrize("dim", [0, 1, 2])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_repeated_places_accumulate(dim, transposed):
+    index = torch.tensor([2, 0, 2, 2, 1], dtype=torch.int32)
+    source = torch.arange(45.0).view(5, 3, 3).movedim(0, dim)
+    key = (slice(None),) * dim + (index.numpy(),)
+    expected = np.zeros((3, 3, 3), np.float32)
+    np.add.at(expected, key, source.numpy())
+    spread = index.long().view(5, 1, 1).movedim(0, dim).expand_as(source)
+    for write in (
+        lambda x: x.index_add_(dim, index, source),
+        lambda x: x.scatter_add_(dim, spread, source),
+        lambda x: torch.ops.aten.index_put_(x, [None] * dim + [index], source, True),
+    ):
+        target = torch.zeros(3, 3, 3).mT if transposed else torch.zeros(3, 3, 3)
+        write(target)
+        assert target.tolist() == expected.tolist()

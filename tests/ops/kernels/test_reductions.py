@@ -148,3 +148,46 @@ def test_ties_share_a_gradient_and_a_zero_norm_has_none():
 def test_refusals(call, error, message):
     with pytest.raises(error, match=message):
         call(normal(2, 3))
+
+
+@pytest.mark.parametrize("dims", [(0,), (1,), (2,), (0, 2), (0, 1, 2)])
+@pytest.mark.parametrize("shape", [(4001, 3, 5), (2, 4096, 7), (3, 2, 50_021), (250, 31, 250)])
+def test_sums_of_like_terms_do_not_drift(shape, dims):
+    whole = torch.full(shape, 0.9)
+    for x in (whole, whole.permute(2, 0, 1), whole[:, 1:], whole.to(torch.cfloat)):
+        np.testing.assert_allclose(x.mean(dims).numpy(), 0.9, rtol=6e-7)
+        count = math.prod(x.shape[dim] for dim in dims)
+        kept = [1 if dim in dims else n for dim, n in enumerate(x.shape)]
+        np.testing.assert_allclose(x.sum_to_size(kept).numpy(), 0.9 * count, rtol=6e-7)
+        norms = torch.linalg.vector_norm(x, dim=dims)
+        np.testing.assert_allclose(norms.numpy(), 0.9 * count**0.5, rtol=6e-7)
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        torch.nn.functional.instance_norm,
+        lambda x: torch.nn.functional.batch_norm(x, None, None, training=True),
+        lambda x: torch.nn.functional.group_norm(x, 2),
+        lambda x: torch.nn.functional.layer_norm(x.flatten(2), [512 * 512]),
+        lambda x: torch.nn.functional.rms_norm(x.flatten(2), [512 * 512], eps=1e-6),
+        lambda x: torch.nn.functional.adaptive_avg_pool2d(x, 1),
+        lambda x: torch.nn.functional.avg_pool2d(x, 512),
+        lambda x: x.var((2, 3)),
+    ],
+)
+def test_statistics_of_a_mostly_blank_page(layer):
+    page = torch.full((1, 2, 512, 512), 0.9)
+    page[..., 250:255, 100:400] = 0.0
+    for x in (page, page.contiguous(memory_format=torch.channels_last)):
+        np.testing.assert_allclose(layer(x).numpy(), layer(x.double()).numpy(), rtol=2e-6)
+
+
+def test_small_probabilities_keep_their_digits():
+    logits = torch.tensor([[-15.0, -101.0], [45.0, -41.0]])
+    np.testing.assert_allclose(logits.softmax(1)[:, 1].numpy(), math.exp(-86), rtol=1e-6)
+
+
+def test_counts_of_a_histogram_carry_no_gradient():
+    x = torch.linspace(0, 1, 5, requires_grad=True)
+    assert not any(t.requires_grad for t in (x.histc(2), *torch.histogram(x, 2)))

@@ -126,7 +126,7 @@ def test_refusals(weight, options, message):
 
 
 def test_max_pooling_points_at_the_first_maximum_or_a_nan():
-    x = torch.tensor([1.0, 3.0, 3.0, 0.0, 0.0, 0.0, 5.0, 5.0]).view(1, 1, 8)
-    assert torch.max_pool1d_with_indices(x, 2, 1)[1].tolist() == [[[1, 1, 2, 3, 4, 6, 6]]]
+    x = embervm.tensor([1.0, 3.0, 3.0, 0.0, 0.0, 0.0, 5.0, 5.0]).view(1, 1, 8)
+    assert embervm.max_pool1d_with_indices(x, 2, 1)[1].tolist() == [[[1, 1, 2, 3, 4, 6, 6]]]
     x[..., 4] = float("nan")
-    assert torch.max_pool1d_with_indices(x, 2, 1)[1].tolist() == [[[1, 1, 2, 4, 4, 6, 6]]]
+    assert embervm.max_pool1d_with_indices(x, 2, 1)[1].tolist() == [[[1, 1, 2, 4, 4, 6, 6]]]

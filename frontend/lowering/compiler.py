@@ -54,6 +54,14 @@ def evaluate(expression: ast.expr, around: Definition) -> Any:
     return interpret(function_of(definition).code, False)
 
 
+def _state_getter(definition: Definition) -> Function | None:
+    """For `__setstate__`, the method whose result it takes."""
+    owner = definition.owner
+    return (
+        owner.method("__getstate__") if owner and definition.node.name == "__setstate__" else None
+    )
+
+
 def declared_signature(
     definition: Definition, annotations: dict[str, Any] | None = None
 ) -> Signature:
@@ -69,6 +77,8 @@ def declared_signature(
             type_: Type = definition.owner
         elif definition.owner and node.name in _COMPARISONS and name not in annotations:
             type_ = definition.owner  # as containers call it, to sort and to search
+        elif name not in annotations and (getter := _state_getter(definition)):
+            type_ = getter.result
         elif name in annotations:
             type_ = resolve_at(annotations[name], definition, arg.annotation or arg)
             if definition.is_library and types.TENSOR in type_.options:

@@ -21,9 +21,9 @@ def parse_expression(source: Source) -> ast.expr:
     return cast(ast.expr, _parse(source, "lone_expression"))
 
 
-def parse_signature_comment(source: Source) -> tuple[list[ast.expr] | None, ast.expr]:
+def parse_signature_comment(source: Source) -> tuple[list[ast.expr] | None, ast.expr | None]:
     """Parse `(A, B) -> C` to the parameter types, which are None for `(...)`, and the result's."""
-    return cast(tuple[list[ast.expr] | None, ast.expr], _parse(source, "signature"))
+    return cast(tuple[list[ast.expr] | None, ast.expr | None], _parse(source, "signature"))
 
 
 def _parse(source: Source, start: str) -> object:

@@ -78,14 +78,18 @@ def refuse_repeats(nodes: Iterable[ast.arg | ast.keyword], kind: str) -> None:
 
 
 @rule
+def comment_result(_arrow: Token, result: ast.expr) -> ast.expr:
+    return result
+
+
+@rule
 def signature(
     _open: Token,
     arguments: list[ast.expr | ast.keyword] | None,
     _close: Token,
-    _arrow: Token,
-    result: ast.expr,
+    result: ast.expr | None,
     _newline: Token,
-) -> tuple[list[ast.expr] | None, ast.expr]:
+) -> tuple[list[ast.expr] | None, ast.expr | None]:
     types = []
     for argument in arguments or ():
         if isinstance(argument, ast.keyword) and argument.arg:

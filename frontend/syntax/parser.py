@@ -83,7 +83,7 @@ def parse(source: Source, start: str) -> object:
     """What the rule `start` builds from the whole of `source`."""
     try:
         tree: Any = _lark().parse(source.text, start)
-        for root in [*(tree[0] or ()), tree[1]] if start == "signature" else [tree]:
+        for root in filter(None, [*(tree[0] or ()), tree[1]]) if start == "signature" else [tree]:
             check_depth(root)
         return tree
     except InvalidSyntax as error:

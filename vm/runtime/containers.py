@@ -58,7 +58,7 @@ class _List(_Container):
     """Items are named by their positions."""
 
     def _name_at(self, index: int) -> str:
-        if not -len(self) <= operator.index(index) < len(self):
+        if not -len(self._items()) <= operator.index(index) < len(self._items()):
             raise IndexError(f"index {index} is out of range")
         return list(self._items())[index]
 
@@ -101,7 +101,7 @@ class _List(_Container):
 
     def append(self, module: Any) -> Self:
         # A slice of a Sequential keeps its names, so the next position's may be taken.
-        names = map(str, itertools.count(len(self)))
+        names = map(str, itertools.count(len(self._items())))
         self._put(next(name for name in names if name not in self._items()), module)
         return self
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import math
 import operator
 from collections.abc import Callable, Iterator
@@ -21,11 +22,25 @@ from embervm.frontend.lowering.calls.direct import (
     function_inputs,
 )
 from embervm.frontend.lowering.core.context import SPECIAL_FORMS, Lowering
-from embervm.frontend.lowering.core.operands import Arguments, Method, Operand, Spread, Static
+from embervm.frontend.lowering.core.operands import (
+    Arguments,
+    Method,
+    Operand,
+    Spread,
+    Static,
+    thing_of,
+)
 from embervm.frontend.lowering.expressions.atoms import printable
-from embervm.frontend.lowering.expressions.attributes import possible_classes
-from embervm.frontend.lowering.expressions.iteration import as_list, member_names, sort
-from embervm.frontend.lowering.expressions.operators import narrowing_advice
+from embervm.frontend.lowering.expressions.attributes import is_listing, possible_classes
+from embervm.frontend.lowering.expressions.iteration import (
+    as_list,
+    container_items,
+    member_names,
+    sort,
+    static_tuple,
+)
+from embervm.frontend.lowering.expressions.operators import compare, narrowing_advice
+from embervm.frontend.lowering.expressions.subscripts import builtin_item
 from embervm.frontend.semantics.inference import holes_in
 from embervm.ops.core import types
 from embervm.ops.core.tensor import Tensor
@@ -39,6 +54,12 @@ _Handler = Callable[[Lowering, Value, Arguments], Operand]
 
 # The methods of built-in types that are more than an operator, by type and name.
 _HANDLERS: dict[tuple[str, str], _Handler] = {}
+_CONTAINER_PROTOCOL = {
+    "__len__": [],
+    "__iter__": [],
+    "__getitem__": ["key"],
+    "__contains__": ["key"],
+}
 _STORES = {"append": 0, "add": 0, "insert": 1, "setdefault": 1}  # where the item comes
 _GATHERS = ("join", "extend", "update", "union", "intersection", "difference", "issubset")
 
@@ -200,7 +221,9 @@ def _of_object(lowering: Lowering, method: Method, cls: ClassType, arguments: Ar
     if function is None:
         if after and name == "__init__":
             return lowering.constant(None)
-        if after or name in ("forward", "__init__"):
+        if cls.container and name in _CONTAINER_PROTOCOL:
+            return _container_method(lowering, receiver, name, arguments)
+        if name in ("forward", "__init__") or (after and not is_listing(cls, name)):
             raise lowering.error(f"{cls.short_name} has no method '{name}'")
         return _listing(lowering, receiver, cls, name, arguments)
     if isinstance(cls, InterfaceType):
@@ -218,6 +241,21 @@ def _of_object(lowering: Lowering, method: Method, cls: ClassType, arguments: Ar
     if function.definition and function.definition.is_library and name != "forward":
         return expand(lowering, function.definition, arguments.after(receiver))
     return call_function(lowering, function, arguments.after(receiver))
+
+
+def _container_method(
+    lowering: Lowering, container: Value, name: str, arguments: Arguments
+) -> Operand:
+    """What an override finds through `super()`."""
+    parameters = Parameters(name, _CONTAINER_PROTOCOL[name], [], {})
+    given = match(lowering, parameters, arguments)
+    if name == "__getitem__":
+        return builtin_item(lowering, container, thing_of(given["key"]) or given["key"])
+    items = container_items(lowering, container) or []
+    if name == "__len__":
+        return lowering.constant(len(items))
+    listed = static_tuple(lowering, items)
+    return compare(lowering, ast.In(), given["key"], listed) if given else listed
 
 
 def _walk(cls: ClassType, path: Path = ()) -> Iterator[tuple[Path, ClassType]]:

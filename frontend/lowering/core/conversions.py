@@ -67,6 +67,7 @@ class Converter(Emitter):
         self.inference = inference
         self.rounds: tuple[int, ...] = ()  # of the unrolled loops around this place
         self.fresh: set[Value] = set()  # containers that nothing else refers to yet
+        self.rests: dict[Value, int] = {}  # the lengths of starred lists, which pass for tuples
         self.copied_globals: set[Value] = set()
         # The containers whose types were inferred, and whether each was empty.
         self.inferred: dict[Hashable, tuple[Type, bool]] = {}
@@ -135,16 +136,23 @@ class Converter(Emitter):
 
     def presumption(self, value: Value) -> Type | None:
         source = value.node.inputs[:1] if value.node else ()
-        is_gradient = any(listed.made_by("aten::grad") for listed in source)
+        is_gradient = value.made_by("prim::grad") or any(v.made_by("aten::grad") for v in source)
         if is_gradient and value.type is types.optional(TENSOR):
             return TENSOR
         return self.presumed.get(value)
 
+    def as_value(self, member: Value) -> Value:
+        """A member of an `IntEnum` is its int, and likewise for floats and strings."""
+        enum = member.type
+        if isinstance(enum, EnumType) and issubclass(enum.python_class, int | float | str):
+            return self.primitive("EnumValue", [member], enum.value_type)
+        return member
+
     def present(self, value: Value, wanted: Type | None = None) -> Value:
-        """The value as what it may be presumed to be. An `IntEnum` member is its int."""
+        """The value as what it may be presumed to be."""
         actual, presumed = value.type, self.presumption(value)
-        if isinstance(actual, EnumType) and issubclass(actual.python_class, int | float | str):
-            return self.primitive("EnumValue", [value], actual.value_type)
+        if isinstance(actual, EnumType):
+            return self.as_value(value)
         if presumed and wanted and ANY in (actual, presumed) and types.is_subtype(wanted, actual):
             presumed = wanted
         if presumed is None or types.is_subtype(actual, presumed):
@@ -175,6 +183,14 @@ class Converter(Emitter):
             return self.convert(value, min(fitting, key=fitting.__getitem__), role, copies)
         if (present := self.present(value, wanted)) is not value:
             return self.coerce(present, wanted, role, copies)
+        if value in self.rests and any(option.name == "Tuple" for option in wanted.options):
+            items = self.primitives("ListUnpack", [value], self.rests[value])
+            return self.coerce(self.pack(items), wanted, role, copies)
+        is_alike = actual.name == "Tuple" == wanted.name and len(actual.args) == len(wanted.args)
+        if is_alike and any(
+            item in self.rests or self.presumption(item) for item in _displayed(value)
+        ):
+            return self.convert(value, wanted, role, copies)
         if actual.name == "Iterable" and any(option.name == "List" for option in wanted.options):
             return self.coerce(self.op("aten::list", self.resumed(value)), wanted, role)
         unify(actual, wanted)
@@ -290,6 +306,8 @@ class Converter(Emitter):
                 value = keywords[source] if isinstance(source, str) else args[source]
                 if is_repeated(value.type, parameter):
                     value = self.pack([value] * (parameter.length or 1))
+                if value.type is TENSOR and types.without(wanted, NONE) is INT:
+                    value = self.op("aten::IntImplicit", value)  # which truncates nothing
             inputs.append(self.coerce(value, wanted, f"'{parameter.name}'", copies=True))
         inputs += args[len(inputs) :] if operator.schema.variadic else ()
         outputs = self.apply(instantiated(operator, binding.parameter_types), inputs)

@@ -71,6 +71,7 @@ class Variables:
         self.shared: dict[str, Shared] = {}  # closures see these, so their types cannot vary
         self.aliases: dict[str, str] = {}  # a comprehension's variables hide the function's
         self.paths: dict[str, set[str]] = {}  # the narrowed attributes of each variable
+        self.unsure: set[str] = set()  # a swallowed error may have left their cells empty
         self.watchers: list[dict[str, list[Type]]] = []  # the types assigned inside each `try`
 
     def find(self, name: str) -> Variable | Undefined | None:
@@ -130,11 +131,22 @@ class Variables:
             if types.NONE in shared.type.options and types.NONE not in variable.type.options:
                 self.builder.presumed[value] = types.without(shared.type, types.NONE)
             return value
+        if variable.operand is None and own in self.unsure:
+            return self._read_unsure(own, variable.type)
         if variable.operand is None:
             return self.builder.primitive("CellGet", [self.cells[own]], variable.type)
         if isinstance(variable.operand, Static):
             return variable.operand
         return self.builder.cast(variable.operand, variable.type)
+
+    def _read_unsure(self, name: str, type_: Type) -> Value:
+        builder = self.builder
+        held = builder.primitive("CellGet", [self.cells[name]], types.ANY)
+        return builder.select(
+            builder.primitive("isinstance", [held], type_),
+            partial(builder.cast, held, type_),
+            partial(builder.fail, UnboundLocalError, f"an error came before '{name}' was assigned"),
+        )
 
     def assign(self, name: str, operand: Operand) -> None:
         if isinstance(operand, Static):

@@ -182,7 +182,10 @@ def _list(lowering: Lowering, node: ast.List | ast.Set) -> Operand:
         return items if kind == "List" else lowering.call_static(set, items)
     if kind == "List" and not wanted and any(isinstance(item, Static) for item in items):
         return Static(items)
-    return lowering.container(kind, [lowering.fit(item) for item in items], wanted)
+    values = [lowering.fit(item) for item in items]
+    if lowering.is_archive and not wanted:  # to PyTorch, `x.grad` is no optional
+        values = [lowering.present(v) if v.made_by("prim::grad") else v for v in values]
+    return lowering.container(kind, values, wanted)
 
 
 @lowers(ast.Dict)

@@ -75,13 +75,18 @@ def _property(type_: Type, name: str) -> str | None:
     return _PROPERTIES.get(type_, {}).get(name)
 
 
+def is_listing(cls: ClassType, name: str) -> bool:
+    """Whether it is a method that lists a module's members."""
+    if name in ("keys", "values", "items"):
+        return cls.container == "Dict"
+    return cls.is_module and name.removeprefix("named_") in _MODULE_LISTINGS
+
+
 def _has_method(type_: Type, name: str) -> bool:
     if type_ is TENSOR:
         return callable(getattr(Tensor, name, None))
     if isinstance(type_, ClassType):
-        listing = type_.container == "Dict" and name in ("keys", "values", "items")
-        is_walk = type_.is_module and name.removeprefix("named_") in _MODULE_LISTINGS
-        return listing or is_walk or type_.method(name) is not None
+        return is_listing(type_, name) or type_.method(name) is not None
     if isinstance(type_, OpaqueType):
         return name in type_.methods
     if type_.name == "Union":
@@ -105,10 +110,7 @@ def find_attribute(lowering: Lowering, owner: Operand, name: str) -> Operand | N
     if isinstance(type_, NamedTupleType) and name in type_.fields:
         return lowering.primitive("TupleIndex", [owner], type_.fields.index(name))
     if operator := _property(type_, name):
-        value = lowering.op(operator, owner)
-        if name == "grad":
-            lowering.presumed[value] = TENSOR
-        return value
+        return lowering.op(operator, owner)
     if type_ is TENSOR and lowering.is_archive:  # an operator, and never a method of Python's
         is_known = name == "tolist" or isinstance(getattr(Tensor, name, None), OpFunction)
         return Static(Method(owner, name)) if is_known else None

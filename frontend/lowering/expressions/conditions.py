@@ -15,7 +15,7 @@ from embervm.frontend.lowering.expressions.operators import compare, same_static
 from embervm.ops.core import types
 from embervm.ops.core.types import BOOL, NEVER, NONE, Type
 from embervm.vm.ir.graph import Value
-from embervm.vm.ir.objects import ClassType
+from embervm.vm.ir.objects import ClassType, EnumType
 
 Test = Callable[[], Condition]
 
@@ -104,7 +104,8 @@ def identity(lowering: Lowering, left: ast.expr, right: ast.expr) -> Condition:
 def truth(lowering: Lowering, operand: Operand, node: ast.expr) -> Condition:
     if isinstance(operand, Static):
         return Condition(lowering.constant(bool(operand.thing)))
-    value, type_ = operand, operand.type
+    value = operand = lowering.as_value(operand)
+    type_ = value.type
     if type_ is BOOL:
         return Condition(operand)
     if type_ is NONE or type_.name == "Tuple":
@@ -117,13 +118,12 @@ def truth(lowering: Lowering, operand: Operand, node: ast.expr) -> Condition:
             lambda: truth(lowering, lowering.cast(value, present), node).value,
         )
         return narrowing(node, test, present, type_)._replace(if_false={})
-    if (names := member_names(type_)) is not None:
-        return Condition(lowering.constant(bool(names)))
-    if type_ in types.CODES and not lowering.is_archive:
+    if isinstance(type_, EnumType) or (type_ in types.CODES and not lowering.is_archive):
         return Condition(lowering.constant(True))
     if isinstance(type_, ClassType):
         name = next((name for name in ("__bool__", "__len__") if type_.method(name)), None)
-        operand = lowering.call_method(operand, name) if name else lowering.constant(True)
+        is_filled = member_names(type_) != []
+        operand = lowering.call_method(operand, name) if name else lowering.constant(is_filled)
     elif type_.name in types.MUTABLE_CONTAINERS:
         operand = lowering.op("aten::len", operand)
     return Condition(lowering.op("aten::Bool", operand))

@@ -39,11 +39,17 @@ def static_items(lowering: Lowering, source: Operand) -> list[Operand] | None:
         return [lowering.operand(ast.Constant(item)) for item in thing]
     if source.type.name == "Tuple":
         return list(lowering.unpack(source))
-    if (names := member_names(source.type)) is None:
+    has_own_order = isinstance(source.type, ClassType) and source.type.method("__iter__")
+    return None if has_own_order else container_items(lowering, source)
+
+
+def container_items(lowering: Lowering, container: Value) -> list[Operand] | None:
+    """What a module container goes through, unless its class overrides that."""
+    if (names := member_names(container.type)) is None:
         return None
-    if is_keyed(source.type):
+    if is_keyed(container.type):
         return [lowering.constant(name) for name in names]
-    return list(members(lowering, source, names))
+    return list(members(lowering, container, names))
 
 
 def as_iterable(lowering: Lowering, source: Operand) -> Value:

@@ -168,6 +168,8 @@ def compare(lowering: Lowering, syntax: ast.cmpop, left: Operand, right: Operand
             raise lowering.error(f"{a.type} and {b.type} cannot be compared for order{advice}")
     elif {a.type.name, b.type.name} == {"List", "Tuple"}:
         a, b = _alike_lists(lowering, a, b)
+    elif a.type is not b.type and not {"Union", "Any"} & {a.type.name, b.type.name}:
+        a, b = lowering.as_value(a), lowering.as_value(b)
     return lowering.op(f"aten::{name}", a, b)
 
 
@@ -177,10 +179,11 @@ def _contains(lowering: Lowering, container: Operand, item: Operand) -> Value:
             same_static(lowering, item, part) for part in static_items(lowering, container) or ()
         ]
         return reduce(partial(lowering.op, "aten::__or__"), tests, lowering.constant(False))
-    container = lowering.present(container) if isinstance(container, Value) else container
-    if isinstance(container, Value) and member_names(container.type) is None:
+    if isinstance(container, Value):
+        container = lowering.present(container)
         if found := special_method(lowering, "contains", container, item):
             return found
+    if isinstance(container, Value) and member_names(container.type) is None:
         if container.type is TENSOR:
             matches = lowering.op("aten::eq", container, item)
             return lowering.op("aten::Bool", lowering.op("aten::any", matches))

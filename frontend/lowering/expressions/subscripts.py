@@ -12,6 +12,7 @@ from embervm.frontend.lowering.expressions import tensor_indexing
 from embervm.frontend.lowering.expressions.atoms import from_python
 from embervm.frontend.lowering.expressions.iteration import (
     as_list,
+    container_items,
     is_keyed,
     member_names,
     members,
@@ -58,33 +59,42 @@ def _constant_index(index: Index) -> Any:
 
 
 def get_item(lowering: Lowering, owner: Operand, index: Index) -> Operand:
-    known = _constant_index(index)
     if isinstance(owner, Static):
-        return _of_static(lowering, owner.thing, index, known)
+        return _of_static(lowering, owner.thing, index, _constant_index(index))
     owner = lowering.present(owner)
     if owner.type is types.TENSOR:
         return tensor_indexing.get(lowering, owner, index)
-    is_display = owner.made_by("prim::TupleConstruct")
+    if isinstance(owner.type, ClassType) and owner.type.method("__getitem__"):
+        key = (
+            Static(index)
+            if isinstance(index, slice) and owner.type.container
+            else _key(lowering, index)
+        )
+        return lowering.call_static(Method(owner, "__getitem__"), key)
+    return builtin_item(lowering, owner, index)
+
+
+def builtin_item(lowering: Lowering, owner: Value, index: Index) -> Operand:
+    """An item of one of Python's containers, or of a module container's own."""
+    known, is_tuple = _constant_index(index), owner.type.name == "Tuple"
     if is_keyed(owner.type):
         names = member_names(owner.type) or []
         if known is not NotImplemented:
             return members(lowering, owner, [_pick(lowering, dict(zip(names, names)), known)])[0]
         entries = zip(map(lowering.constant, names), members(lowering, owner, names))
         owner = lowering.container("Dict", [part for entry in entries for part in entry])
-    elif owner.type.name == "Tuple" and type(known) is int and not is_display:
+    elif is_tuple and type(known) is int and not owner.made_by("prim::TupleConstruct"):
         position = _pick(lowering, range(len(owner.type.args)), known)
         return lowering.primitive("TupleIndex", [owner], position)
-    elif (items := static_items(lowering, owner)) is not None:
+    elif (items := (static_items if is_tuple else container_items)(lowering, owner)) is not None:
         if known is not NotImplemented:
             picked = _pick(lowering, items, known)
             return (
                 static_tuple(lowering, picked) if isinstance(picked, list) else lowering.fit(picked)
             )
-        owner = as_list(lowering, owner)
+        owner = lowering.container("List", [lowering.fit(item) for item in items])
     elif owner.made_by("prim::range"):
         owner = as_list(lowering, owner)
-    if isinstance(owner.type, ClassType) and owner.type.method("__getitem__"):
-        return lowering.call_static(Method(owner, "__getitem__"), _key(lowering, index))
     if owner.type.name not in ("List", "Dict", "str"):
         is_guess = owner.type is types.NUMBER
         advice = "; if it comes from tolist(), annotate that" * is_guess or narrowing_advice(

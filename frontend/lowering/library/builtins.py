@@ -140,11 +140,13 @@ def _len(lowering: Lowering, items: Operand) -> Operand:
     if isinstance(items, Static):
         return lowering.constant(len(static_items(lowering, items) or ()))
     items = lowering.present(items)
+    if own := special_method(lowering, "len", items):
+        return own
     if items.type.name == "Tuple" or member_names(items.type) is not None:
         return lowering.constant(len(member_names(items.type) or items.type.args))
     if items.type.name == "Iterable":
         items = as_list(lowering, items)
-    return special_method(lowering, "len", items) or lowering.op("aten::len", items)
+    return lowering.op("aten::len", items)
 
 
 @builtin(print, "*values", "sep", "end", "flush")

@@ -33,43 +33,59 @@ def _raise(lowering: Lowering, node: ast.Raise) -> None:
     lowering.leave(NodeKind.RAISE, lowering.fit(exception, types.EXCEPTION, "what is raised"))
 
 
-def _interrupted(lowering: Lowering, assigned: dict[str, list[types.Type]]) -> Layer:
-    """The variables as a handler or a cleanup finds them: the body may have stopped anywhere."""
+def _interrupted(lowering: Lowering, assigned: dict[str, list[types.Type]], trusts: bool) -> Layer:
+    """The variables as a handler or a cleanup finds them: the body may have stopped anywhere.
+
+    If it `trusts` that the body assigned its new variables, reading one checks that.
+    """
     layer: Layer = {}
     for name, found in assigned.items():
         before = lowering.variables.find(name)
         if isinstance(before, Variable) and before.operand is None:
             type_ = merged_type(before.type, *found)
             layer[name] = Variable(None, type_, merged_type(before.bound, type_))
+        elif trusts and name in lowering.variables.cells:
+            lowering.variables.unsure.add(name)
+            layer[name] = Variable(None, type_ := merged_type(*found), type_)
         else:
             layer[name] = Undefined(f"'{name}' may not have been assigned when the error came")
     return layer
 
 
-def _watched(lowering: Lowering, body: Body) -> tuple[Arm, Layer]:
+def _watched(lowering: Lowering, body: Body, trusts: bool = False) -> tuple[Arm, Layer]:
     assigned: dict[str, list[types.Type]] = {}
     lowering.variables.watchers.append(assigned)
     try:
         arm = lowering.arm(body)
     finally:
         lowering.variables.watchers.pop()
-    return arm, _interrupted(lowering, assigned)
+    return arm, _interrupted(lowering, assigned, trusts)
 
 
 def try_finally(lowering: Lowering, body: Body, cleanup: Body, names: Sequence[str] = ()) -> None:
     """`names` are those that the cleanup assigns."""
+    exits = lowering.loops[-1].exits if lowering.loops else []
+    earlier = len(exits)
     guarded, interrupted = _watched(lowering, body)
+    passing = exits[earlier:]
     last = lowering.arm(cleanup, initial=interrupted)
+    cleaned = {name: found for name, found in last.layer.items() if name in names}
+    for _, snapshot in passing:  # a `break` or a `continue` runs the cleanup on its way
+        snapshot.update(cleaned)
     if not last.block.is_closed:
         last.block.nodes.append(Node(NodeKind.YIELD))
     lowering.variables.merge(Node(NodeKind.FINALLY, blocks=[guarded.block, last.block]), [guarded])
-    lowering.variables.layers[-1].update({n: v for n, v in last.layer.items() if n in names})
+    lowering.variables.layers[-1].update(cleaned)
 
 
 def try_except(
-    lowering: Lowering, body: Body, handle: Callable[[Value], None], orelse: Body | None = None
+    lowering: Lowering,
+    body: Body,
+    handle: Callable[[Value], None],
+    orelse: Body | None = None,
+    trusts: bool = False,
 ) -> None:
-    guarded, interrupted = _watched(lowering, body)
+    guarded, interrupted = _watched(lowering, body, trusts)
     exception = Value(types.EXCEPTION, name="error")
     lowering.handling.append(exception)
     handler = lowering.arm(partial(handle, exception), parameters=[exception], initial=interrupted)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 
 from embervm.frontend.lowering.core.context import Condition, Loop, Lowering, lowers
@@ -23,8 +23,11 @@ Body = Callable[[], None]
 _LONGEST_NESTED_CHAIN = 12
 
 
-def _jump(lowering: Lowering, form: NodeKind) -> None:
-    """Its inputs are filled in when the loop is complete."""
+def _jump(lowering: Lowering, form: NodeKind, flags: Mapping[str, object] | None = None) -> None:
+    """Its inputs are filled in when the loop is complete.
+
+    `flags` travel with the jump and are not assigned, since a `finally` may jump elsewhere.
+    """
     loop, variables = lowering.loops[-1], lowering.variables
     snapshot: Layer = {}
     for name in loop.names if form is NodeKind.BREAK else loop.types:
@@ -35,6 +38,9 @@ def _jump(lowering: Lowering, form: NodeKind) -> None:
             ):
                 found = found._replace(type=(operand := lowering.present(operand)).type)
             snapshot[name] = found._replace(operand=operand)
+    for name, setting in (flags or {}).items():
+        flag = lowering.constant(setting)
+        snapshot[name] = Variable(flag, flag.type, flag.type)
     loop.exits.append((lowering.leave(form), snapshot))
     if form is NodeKind.BREAK:  # a new variable outlives the loop only if every `break` has it
         loop.names = [name for name in loop.names if name in snapshot or name in loop.types]
@@ -248,11 +254,10 @@ def jump(lowering: Lowering, node: ast.Break | ast.Continue) -> None:
     if not lowering.loops:
         raise lowering.error(f"'{type(node).__name__.lower()}' is outside a loop")
     loop, breaks = lowering.loops[-1], isinstance(node, ast.Break)
-    if loop.passes_on:
-        lowering.variables.assign(loop.passes_on, lowering.constant(type(node).__name__))
+    flags: dict[str, object] = {loop.passes_on: type(node).__name__} if loop.passes_on else {}
     if breaks and loop.broke:
-        lowering.variables.assign(loop.broke, lowering.constant(True))
-    _jump(lowering, NodeKind.BREAK if breaks or loop.runs_once else NodeKind.CONTINUE)
+        flags[loop.broke] = True
+    _jump(lowering, NodeKind.BREAK if breaks or loop.runs_once else NodeKind.CONTINUE, flags)
 
 
 @lowers(ast.If)

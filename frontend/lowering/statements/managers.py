@@ -142,4 +142,4 @@ def _with_error_details(
         has_failed = Condition(lowering.value(ast.Name(failed, ast.Load())))
         lowering.branch(has_failed, lambda: None, partial(_exit_cleanly, lowering, manager))
 
-    try_finally(lowering, partial(try_except, lowering, body, handle), finish)
+    try_finally(lowering, partial(try_except, lowering, body, handle, trusts=True), finish)

@@ -66,7 +66,8 @@ def _unpacked(
         middle = items[star : len(items) - behind]
         is_list = len({getattr(item, "type", item) for item in middle}) < 2
         rest = static_tuple(lowering, middle)
-        rest = as_list(lowering, rest) if is_list else rest
+        if is_list:
+            lowering.rests[rest := as_list(lowering, rest)] = len(middle)
         return [*items[:star], rest, *items[len(items) - behind :]]
     listed = as_list(lowering, source)
     if star is None:

@@ -196,10 +196,11 @@ def test_signature_comments():
         return types and [ast.unparse(each) for each in types], ast.unparse(result)
 
     assert parts("(A, List[B], *C) -> D") == (["A", "List[B]", "C"], "D")
+    assert parse_signature_comment(Source("(A)", "f.py"))[1] is None
     assert parts("() -> None") == ([], "None")
     assert parts("(...) -> A") == (None, "A")
-    with pytest.raises(CompileError, match="expected '->'"):
-        parts("(A)")
+    with pytest.raises(CompileError, match="expected an expression"):
+        parts("(A) ->")
 
 
 @pytest.mark.parametrize(("text", "message"), INVALID)

@@ -244,17 +244,26 @@ class _Writer:
         self.emit(indent, header.replace("@", name))
         if kind is None:
             self.emit(indent + 1, f"{name} += 1")
+        if self.chance(20):  # a jump that has to pass a handler or a cleanup
+            self.guarded(indent + 1, True, self.random.choice(["break", "continue"]))
         self.block(indent + 1, True, **({name: kind} if kind else {}))
+        if self.chance(30):
+            self.emit(indent, "else:")
+            self.block(indent + 1, in_loop)
 
-    def guarded(self, indent, in_loop):
+    def guarded(self, indent, in_loop, jump=None):
         handler = f"except {self.random.choice(ERRORS)}:"
         parts = [[handler], ["finally:"], [handler, "finally:"], [handler, "else:"]]
-        if self.chance(50):  # the parts may read a value whose variable moves on
+        parts += [["finally:"], [handler, "else:", "finally:"]]
+        if not jump and self.chance(50):  # the parts may read a value whose variable moves on
             kind, name = self.random.choice(["matrix", "int"]), self.fresh("v")
             self.emit(indent, f"{name}, {{${kind}}} = {{{kind}}}, {{{kind}}}")
             self.variables[name] = kind
         for header in ["try:", *self.random.choice(parts)]:
             self.emit(indent, header)
+            if jump and (header == "try:" or self.chance(25)):
+                self.emit(indent + 1, "if {bool}:")
+                self.emit(indent + 2, jump if header == "try:" else self.exit(True))
             self.block(indent + 1, in_loop)
 
     def modal(self, indent, in_loop):

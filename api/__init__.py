@@ -35,6 +35,7 @@ from embervm.random import get_rng_state, initial_seed, manual_seed, seed, set_r
 
 if TYPE_CHECKING:  # what `__getattr__` supplies, for editors
     from embervm import autograd as autograd
+    from embervm import export as export
     from embervm import fft as fft
     from embervm import jit as jit
     from embervm import library as library
@@ -100,6 +101,7 @@ _SUBMODULES = (
     "autograd",
     "cpu",
     "cuda",
+    "export",
     "fft",
     "functional",
     "jit",

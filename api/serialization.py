@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import embervm
 from embervm.frontend.archive.checkpoints import loader as checkpoints
 from embervm.frontend.archive.checkpoints.records import ModuleRecord, Record
 from embervm.frontend.archive.container.identify import Format, format_by_start
@@ -70,4 +71,9 @@ def load(
             return checkpoints.load(container, options)
         if weights_only:
             raise checkpoints.WeightsOnlyError("it holds a model's code, but weights_only is set")
-        return wrapper_of(load_module(container, _extra_files))
+        if container.format is Format.TORCHSCRIPT:
+            return wrapper_of(load_module(container, _extra_files))
+        program = embervm.export.ExportedProgram(container)
+        for name in program.extra_files.keys() & (_extra_files or {}).keys():
+            _extra_files[name] = program.extra_files[name]  # type: ignore[index]
+        return program.module()

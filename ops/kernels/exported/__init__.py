@@ -1,0 +1,1 @@
+"""The operators that only the graphs of `torch.export` call."""

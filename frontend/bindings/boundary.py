@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from embervm.frontend.scripting.scope import PythonScope
 from embervm.frontend.semantics.values import CODE_CLASSES, import_value
+from embervm.ops.autograd.pytorch_tensors import Loan
+from embervm.ops.core import pytorch
 from embervm.ops.core.limits import checkpoint
+from embervm.ops.core.modes import state
 from embervm.ops.core.tensor import Tensor
 from embervm.ops.core.types import Type
 from embervm.vm.ir.objects import Closure, ClosureWrapper, ScriptObject
@@ -17,22 +21,30 @@ def constant_for_python(value: Any, type_: Type) -> Any:
     return CODE_CLASSES[type_].by_code[value] if type_ in CODE_CLASSES else value
 
 
-def export_value(value: Any, as_arrays: bool = False, seen: dict[int, Any] | None = None) -> Any:
-    """A run-time value as Python code should get it."""
+def as_array(tensor: Tensor) -> object:
+    return tensor.numpy(force=True)
+
+
+def export_value(
+    value: Any,
+    convert: Callable[[Tensor], object] | None = None,
+    seen: dict[int, object] | None = None,
+) -> Any:
+    """A run-time value as Python code should get it, with `convert` applied to its tensors."""
     from_script = type(value)
     if isinstance(value, Tensor):
-        return value.numpy(force=True) if as_arrays else value
+        return convert(value) if convert else value
     if from_script in (int, float, str, bool):
         return value
     checkpoint(value)  # a container that is held many times over is copied as often
     seen = {} if seen is None else seen
     if from_script in (list, tuple, set):
-        return from_script([export_value(item, as_arrays, seen) for item in value])
+        return from_script([export_value(item, convert, seen) for item in value])
     if isinstance(value, tuple) and hasattr(value, "_make"):
-        return value._make(export_value(item, as_arrays, seen) for item in value)
+        return value._make(export_value(item, convert, seen) for item in value)
     if from_script is dict:
         return {
-            export_value(k, False, seen): export_value(v, as_arrays, seen) for k, v in value.items()
+            export_value(k, None, seen): export_value(v, convert, seen) for k, v in value.items()
         }
     if not isinstance(value, ScriptObject):
         return ClosureWrapper(value) if from_script is Closure else value
@@ -46,8 +58,21 @@ def export_value(value: Any, as_arrays: bool = False, seen: dict[int, Any] | Non
     if id(value) not in seen:
         seen[id(value)] = instance = object.__new__(cls)
         for name, item in value.slots.items():
-            object.__setattr__(instance, name, export_value(item, as_arrays, seen))
+            object.__setattr__(instance, name, export_value(item, convert, seen))
     return seen[id(value)]
+
+
+def export_to_pytorch(value: object, loan: Loan) -> Any:
+    """All its tensors cross together, as one step of PyTorch's tape."""
+    tensors: list[Tensor] = []
+    export_value(value, tensors.append)
+    theirs = dict(zip(map(id, tensors), loan.repay(tensors)))
+    return export_value(value, lambda tensor: theirs[id(tensor)])
+
+
+def _is_written_for_pytorch(function: object) -> bool:
+    """A function that PyTorch's `jit.ignore` has marked, or `apply` of one of its Functions."""
+    return hasattr(function, "_torchscript_modifier") or pytorch.defines(function)
 
 
 class PythonCallee:
@@ -65,7 +90,13 @@ class PythonCallee:
         )
 
     def __call__(self, *values: Any) -> Any:
-        args, keywords = list(map(export_value, values)), dict[str, Any]()
+        if not _is_written_for_pytorch(self.function):
+            return self._call(export_value(list(values)))
+        with pytorch.library().set_grad_enabled(state.modes.records):
+            return self._call(export_to_pytorch(list(values), Loan()))
+
+    def _call(self, args: list[Any]) -> object:
+        keywords: dict[str, object] = {}
         if signature := self.signature:
             given, args = zip(signature.parameters, args), []
             for parameter, exported in given:

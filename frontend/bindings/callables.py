@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from embervm.frontend.bindings.boundary import PYTHON, export_value
+from embervm.frontend.bindings.boundary import PYTHON, as_array, export_to_pytorch, export_value
 from embervm.frontend.bindings.persistence import Savable, pickled, unpickled
 from embervm.frontend.lowering.compiler import function_of
 from embervm.frontend.semantics.signatures import annotations_of
 from embervm.frontend.semantics.values import READY_CLASSES, Importer, is_int64
-from embervm.ops.core import types
+from embervm.ops.autograd.pytorch_tensors import Loan, under_pytorchs_modes
+from embervm.ops.core import pytorch, types
 from embervm.ops.core.errors import SignatureError
 from embervm.ops.core.modes import Mode, state, switched
 from embervm.ops.core.tensor import Tensor
@@ -31,7 +32,7 @@ from embervm.vm.specialise.guards import WrongGuess
 
 
 class ScriptFunction(FunctionWrapper, Savable):
-    """A compiled function. Given NumPy arrays for its tensors, it gives NumPy arrays back."""
+    """A compiled function. Given NumPy's arrays or PyTorch's tensors, it gives those back."""
 
     def __init__(self, function: Function, *bound: ScriptObject) -> None:
         self._function = function
@@ -125,6 +126,8 @@ class ScriptFunction(FunctionWrapper, Savable):
     def _call(
         self, run: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]
     ) -> Any:
+        if pytorch.is_imported() and pytorch.library()._C._is_torch_function_mode_enabled():
+            return pytorch.library().overrides.handle_torch_function(self, (), *args, **keywords)
         if state.tracer:
             return state.tracer.call_script(self, args, keywords)
         classes, integers = self._ready
@@ -138,6 +141,8 @@ class ScriptFunction(FunctionWrapper, Savable):
                 return variant(*args, **keywords)
             importer = Importer(PYTHON)
             values = self._imported(importer, args, keywords)
+            if importer.loan:
+                return self._call_for_pytorch(run, values, importer.loan)
             given = [*args, *keywords.values()]
             as_arrays = importer.saw_arrays and not any(isinstance(arg, Tensor) for arg in given)
         try:
@@ -148,7 +153,18 @@ class ScriptFunction(FunctionWrapper, Savable):
                 result = run(*values)
         except Exception as error:
             raise for_caller(error) from None
-        return export_value(result, as_arrays)
+        return export_value(result, as_array if as_arrays else None)
+
+    @staticmethod
+    def _call_for_pytorch(
+        run: Callable[..., object], values: Sequence[object], loan: Loan
+    ) -> object:
+        try:
+            with under_pytorchs_modes():
+                result = run(*values)
+        except Exception as error:
+            raise for_caller(error) from None
+        return export_to_pytorch(result, loan)
 
     def _variant(self, first: Any) -> ScriptFunction | None:
         """A layer such as LSTM is compiled for a tensor, and again when given a PackedSequence."""

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from embervm.frontend.archive.pickles.storages import Span, placements
+from embervm.ops.autograd.pytorch_tensors import Shared
 from embervm.ops.core.dtypes import Array
 from embervm.ops.core.tensor import Storage, Tensor, box
 from embervm.vm.ir.objects import Closure, ScriptObject
@@ -34,7 +35,8 @@ def _copy_tensors(tensors: list[Tensor], memo: dict[int, Any]) -> None:
         (data, storage), width = copies[span], tensor.itemsize
         steps = [stride * width for stride in strides]
         twin = box(np.ndarray(tensor.shape, span.elements.dtype, data, offset * width, steps))
-        twin = memo[id(tensor)] = twin.as_subclass(type(tensor))
+        cls = tensor.plain_class if isinstance(tensor, Shared) else type(tensor)
+        twin = memo[id(tensor)] = twin.as_subclass(cls)
         twin._storage, twin._requires_grad = storage, tensor.requires_grad
 
 

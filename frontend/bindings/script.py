@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from embervm.frontend.bindings.boundary import PYTHON
 from embervm.frontend.bindings.callables import ScriptFunction
+from embervm.frontend.bindings.pytorch_modules import as_module
 from embervm.frontend.bindings.wrappers import ScriptModule, wrapper_of
 from embervm.frontend.lowering.compiler import function_of
 from embervm.frontend.scripting.classes import (
@@ -18,6 +19,7 @@ from embervm.frontend.scripting.classes import (
 )
 from embervm.frontend.scripting.modules import script_object
 from embervm.frontend.semantics.definition import Definition
+from embervm.frontend.semantics.foreign import native
 from embervm.frontend.syntax import parse_module
 from embervm.vm.ir.source import CompileError, Position, Source
 from embervm.vm.runtime.function import Function
@@ -31,12 +33,13 @@ def script(obj: Any, optimize: object = None, *, example_inputs: object = None) 
 
     The other parameters are PyTorch's, and have no effect.
     """
+    obj = as_module(obj)
     if isinstance(obj, ScriptFunction | ScriptModule | list | dict):
         return obj
     if isinstance(obj, Module):
         return wrapper_of(script_object(obj, PYTHON))
     if isinstance(obj, type):
-        if issubclass(obj, Module):
+        if issubclass(native(obj), Module):
             raise CompileError(f"script an instance of {obj.__name__}, not the class")
         type_ = PYTHON.type_of_class(obj)
         for name in type_.own_method_names() if isinstance(type_, PythonClassType) else ():

@@ -14,6 +14,7 @@ from embervm.frontend.semantics.annotations import resolve
 from embervm.frontend.semantics.definition import Definition
 from embervm.frontend.semantics.scope import PREDEFINED, Names, Scope
 from embervm.ops.autograd import custom_function
+from embervm.ops.core import pytorch
 from embervm.ops.core.types import Type
 from embervm.vm.ir.objects import FunctionWrapper
 from embervm.vm.runtime.function import Function, Signature
@@ -69,11 +70,9 @@ class PythonScope(Scope):
 
     def custom_function(self, thing: object) -> Callable[..., object] | None:
         cls = getattr(thing, "__self__", None)
-        if (
-            isinstance(cls, type)
-            and issubclass(cls, custom_function.Function)
-            and thing == cls.apply
-        ):
+        theirs = [pytorch.library().autograd.Function] if pytorch.is_imported() else []
+        bases = (custom_function.Function, *theirs)
+        if isinstance(cls, type) and issubclass(cls, bases) and thing == cls.apply:
             return self.call_out(cls.apply, result_of(definition_of(cls.forward, self)))
         return None
 

@@ -4,8 +4,13 @@ from __future__ import annotations
 
 import sys
 from functools import reduce
-from types import ModuleType
+from types import MethodType, ModuleType
 from typing import Any
+
+from embervm.ops.autograd.pytorch_tensors import borrow
+from embervm.ops.core import pytorch
+from embervm.ops.registry import table
+from embervm.vm.runtime.module import Module
 
 # The public module for each of PyTorch's inner ones, by prefix; the first match wins.
 _HOMES = {
@@ -15,13 +20,19 @@ _HOMES = {
     "torch._C._fft": "fft",
     "torch._C._special": "special",
     "torch.nn.utils.rnn": "nn.utils.rnn",
+    "torch.nn.modules.utils": "nn.modules.utils",
     "torch.nn": "nn",
     "torch.jit": "jit",
     "torch._jit_internal": "jit",
     "torch.autograd": "autograd",
+    "torch._C": "_C",
     "torch": "",
 }
 _CODE_CLASSES = ("dtype", "layout", "memory_format")
+
+# What Python, or PyTorch's machinery, keeps in a class or runs when one is derived from it.
+_UNCOPIED = {"__dict__", "__weakref__", "__slots__", "__init_subclass__", "_abc_impl"}
+_UNCOPIED |= {"__prepare_scriptable__"}
 
 
 def _ours(path: str) -> Any:
@@ -30,8 +41,14 @@ def _ours(path: str) -> Any:
 
 def native(thing: Any) -> Any:
     """embervm's counterpart of something of PyTorch's; anything else as it is."""
-    if sys.modules.get("torch") is None:
+    if not pytorch.is_imported():
         return thing
+    if pytorch.is_tensor(thing):
+        return borrow(thing)
+    if isinstance(thing, type) and issubclass(thing, pytorch.library().nn.Module):
+        return module_class(thing)
+    if isinstance(thing, pytorch.library().Size):
+        return _ours("Size")(thing)
     if type(thing).__module__.startswith("torch.") and hasattr(thing, "_torchdynamo_inline"):
         return thing._torchdynamo_inline  # the Python function inside a ScriptFunction
     if isinstance(thing, ModuleType):
@@ -43,14 +60,30 @@ def native(thing: Any) -> Any:
         paths = [str(thing).partition(".")[2]]
     else:
         module, name = getattr(thing, "__module__", None), getattr(thing, "__name__", None)
-        if not (isinstance(module, str) and isinstance(name, str)) or hasattr(thing, "__args__"):
+        is_named = isinstance(module, str) and isinstance(name, str)
+        if not is_named or hasattr(thing, "__args__") or isinstance(thing, MethodType):
             return thing
         homes = [home for prefix, home in _HOMES.items() if f"{module}.".startswith(f"{prefix}.")]
-        paths = [f"{home}.{name.removeprefix(home + '_')}" for home in homes]
-        paths += [f"ops.aten.{name}"] if homes and not isinstance(thing, type) else []
+        paths = [f"{home}.{str(name).removeprefix(home + '_')}" for home in homes]
+        is_operator = homes and not isinstance(thing, type) and table.overloads(f"aten::{name}")
+        paths += [f"ops.aten.{name}"] if is_operator else []
     for path in paths:
         try:
             return _ours(path)
         except AttributeError:
             continue
     return thing
+
+
+def module_class(theirs: type) -> type[Module]:
+    """embervm's class for one of PyTorch's layers. Any other gets a copy, on such bases."""
+    if "_embervm_class" not in vars(theirs):
+        is_layer = theirs is getattr(pytorch.library().nn, theirs.__name__, None)
+        ours = getattr(_ours("nn"), theirs.__name__, None) if is_layer else None
+        if ours is None:
+            members = {name: v for name, v in vars(theirs).items() if name not in _UNCOPIED}
+            members["__qualname__"] = theirs.__qualname__
+            ours = type(theirs.__name__, tuple(map(native, theirs.__bases__)), members)
+        theirs._embervm_class = ours  # type: ignore[attr-defined]
+    found: type[Module] = vars(theirs)["_embervm_class"]
+    return found

@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from embervm.frontend.semantics.foreign import native
 from embervm.frontend.semantics.inference import merged_type
 from embervm.frontend.semantics.scope import Scope
-from embervm.ops.core import dtypes, types
+from embervm.ops.autograd.pytorch_tensors import Loan
+from embervm.ops.core import dtypes, pytorch, types
 from embervm.ops.core.tensor import Size, Tensor, adopt
 from embervm.ops.core.types import ANY, TENSOR, NamedTupleType, Type
 from embervm.ops.dispatch.eager import class_type
@@ -70,6 +72,9 @@ def infer_type(value: Any, scope: Scope, explain: bool = False) -> Type | None:
     value = _object_of(value)
     if isinstance(value, ScriptObject):
         return value._script_type
+    if pytorch.is_tensor(value):
+        return TENSOR
+    value = native(value) if pytorch.defines(type(value)) else value  # a dtype, a device, a Size
     is_named = isinstance(value, enum.Enum) or (
         isinstance(value, tuple) and hasattr(value, "_fields")
     )
@@ -108,6 +113,7 @@ class Importer:
     def __init__(self, scope: Scope) -> None:
         self.scope = scope
         self.saw_arrays = False
+        self.loan: Loan | None = None  # once it has seen a tensor of PyTorch's
         self.objects: dict[int, ScriptObject] = {}
 
     def convert(self, value: Any, wanted: Type) -> Any:
@@ -126,6 +132,8 @@ class Importer:
 
     def single(self, value: Any, wanted: Type) -> Any:
         actual = class_type(value.__class__)
+        if actual is None and (ours := self.from_pytorch(value)) is not value:
+            return self.single(ours, wanted)
         if wanted is TENSOR and isinstance(value, np.ndarray | np.generic):
             self.saw_arrays = True
             try:
@@ -149,6 +157,15 @@ class Importer:
         if isinstance(wanted, ClassType) and not isinstance(value, ScriptObject):
             return self.instance(value, wanted)
         return value if is_instance(value, wanted) else NotImplemented
+
+    def from_pytorch(self, value: object) -> object:
+        if not pytorch.is_tensor(value):
+            return native(value) if pytorch.defines(type(value)) else value
+        self.loan = self.loan or Loan()
+        try:
+            return self.loan.borrow(value)
+        except TypeError as error:
+            raise TypeError(f"is refused: {error}") from None
 
     def instance(self, value: Any, wanted: Type) -> Any:
         is_meant = isinstance(value, wanted.python_class or ())

@@ -48,7 +48,8 @@ def _steps(graph: Graph) -> Iterator[tuple[Node, list[Any]]]:
     """Each node, with a description that does not depend on which graph it is in."""
     numbers = {value: i for i, value in enumerate(graph.body.parameters)}
     for node in walk(graph.body.nodes):
-        numbers.update({value: len(numbers) + i for i, value in enumerate(node.outputs)})
+        made = [*node.outputs, *(value for block in node.blocks for value in block.parameters)]
+        numbers.update({value: len(numbers) + i for i, value in enumerate(made)})
         if node.kind is not NodeKind.CONSTANT:
             operator = node.operator
             facts: list[Any] = [(operator.full_name, operator.detail) if operator else node.detail]

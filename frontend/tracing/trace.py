@@ -12,6 +12,7 @@ import numpy as np
 
 from embervm.frontend.bindings.boundary import PYTHON
 from embervm.frontend.bindings.callables import ScriptFunction
+from embervm.frontend.bindings.pytorch_modules import is_pytorch_module
 from embervm.frontend.bindings.script import script
 from embervm.frontend.bindings.wrappers import ScriptModule, wrapper_of
 from embervm.frontend.scripting.classes import qualified_name
@@ -19,9 +20,11 @@ from embervm.frontend.scripting.modules import Scripter, container_kind
 from embervm.frontend.semantics.directives import Directive, directive_of, is_tracing
 from embervm.frontend.tracing.checks import Example, check
 from embervm.frontend.tracing.outlining import graph_of
+from embervm.frontend.tracing.pytorch_code import Redirection
 from embervm.frontend.tracing.recording import structure_type
 from embervm.frontend.tracing.tracer import Tracer, warn
-from embervm.ops.core import types
+from embervm.ops.autograd.pytorch_tensors import borrow
+from embervm.ops.core import pytorch, types
 from embervm.ops.core.modes import state, watched_by
 from embervm.ops.core.tensor import Tensor, adopt, map_tensors
 from embervm.vm.ir.graph import Graph, Value
@@ -76,6 +79,8 @@ class _Mirror(Scripter):
 
 def _example(given: Any, is_keywords: bool) -> Example:
     given = map_tensors(given, adopt, np.ndarray)
+    if pytorch.is_imported():
+        given = map_tensors(given, borrow, pytorch.library().Tensor)
     if not is_keywords:
         return Example((given,) if isinstance(given, Tensor | dict) else tuple(given), {})
     if not isinstance(given, dict):
@@ -148,6 +153,17 @@ def _record(
     return graph_of(recording, name, recording.operand(result, type_))
 
 
+def _is_module(value: object) -> bool:
+    return isinstance(value, Module) or is_pytorch_module(value)
+
+
+def _holds_pytorchs(value: object) -> bool:
+    found: list[object] = []
+    if pytorch.is_imported():
+        map_tensors(value, found.append, pytorch.library().Tensor)
+    return bool(found)
+
+
 def _already_compiled(compiled: T) -> T:
     warnings.warn("The input to trace is already compiled, so tracing is a no-op", stacklevel=3)
     return compiled
@@ -179,16 +195,18 @@ def trace(
     given = example_kwarg_inputs if is_keywords else example_inputs
     if given is None:
         raise RuntimeError("trace() needs example_inputs, or example_kwarg_inputs as a dict")
-    if isinstance(owner := getattr(func, "__self__", None), Module):
+    if _is_module(owner := getattr(func, "__self__", None)):
         if func.__name__ != "forward":
             raise AttributeError("trace takes no method of a module but forward; use trace_module")
         func = owner
-    if isinstance(func, Module):
+    if _is_module(func):
         checks = check_inputs and [{"forward": inputs} for inputs in check_inputs]
         options = check_trace, checks, check_tolerance, strict
         return trace_module(
             func, {"forward": given}, None, *options, example_inputs_is_kwarg=is_keywords
         )
+    if _holds_pytorchs(given):
+        func = Redirection().function(func)
     retrace = functools.partial(_trace_function, func, strict)
     traced = retrace(_example(given, is_keywords))
     for inputs in (check_inputs or [given]) if check_trace else ():
@@ -230,10 +248,12 @@ def trace_module(
 
     The result shares its parameters and buffers with `mod`.
     """
-    if not isinstance(mod, Module):
+    if not _is_module(mod):
         raise AttributeError("expected an nn.Module as the first argument")
     if not isinstance(inputs, Mapping):
         raise AttributeError("expected a dictionary of (method_name, input) pairs")
+    if is_pytorch_module(mod):
+        mod = Redirection().module_with(mod, inputs)
     if isinstance(mod, ScriptModule):
         return _already_compiled(mod)
     mirror = _Mirror(mod)

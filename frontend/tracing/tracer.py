@@ -42,12 +42,14 @@ _ON_INTS = {
     "aten::remainder": "aten::remainder.int",
     "aten::neg": "aten::neg.int",
 }
+_LIBRARIES = ("embervm.", "torch.", "numpy", "contextlib")
 # The frames between a conversion and the code that asked for it.
 _PLUMBING = (
     __name__,
     "embervm.ops.core.tensor",
     "embervm.ops.dispatch.eager",
     "embervm.ops.dispatch.functions",
+    "embervm.frontend.tracing.pytorch_code",
     "numpy",
 )
 
@@ -65,7 +67,7 @@ def _frame_outside(*prefixes: str) -> tuple[FrameType, int]:
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, TracerWarning, stacklevel=_frame_outside("embervm.", "numpy")[1])
+    warnings.warn(message, TracerWarning, stacklevel=_frame_outside(*_LIBRARIES)[1])
 
 
 def _is_asked_by_library() -> bool:
@@ -73,7 +75,7 @@ def _is_asked_by_library() -> bool:
 
 
 def _user_position() -> Position:
-    frame = _frame_outside("embervm.", "numpy", "contextlib")[0]
+    frame = _frame_outside(*_LIBRARIES)[0]
     filename = frame.f_code.co_filename
     line = linecache.getline(filename, frame.f_lineno).strip()
     return Position(Source(line, filename, frame.f_lineno), 0, len(line), frame.f_code.co_name)

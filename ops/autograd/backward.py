@@ -142,18 +142,15 @@ def backward(
     inputs: Sequence[Tensor] | None = None,
 ) -> None:
     """Add gradients to the `grad` of `inputs`, by default every leaf."""
-    found: list[tuple[Tensor | None, Tensor | None]]
     with _backward_modes(create_graph):
         if inputs is None:
             retain = create_graph if retain_graph is None else retain_graph
-            arrived = _propagate(_seeds(tensors, grad_tensors), None, retain)
-            found = [
-                (n.leaf(), g[0]) for n, g in arrived.items() if isinstance(n, tape.Accumulator)
-            ]
-        else:
-            grads = grad(tensors, inputs, grad_tensors, retain_graph, create_graph, True)
-            found = list(zip(inputs, grads))
-        for tensor, gradient in found:
+            for node, sums in _propagate(_seeds(tensors, grad_tensors), None, retain).items():
+                if isinstance(node, tape.Accumulator) and sums[0] is not None:
+                    node.receive(sums[0])
+            return
+        grads = grad(tensors, inputs, grad_tensors, retain_graph, create_graph, True)
+        for tensor, gradient in zip(inputs, grads):
             if gradient is not None:
                 tape.accumulate(tensor, gradient)
 

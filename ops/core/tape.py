@@ -67,6 +67,9 @@ class Accumulator(Node):
         super().__init__([])
         self.leaf = weakref.ref(leaf)
 
+    def receive(self, grad: Tensor) -> None:
+        accumulate(self.leaf(), grad)
+
 
 def accumulate(tensor: Tensor | None, grad: Tensor) -> None:
     if tensor is None:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, TypeVar, Union
 
 import numpy as np
 
-from embervm.ops.core import dtypes, tape
+from embervm.ops.core import dtypes, pytorch, tape
 from embervm.ops.core.dtypes import Array
 from embervm.ops.core.limits import checkpoint, reserve
 from embervm.ops.core.modes import Mode, state, switched, watched_by
@@ -105,6 +105,8 @@ class Tensor(TensorMethods):
     def __torch_function__(
         cls, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
+        if pytorch.defines(func):
+            raise pytorch.mixing_error(f"PyTorch's {func.__name__}()")
         if not all(issubclass(cls, other) for other in types):
             return NotImplemented
         with switched(Mode.FUNCTION_SUBCLASS, False):
@@ -435,6 +437,8 @@ def from_dlpack(ext_tensor: Any, *, device: object = None, copy: bool | None = N
     """A Tensor over the memory of another library's array, or of a DLPack capsule."""
     if isinstance(ext_tensor, Tensor):  # NumPy would refuse to carry bfloat16
         return ext_tensor.detach().clone() if copy else ext_tensor.detach()
+    if pytorch.is_tensor(ext_tensor) and not ext_tensor.requires_grad:
+        return from_dlpack(from_numpy(pytorch.memory_of(ext_tensor)), copy=copy)
     producer: Any = _Capsule(ext_tensor) if type(ext_tensor).__name__ == "PyCapsule" else ext_tensor
     if not hasattr(producer, "__dlpack__"):
         raise TypeError(f"{type(ext_tensor).__name__} has no __dlpack__, and is no DLPack capsule")

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from embervm.ops.core import types
+from embervm.ops.core import pytorch, types
 from embervm.ops.core.errors import SignatureError
 from embervm.ops.core.tensor import AnyTensor, Tensor
 from embervm.ops.dispatch import overrides
@@ -118,6 +118,8 @@ class OpFunction:
             binding = resolve(candidates, [form_type(forms[i]) for i in range(len(args))], named)
         except Mismatch as mismatch:
             strangers = [v for v in [*args, *keywords.values()] if not isinstance(v, Tensor)]
+            if any(map(_is_pytorchs, strangers)):
+                raise pytorch.mixing_error(f"embervm's {self.__name__}()") from None
             if any(hasattr(value, "__torch_function__") for value in strangers):
                 return self._call_overridden
             are_numbers = len(args) == 2 and all(isinstance(a, int | float | complex) for a in args)
@@ -136,6 +138,14 @@ class OpFunction:
 
     def _call_overridden(self, args: Any, keywords: dict[str, Any]) -> Any:
         return overrides.handle_torch_function(self, [*args, *keywords.values()], *args, **keywords)
+
+
+def _is_pytorchs(value: object) -> bool:
+    if type(value) is list or type(value) is tuple:
+        return any(map(_is_pytorchs, value))
+    return pytorch.is_tensor(value) or (
+        pytorch.defines(type(value)) and not isinstance(value, tuple)  # a Size is a list of ints
+    )
 
 
 def takes(candidates: list[Operator], name: str) -> bool:
@@ -217,6 +227,8 @@ def _special_method(name: str, reflected: bool = False) -> Callable[[Any, Any], 
 
     def method(self: Tensor, other: Any) -> Any:
         if not isinstance(other, Tensor | int | float | complex | np.ndarray | np.generic):
+            if pytorch.is_tensor(other):
+                raise pytorch.mixing_error(f"embervm's {name}()")
             return NotImplemented
         if not reflected:
             return function(self, other)

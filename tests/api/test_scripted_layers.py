@@ -63,6 +63,7 @@ def test_the_cases_name_every_layer():
     layers = (name for name, cls in vars(embervm.nn).items() if "forward" in dir(cls))
     abstract = {"Module", "ModuleList", "ModuleDict", "ParameterList", "ParameterDict"}
     abstract |= {"RNNBase", "RNNCellBase", "TransformerEncoder", "TransformerDecoder"}
+    abstract |= set(embervm.nn.modules.lazy.__all__)  # which become others before scripting
     assert {name for name in layers if f"{name}(" not in named} <= abstract
 
 

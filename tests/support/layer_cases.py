@@ -56,6 +56,7 @@ CASES = [
     ("ConvTranspose2d(2,3,3,2)", "x(1,2,4,4), output_size=[10,9]"),
     ("Linear(3,2,dtype=torch.float64)", "x(3).double()"),
     ("BatchNorm1d(4)", "x(5,4)"),
+    ("SyncBatchNorm(4)", "x(5,4,2)"),
     ("InstanceNorm1d(4)", "x(4,5)"),
     ("Fold(4,2)", "x(1,8,9)"),
     ("Embedding(5,3)", "i(5,2,4)"),

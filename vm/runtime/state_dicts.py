@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from embervm.ops.autograd.pytorch_tensors import borrow
+from embervm.ops.core import pytorch
 from embervm.ops.core.tensor import Parameter, Tensor, adopt
 from embervm.ops.dispatch.mode_blocks import no_grad
 
@@ -78,6 +80,8 @@ def load_own_state(
         given = state_dict.get(key)
         if isinstance(given, np.ndarray | np.generic):
             given = adopt(given)
+        elif pytorch.is_tensor(given):
+            given = borrow(given.detach())
         if key not in state_dict:
             missing_keys += [key] * strict
         elif not isinstance(given, Tensor):

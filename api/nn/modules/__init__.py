@@ -29,4 +29,6 @@ from embervm.vm.runtime.containers import Sequential as Sequential
 from embervm.vm.runtime.module import Module as Module
 
 if not TYPE_CHECKING:  # keeps the names of these files out of `nn`
+    from embervm.nn.modules import utils as utils
+
     __all__ = [name for name, value in globals().items() if isinstance(value, type)]

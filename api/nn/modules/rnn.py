@@ -18,12 +18,7 @@ from embervm.ops.dispatch.functions import aten
 
 __all__ = ["GRU", "LSTM", "RNN", "GRUCell", "LSTMCell", "RNNBase", "RNNCell", "RNNCellBase"]
 
-_MODES = {  # the operator, and the number of gates
-    "RNN_TANH": (aten.rnn_tanh, 1),
-    "RNN_RELU": (aten.rnn_relu, 1),
-    "GRU": (aten.gru, 3),
-    "LSTM": (aten.lstm, 4),
-}
+_GATES = {"RNN_TANH": 1, "RNN_RELU": 1, "GRU": 3, "LSTM": 4}
 
 
 def _gate_shapes(rows: int, inputs: int, hidden: int, bias: bool) -> dict[str, list[int] | None]:
@@ -65,7 +60,7 @@ class RNNBase(_Recurrent):
         device: Device = None,
         dtype: Dtype = None,
     ) -> None:
-        require_one_of("mode", mode, *_MODES)
+        require_one_of("mode", mode, *_GATES)
         require_probability(dropout)
         if hidden_size <= 0 or num_layers <= 0:
             raise ValueError("hidden_size and num_layers must be greater than zero")
@@ -84,7 +79,7 @@ class RNNBase(_Recurrent):
             bidirectional=bidirectional,
             proj_size=proj_size,
         )
-        self._operator, gates = _MODES[mode]
+        gates = _GATES[mode]
         directions = ("", "_reverse") if bidirectional else ("",)
         width = proj_size or hidden_size
         for layer, direction in itertools.product(range(num_layers), directions):
@@ -154,8 +149,14 @@ class RNNBase(_Recurrent):
 
     def _call_operator(self, data: Tensor, batch_sizes: Tensor | None, hx: Any) -> Any:
         weights, layers, both = self._flat_weights, self.num_layers, self.bidirectional
+        if self.mode == "LSTM":
+            operator = aten.lstm
+        elif self.mode == "GRU":
+            operator = aten.gru
+        else:
+            operator = aten.rnn_tanh if self.mode == "RNN_TANH" else aten.rnn_relu
         if batch_sizes is None:
-            return self._operator(
+            return operator(
                 data,
                 hx,
                 weights,
@@ -166,7 +167,7 @@ class RNNBase(_Recurrent):
                 both,
                 self.batch_first,
             )
-        return self._operator(
+        return operator(
             data, batch_sizes, hx, weights, self.bias, layers, self.dropout, self.training, both
         )
 
@@ -304,7 +305,18 @@ class RNNCell(_SingleStateCell):
         require_one_of("nonlinearity", nonlinearity, "tanh", "relu")
         super().__init__(input_size, hidden_size, bias, 1, device, dtype)
         self.nonlinearity = nonlinearity
-        self._function = aten.rnn_tanh_cell if nonlinearity == "tanh" else aten.rnn_relu_cell
+
+    def _function(
+        self,
+        x: Tensor,
+        h: Tensor,
+        w_ih: Tensor,
+        w_hh: Tensor,
+        b_ih: Tensor | None,
+        b_hh: Tensor | None,
+    ) -> Tensor:
+        cell = aten.rnn_tanh_cell if self.nonlinearity == "tanh" else aten.rnn_relu_cell
+        return cell(x, h, w_ih, w_hh, b_ih, b_hh)
 
 
 class GRUCell(_SingleStateCell):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from embervm.ops.core import dtypes
+from embervm.ops.core import dtypes, pytorch
 from embervm.ops.core.tensor import Tensor, adopt, box
 from embervm.ops.dispatch.functions import aten
 from embervm.ops.kernels.shape.literals import tensor
@@ -26,6 +26,8 @@ def _as_item(item: Any) -> Any:
         item = box(array.astype(np.int64) if dtypes.is_inexact(array.dtype) else array)
     if isinstance(item, Tensor | np.bool_):
         return bool(item) if not item.ndim and _is_mask(item) else item
+    if pytorch.is_tensor(item):
+        raise pytorch.mixing_error("indexing")
     if not hasattr(item, "__index__"):
         raise IndexError(
             "only integers, slices (`:`), ellipsis (`...`), None and long or byte tensors "
@@ -110,6 +112,8 @@ def set_item(self: Tensor, index: Any, value: Any) -> None:
         value = aten.scalar_tensor(value, dtype=self.dtype)
     elif isinstance(value, np.ndarray):
         value = aten.to(value, self.dtype)
+    elif pytorch.is_tensor(value):
+        raise pytorch.mixing_error("an assignment to elements")
     elif not isinstance(value, Tensor):
         raise TypeError(f"can't assign a {type(value).__name__} to a tensor")
     if indices:

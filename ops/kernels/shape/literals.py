@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from embervm.ops.core import dtypes
+from embervm.ops.core import dtypes, pytorch
 from embervm.ops.core.dtypes import Array, NumpyDtype, numpy_dtype
 from embervm.ops.core.errors import ArgumentTypeError, ArgumentValueError
 from embervm.ops.core.limits import checkpoint
@@ -115,7 +115,7 @@ def leaf(
     requires_grad: bool = False,
     pin_memory: bool = False,
 ) -> Tensor:
-    result = box(tensor(data, dtype))
+    result = box(tensor(pytorch.memory_of(data) if pytorch.is_tensor(data) else data, dtype))
     if state.tracer:
         result = _assembled(data, result.dtype)
     return aten.requires_grad_(result) if requires_grad else result
@@ -132,6 +132,10 @@ def _assembled(data: Any, dtype: dtypes.dtype) -> Tensor:
 
 
 def _shared(data: Any, dtype: int | None = None, device: object = None) -> Tensor:
+    if pytorch.is_tensor(data):
+        from embervm.ops.autograd.pytorch_tensors import borrow  # not for `import embervm` to pay
+
+        data = borrow(data)
     if isinstance(data, Tensor | np.ndarray):
         return aten.to(data if isinstance(data, Tensor) else adopt(data), dtype)
     return leaf(data, dtype=dtype)

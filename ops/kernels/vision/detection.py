@@ -49,6 +49,36 @@ def nms(dets: Array, scores: Array, iou_threshold: float) -> Array:
     return order[~suppressed]
 
 
+@op(
+    "torchvision::box_iou_rotated(Tensor boxes1, Tensor boxes2) -> Tensor",
+    autocast=Cast.FLOAT32,
+    grads={},
+)
+def box_iou_rotated(boxes1: Array, boxes2: Array) -> Array:
+    """For each pair of boxes, as (x, y, width, height, degrees): intersection over union.
+
+    In the first box's frame, the second's outline, clamped to it, is that of their overlap.
+    """
+    require(boxes1.shape[1:] == boxes2.shape[1:] == (5,), "rotated boxes must have size [N, 5]")
+    check_floating(boxes1.dtype, "box_iou_rotated")
+    (x1, y1, w1, h1, r1), (x2, y2, w2, h2, r2) = (
+        boxes1.astype(np.float64).T[:, :, None, None, None],
+        boxes2.astype(np.float64).T[:, None, :, None, None],
+    )
+    around = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]])[..., None] / 2
+    corners = (around[:, 0] * w2 + 1j * around[:, 1] * h2) * np.exp(-1j * np.radians(r2))
+    starts = (corners + (x2 - x1) + 1j * (y2 - y1)) * np.exp(1j * np.radians(r1))
+    edges, sides = np.roll(starts, -1, -2) - starts, np.array([-0.5, 0.5])
+    cuts = [(sides * w1 - starts.real) / edges.real, (sides * h1 - starts.imag) / edges.imag]
+    along = np.sort(np.nan_to_num(np.concatenate([0 * edges.real, *cuts], -1)).clip(0, 1))
+    points = starts + along * edges
+    points = points.real.clip(-w1 / 2, w1 / 2) + 1j * points.imag.clip(-h1 / 2, h1 / 2)
+    outline = points.reshape(len(boxes1), len(boxes2), 20)
+    shared = (outline.conj() * np.roll(outline, -1, -1)).imag.sum(-1).clip(0) / 2
+    union = (w1 * h1 + w2 * h2)[..., 0, 0] - shared
+    return np.where(union > 0, shared / union, 0).astype(boxes1.dtype)
+
+
 def _regions(input: Any, rois: Array, scale: float) -> Iterator[tuple[int, Array]]:
     """For each region: its image, and its corners as [[top, bottom], [left, right]]."""
     require(input.ndim == 4 and all(input.shape[2:]), "input must be a batch of images")

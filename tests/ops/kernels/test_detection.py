@@ -89,3 +89,15 @@ def test_deform_conv2d():
     shifts = offset.reshape(2, -1, 4, 7), mask.reshape(2, -1, 4, 7)
     found = VISION.deform_conv2d(IMAGES, weight, *shifts, bias, 2, 1, 1, 0, 1, 2, 2, 2, True)
     np.testing.assert_allclose(found, expected.reshape(2, 6, 4, 7) + bias[:, None, None], atol=1e-9)
+
+
+def test_rotated_boxes_overlap_as_counted_on_a_grid():
+    boxes = RANDOM.uniform([-1, -1, 1, 1, -180], [1, 1, 3, 3, 180], (5, 5))
+    boxes = np.concatenate([boxes, [[0, 0, 2, 2, 0], [2, 0, 2, 2, 90], [0, 0, 1, 1, 0]]])
+    x, y, width, height, angle = boxes.T[..., None]
+    across, down = (axis.ravel() for axis in np.mgrid[-3.995:4:0.01, -3.995:4:0.01])
+    cos, sin = np.cos(np.radians(angle)), np.sin(np.radians(angle))
+    inside = abs((across - x) * cos - (down - y) * sin) < width / 2
+    inside &= abs((across - x) * sin + (down - y) * cos) < height / 2
+    expected = [[(a & b).sum() / (a | b).sum() for b in inside] for a in inside[:7]]
+    np.testing.assert_allclose(VISION.box_iou_rotated(boxes[:7], boxes), expected, atol=2e-3)

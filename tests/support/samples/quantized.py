@@ -48,6 +48,7 @@ SAMPLES = {
     "embervm::packed_bit_rate": _tables,
     "embervm::packed_version": _tables,
     "torchvision::nms": lambda: [call(floats(3, 4), floats(3), 0.5)],
+    "torchvision::box_iou_rotated": lambda: [call(floats(3, 5), floats(2, 5))],
     "torchvision::roi_align": lambda: [call(floats(1, 2, 5, 5), _REGIONS, 1.0, 2, 2, 2, True)],
     "torchvision::roi_pool": lambda: [call(floats(1, 2, 5, 5), _REGIONS, 1.0, 2, 2)],
     "torchvision::deform_conv2d": _deformed,

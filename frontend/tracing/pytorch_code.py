@@ -1,0 +1,178 @@
+"""Tracing code that is written for PyTorch, without PyTorch computing anything.
+
+The code gets handles: tensors of PyTorch's over the memory of embervm's. A function mode hears each
+call on them, and makes the same call of embervm, which the tracer records.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from embervm.frontend.bindings.pytorch_modules import Mirroring, TorchModule
+from embervm.frontend.semantics.foreign import native
+from embervm.frontend.tracing.tracer import warn
+from embervm.ops.autograd.pytorch_tensors import under_pytorchs_modes
+from embervm.ops.core import dtypes, pytorch
+from embervm.ops.core.pytorch import TorchTensor
+from embervm.ops.core.tensor import Size, Tensor
+from embervm.vm.runtime.module import Module
+
+Function = Callable[..., object]
+
+
+def _mapped(value: object, change: Callable[[object], object]) -> object:
+    if isinstance(value, slice):
+        return slice(*map(change, (value.start, value.stop, value.step)))
+    if isinstance(value, Mapping):
+        return {key: _mapped(item, change) for key, item in value.items()}
+    if not isinstance(value, list | tuple):
+        return change(value)
+    items = [_mapped(item, change) for item in value]
+    if isinstance(value, list | Size):
+        return Size(items) if isinstance(value, Size) else items  # type: ignore[arg-type]
+    return getattr(value, "_make", tuple)(items)
+
+
+def _counterpart(func: Function) -> Function:
+    """What embervm has for a function of PyTorch's, or for a method or property of its tensors."""
+    name = func.__name__
+    if name in ("__get__", "__set__"):
+        field = func.__self__.__name__  # type: ignore[attr-defined]
+        access: Function = getattr if name == "__get__" else setattr
+        return lambda tensor, *value: access(tensor, field, *value)
+    if getattr(pytorch.library().Tensor, name, None) is func:
+        return lambda tensor, *args, **keywords: getattr(tensor, name)(*args, **keywords)
+    if (ours := native(func)) is func and pytorch.defines(func):
+        raise NotImplementedError(f"the traced code calls PyTorch's {name}(), which embervm lacks")
+    found: Function = ours
+    return found
+
+
+class Redirection(Mirroring):
+    """Gives modules and functions that embervm can trace, and that run PyTorch's Python code."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._is_listening = False  # as opposed to embervm's own use of shared tensors
+        self._refusal: Exception | None = None
+        self._handles: dict[int, TorchTensor] = {}  # by the identity of embervm's tensor
+        self._stand_ins: dict[int, TorchModule] = {}
+        torch = pytorch.library()
+        hearing = {"__torch_function__": lambda mode, *call: self._hear(*call)}
+        self._mode = type("Redirecting", (torch.overrides.TorchFunctionMode,), hearing)
+        refusing = {
+            "__torch_dispatch__": lambda mode, *call: self._refuse(*call),
+            "_should_skip_dynamo": classmethod(lambda cls: False),  # it would be imported
+        }
+        self._guard = type("Refusing", (torch.utils._python_dispatch.TorchDispatchMode,), refusing)
+
+    def ours(self, value: object) -> object:
+        return _mapped(value, self._value)
+
+    def _theirs(self, value: object) -> object:
+        if isinstance(value, Tensor):
+            if id(value) not in self._handles:
+                self._handles[id(value)] = handle = pytorch.tensor_over(value._array)
+                self.tensors[id(handle)] = value
+            return self._handles[id(value)]
+        if isinstance(value, dtypes.device):
+            return pytorch.library().device(str(value))
+        return getattr(pytorch.library(), value.name) if isinstance(value, dtypes.Code) else value
+
+    def tensor(self, theirs: TorchTensor) -> Tensor:
+        ours = self.tensors.get(id(theirs))
+        ours = super().tensor(theirs) if ours is None else ours
+        self._handles.setdefault(id(ours), theirs)
+        return ours
+
+    @contextmanager
+    def _listening(self, is_listening: bool) -> Iterator[None]:
+        before, self._is_listening = self._is_listening, is_listening
+        try:
+            yield
+        finally:
+            self._is_listening = before
+
+    def _hear(
+        self,
+        func: Function,
+        types: object,
+        args: Sequence[object] = (),
+        keywords: Mapping[str, object] | None = None,
+    ) -> object:
+        torch = pytorch.library()
+        if not self._is_listening or func in (torch._C._set_grad_enabled, torch.device):
+            return func(*args, **keywords or {})
+        if not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled()):
+            warn("The trace has the forward of an autograd.Function, but not its own backward")
+        return self._call_ours(_counterpart(func), *args, **keywords or {})
+
+    def _refuse(
+        self,
+        func: Function,
+        types: object,
+        args: Sequence[object] = (),
+        keywords: Mapping[str, object] | None = None,
+    ) -> object:
+        """An operator that reaches PyTorch's kernels unheard would become a constant."""
+        if self._is_listening:
+            self._refusal = NotImplementedError(
+                f"the traced code has PyTorch compute {func} out of the tracer's sight, as a C++ "
+                "extension or a function of torch.jit does; compile that with embervm.jit instead"
+            )
+            raise self._refusal
+        return func(*args, **keywords or {})
+
+    def _call_ours(self, function: Function, /, *args: object, **keywords: object) -> object:
+        with self._listening(False), under_pytorchs_modes():
+            result = function(
+                *map(self.ours, args), **{k: self.ours(v) for k, v in keywords.items()}
+            )
+            return _mapped(result, self._theirs)
+
+    def function(self, theirs: Function) -> Function:
+        @functools.wraps(theirs, updated=())
+        def redirected(*args: object, **keywords: object) -> object:
+            handles = [_mapped(arg, self._theirs) for arg in args]
+            named = {name: _mapped(value, self._theirs) for name, value in keywords.items()}
+            try:
+                with self._mode(), self._guard(), self._listening(True):
+                    result = theirs(*handles, **named)
+            finally:
+                if self._refusal:  # which TorchScript replaces, and the code may have caught
+                    raise self._refusal
+            return self.ours(result)
+
+        return redirected
+
+    def _prepared(self, theirs: TorchModule) -> TorchModule:
+        return theirs
+
+    def _reloaded(self, theirs: TorchModule) -> Module:
+        ours = super()._reloaded(theirs)
+        self._stand_ins[id(theirs)] = functools.partial(self._call_ours, ours)  # type: ignore[assignment]
+        return ours
+
+    def _fill(self, ours: Module, theirs: TorchModule) -> None:
+        """Run on a shallow copy, whose children are called by way of the tracer."""
+        super()._fill(ours, theirs)
+        has_hooks = bool(ours._forward_hooks or ours._forward_pre_hooks)
+        ours._forward_hooks.clear()
+        ours._forward_pre_hooks.clear()
+        stand_in = self._stand_ins[id(theirs)] = object.__new__(type(theirs))
+        children = {name: self._stand_ins.get(id(c), c) for name, c in theirs._modules.items()}
+        call = functools.partial(self._call_ours, ours)
+        vars(stand_in).update(vars(theirs), _modules=children, _compiled_call_impl=call)
+        if has_hooks or not type(ours).__module__.startswith("embervm."):
+            forward = functools.wraps(stand_in.forward)(
+                lambda *a, **k: stand_in._call_impl(*a, **k)
+            )
+            vars(ours)["forward"] = self.function(forward)
+
+    def module_with(self, theirs: TorchModule, methods: Iterable[str]) -> Module:
+        ours = self.module(theirs)
+        for name in set(methods) - {"forward"}:
+            vars(ours)[name] = self.function(getattr(self._stand_ins[id(theirs)], name))
+        return ours

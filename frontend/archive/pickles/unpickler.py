@@ -17,9 +17,9 @@ from embervm.frontend.archive.container.reader import ArchiveError, Container, i
 from embervm.frontend.archive.pickles.values import require_script_values
 from embervm.ops.core import dtypes, quantizer
 from embervm.ops.core.dtypes import Array
-from embervm.ops.core.extents import extent
 from embervm.ops.core.limits import LimitError, checkpoint, reserve
 from embervm.ops.core.tensor import Storage, Tensor, box, unbox
+from embervm.ops.kernels.support.extents import extent
 from embervm.ops.registry.opaque import Opaque
 from embervm.vm.ir.objects import ScriptObject
 

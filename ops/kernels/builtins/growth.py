@@ -10,9 +10,9 @@ import string
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
-from embervm.ops.core.extents import extent
 from embervm.ops.core.limits import checkpoint, paced, reserve
 from embervm.ops.core.modes import state
+from embervm.ops.kernels.support.extents import extent
 
 T = TypeVar("T")
 

@@ -227,7 +227,7 @@ def test_lark_says_what_it_found_and_what_it_accepts(parser):
 def jit(tmp_path, monkeypatch):
     pytest.importorskip("llvmlite")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    return import_module("embervm.vm.native.jit")
+    return import_module("embervm.vm.native.llvm.jit")
 
 
 def test_every_call_into_llvm_takes_one_lock(jit):

@@ -12,7 +12,7 @@ from typing import cast
 
 import numpy as np
 
-from embervm.vm.native.jit import vector_registers
+from embervm.vm.native.llvm.jit import vector_registers
 from embervm.vm.native.loops import Axis, merged_axes
 from embervm.vm.native.tensors import LINE, Buffer, Lazy, Product, View, aligned_zeros, leaves
 from embervm.vm.native.writer import LANES, Kernel, Writer, literal, vector

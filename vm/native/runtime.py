@@ -12,7 +12,7 @@ import numpy as np
 
 from embervm.ops.core.dtypes import Array, NumpyDtype
 from embervm.ops.core.threads import get_num_threads
-from embervm.vm.native.jit import Library, load_module
+from embervm.vm.native.llvm.jit import Library, load_module
 from embervm.vm.native.tensors import LINE, Buffer, View, aligned_zeros
 from embervm.vm.native.writer import Kernel
 

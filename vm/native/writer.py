@@ -10,7 +10,7 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from embervm.vm.native.jit import vector_bytes
+from embervm.vm.native.llvm.jit import vector_bytes
 from embervm.vm.native.tensors import Lazy, Map, Number, View
 
 LANES = vector_bytes() // 4

@@ -58,7 +58,7 @@ def run_marked_archive():
         lambda event, args: event.startswith(WATCHED) and texts.append(event_text(args))
     )
     if is_native := os.environ["EMBERVM_ENGINE"] == "native":
-        from embervm.vm.native import jit
+        from embervm.vm.native.llvm import jit
 
         key = jit.cache_key
         jit.cache_key = lambda *parts: texts.append(parts[-1]) or key(*parts)

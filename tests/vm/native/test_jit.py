@@ -8,7 +8,7 @@ from embervm.vm import cache
 
 pytest.importorskip("llvmlite")
 
-from embervm.vm.native import jit
+from embervm.vm.native.llvm import jit
 
 
 @pytest.fixture(autouse=True)

@@ -28,8 +28,8 @@ from embervm.vm.ir.graph import (
     walk,
 )
 from embervm.vm.ir.primitives import UNINITIALIZED
+from embervm.vm.native.llvm.assembler import Assembler, Operand, Variable, Word, module_text
 from embervm.vm.native.scalar import lists, runtime  # noqa: F401  # `lists` declares lowerings
-from embervm.vm.native.scalar.assembler import Assembler, Operand, Variable, Word, module_text
 from embervm.vm.native.scalar.iterables import REPEATABLE, Items
 from embervm.vm.native.scalar.lowerings import NotNative, leaves, lowering_of, machine_type
 

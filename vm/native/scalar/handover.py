@@ -23,7 +23,7 @@ from embervm.vm.native.scalar import runtime
 from embervm.vm.native.scalar.generator import ENTRY, NativeLoop
 
 if TYPE_CHECKING:
-    from embervm.vm.native.jit import Library
+    from embervm.vm.native.llvm.jit import Library
 
 # In seconds.
 HOT = 0.05  # spent in Python before a loop is compiled
@@ -51,7 +51,7 @@ class _MethodDefinition(ctypes.Structure):
 
 @cache
 def _runtime() -> Library:
-    from embervm.vm.native.jit import load_module  # llvmlite is imported only for a hot loop
+    from embervm.vm.native.llvm.jit import load_module  # llvmlite is imported only for a hot loop
 
     names, text = runtime.routines()
     library = load_module(text)
@@ -61,7 +61,7 @@ def _runtime() -> Library:
 
 def _built_in(text: str) -> _Entry:
     """A built-in function, which Python calls ten times faster than ctypes can."""
-    from embervm.vm.native.jit import load_module
+    from embervm.vm.native.llvm.jit import load_module
 
     needs = _runtime(), (library := load_module(text))
     fields = _MethodDefinition(_NAME, library.address(ENTRY), _METH_FASTCALL, None)

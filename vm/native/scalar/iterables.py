@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import reduce
 from typing import NamedTuple
 
-from embervm.vm.native.scalar.assembler import Word
+from embervm.vm.native.llvm.assembler import Word
 from embervm.vm.native.scalar.lowerings import NotNative, Site, lowers, machine_type
 from embervm.vm.native.scalar.runtime import ITEMS, LENGTH
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
+from embervm.vm.native.llvm.assembler import FLOAT, Operand, Word
 from embervm.vm.native.scalar import runtime
-from embervm.vm.native.scalar.assembler import FLOAT, Operand, Word
 from embervm.vm.native.scalar.iterables import Items, range_length
 from embervm.vm.native.scalar.lowerings import NotNative, Site, lowers, machine_type
 from embervm.vm.native.scalar.numbers import truth

@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeVar
 from embervm.ops.core import types
 from embervm.ops.core.types import Type
 from embervm.vm.ir.graph import Node
-from embervm.vm.native.scalar.assembler import BOOL, FLOAT, INT, Assembler, Operand, Word
+from embervm.vm.native.llvm.assembler import BOOL, FLOAT, INT, Assembler, Operand, Word
 from embervm.vm.native.scalar.runtime import kind_of
 
 

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable
 from functools import partial
 
-from embervm.vm.native.scalar.assembler import FLOAT, INT, Word
+from embervm.vm.native.llvm.assembler import FLOAT, INT, Word
 from embervm.vm.native.scalar.lowerings import Site, lowers
 
 _REALS, _NUMBERS = "ff|if|fi", "[if][if]"

@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from functools import cache
 
 from embervm.ops.core import types
-from embervm.vm.native.scalar.assembler import FLOAT, VOID, Assembler, Operand, Word, module_text
+from embervm.vm.native.llvm.assembler import FLOAT, VOID, Assembler, Operand, Word, module_text
 
 # The fields of a list, and of the heap that one run of a loop has.
 ITEMS, LENGTH, CAPACITY, KIND, WRITTEN, _ORIGINAL, _MARKED, _NEXT = range(_LIST_FIELDS := 8)

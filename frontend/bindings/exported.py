@@ -105,6 +105,13 @@ class ExportedProgram:
         """The `(args, kwargs)` that it was exported with; None if the file lacks them."""
         return read_checkpoint(self._sample_inputs)
 
+    def _sample_arguments(self) -> tuple[object, ...]:
+        """`example_inputs`, as the compiled method takes them."""
+        match self.example_inputs:
+            case [tuple(args), dict(keywords)]:
+                return ExportedFunction(self._module._c)._arranged(args, keywords)
+        return ()
+
     @property
     def state_dict(self) -> dict[str, Tensor]:
         return self._module.state_dict(keep_vars=True)

@@ -12,17 +12,20 @@ from pathlib import Path
 from typing import Any
 
 import embervm
+from embervm.frontend.archive.container.identify import Format
+from embervm.frontend.archive.container.reader import format_of
 from embervm.frontend.archive.torchscript.loader import read_inert
 from embervm.frontend.bindings.wrappers import wrapper_of
 from embervm.ops.core.modes import Mode, state, switched
 from embervm.tools import catalogue
-from embervm.tools.cli import outputs, survey
+from embervm.tools.cli import outputs, survey, weights
 from embervm.tools.debugger import drawing, profiler
 from embervm.tools.debugger.console import Abandoned, Debugger
 from embervm.tools.repl.loop import echoing_reader, run_interactive, run_piped, say_listing
 from embervm.tools.session.calls import Call
 from embervm.tools.session.targets import (
     Target,
+    is_exported,
     is_script,
     is_source,
     open_target,
@@ -115,22 +118,32 @@ def run(options: Namespace) -> None:
 
 
 def inspect(options: Namespace) -> None:
-    found = survey.inspect_archive(options.file)
-    if options.json:
-        _say_json(found)
+    format_ = format_of(options.file)
+    if format_ in (Format.TORCHSCRIPT, Format.EXPORTED):
+        is_archive = format_ is Format.TORCHSCRIPT
+        found = (survey.inspect_archive if is_archive else survey.inspect_exported)(options.file)
+        _say_json(found) if options.json else survey.say_inspection(found, options.depth)
     else:
-        survey.say_inspection(found, options.depth)
+        contents = weights.inspect_weights(options.file, format_)
+        (_say_json if options.json else weights.say_contents)(contents)
 
 
 def check(options: Namespace) -> int:
+    problems = []
     if is_source(options.file):
         with script_output(sys.stderr):
             session = source_session(options.file, Path(options.file).stem)
         functions, missing = list(source_functions(session).values()), []
+    elif is_exported(options.file):
+        cls = embervm.export.load(options.file).module()._c._script_type
+        functions, missing = list(cls.methods.values()), sorted(dict(cls.lacking))
+        problems = [
+            survey.problem(functions[0], f"embervm does not have {n}", at) for n, at in cls.lacking
+        ]
     else:
         program, _ = read_inert(options.file)
         functions, missing = list(program.functions()), survey.missing_operators(program)
-    problems = survey.check_functions(functions)
+    problems += survey.check_functions(functions)
     found = {"ok": not (problems or missing), "functions": len(functions)}
     (_say_json if options.json else survey.say_check)(
         found | {"missing_operators": missing, "problems": problems}

@@ -79,7 +79,7 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
         parser.set_defaults(command=name)
         add = parser.add_argument
         if "function" in traits:
-            add("file", metavar="FILE", help="an archive, or a .py source file")
+            add("file", metavar="FILE", help="an archive, a .pt2 file, or a .py source file")
             add(
                 "-m",
                 "--method",
@@ -109,8 +109,8 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     add("file", metavar="FILE", nargs="?", help="an archive to load as `model`, or a source file")
     add = command("run", "call a model or a function, or run a source file", *_CALLING)
     add("-o", "--output", metavar="OUT", help="write the result to a .npy, .npz or .json file")
-    add = command("inspect", "show an archive's methods, modules and operators", "json", "limits")
-    add("file", metavar="FILE", help="an archive; none of its code runs")
+    add = command("inspect", "show what a model or a checkpoint holds", "json", "limits")
+    add("file", metavar="FILE", help="a model or a checkpoint; none of its code runs")
     add(
         "--depth",
         type=_positive,

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import embervm
 from embervm.frontend.archive.torchscript.loader import SAVED_STATE, read_inert
 from embervm.frontend.archive.torchscript.program import Program
 from embervm.frontend.bindings.callables import ScriptFunction
@@ -20,7 +21,7 @@ from embervm.tools.session.values import tensor_type
 from embervm.tools.terminal import counted, say, with_progress
 from embervm.vm.bytecode.verifier import VerificationError
 from embervm.vm.ir.objects import ScriptObject
-from embervm.vm.ir.source import CompileError
+from embervm.vm.ir.source import CompileError, Position
 from embervm.vm.runtime.function import Function
 
 
@@ -90,22 +91,35 @@ def _tree(
     }, held
 
 
-def inspect_archive(path: str) -> dict[str, Any]:
-    program, root = read_inert(path)
+def _description(path: str, root: ScriptObject, constants: object) -> dict[str, Any]:
     tree, held = _tree(root, [])
     methods = root._script_type.methods
     return {
         "file": path,
-        "format_version": program.version,
         "training": root.slots.get("training"),
         "methods": [_signature(m, root) for name, m in methods.items() if name[:2] != "__"],
         "parameter_count": tree["parameter_count"],
         "buffer_count": _elements(held["buffers"]),
-        "constant_count": _elements(tensors_in(program.constants)),
+        "constant_count": _elements(tensors_in(constants)),
         "module": tree,
+    }
+
+
+def inspect_archive(path: str) -> dict[str, Any]:
+    program, root = read_inert(path)
+    return _description(path, root, program.constants) | {
+        "format": "TorchScript",
+        "format_version": program.version,
         "operators": dict(sorted(Counter(name for name, _ in _operator_calls(program)).items())),
         "missing_operators": missing_operators(program),
     }
+
+
+def inspect_exported(path: str) -> dict[str, Any]:
+    from embervm.frontend.archive.exported import description  # archives do not need the package
+
+    root = embervm.export.load(path).module()._c
+    return _description(path, root, ()) | description.describe(root._script_type)
 
 
 def _say_tree(label: str, module: dict[str, Any], lead: str, indent: str, depth: int) -> None:
@@ -124,7 +138,8 @@ def say_inspection(found: dict[str, Any], depth: int) -> None:
     mode = {True: ", saved in training mode", False: ", saved in eval mode"}.get(
         found["training"], ""
     )
-    say((found["file"], "bold"), f": format version {found['format_version']}{mode}")
+    kind = "" if found["format"] == "TorchScript" else f"{found['format']}, "
+    say((found["file"], "bold"), f": {kind}format version {found['format_version']}{mode}")
     say(
         f"{counted(found['parameter_count'], 'parameter')}; {found['buffer_count']:,} values "
         f"in buffers and {found['constant_count']:,} in constants"
@@ -132,6 +147,12 @@ def say_inspection(found: dict[str, Any], depth: int) -> None:
     say(("\nMethods", "bold"))
     for signature in found["methods"] or ["none"]:
         say(f"  {signature}")
+    if found.get("inputs"):
+        say(("\nInputs", "bold"))
+        for name, exported in found["inputs"].items():
+            say(f"  {name}: {exported}")
+        for condition in found["ranges"]:
+            say((f"  where {condition}", "dim"))
     say(("\nModules", "bold"))
     _say_tree("", found["module"], "  ", "  ", depth)
     for heading, names, style in (
@@ -142,6 +163,11 @@ def say_inspection(found: dict[str, Any], depth: int) -> None:
             say((f"\n{heading} ({len(names)})", "bold"))
             listed = ", ".join(name.removeprefix("aten::") for name in names)
             say((textwrap.fill(listed, 100, initial_indent="  ", subsequent_indent="  "), style))
+
+
+def problem(function: Function, message: str, place: Position | None) -> dict[str, object]:
+    where = {"file": place and place.source.filename, "line": place and place.line}
+    return {"function": function.name, "message": message, **where}
 
 
 def check_functions(functions: Sequence[Function]) -> list[dict[str, Any]]:
@@ -156,9 +182,7 @@ def check_functions(functions: Sequence[Function]) -> list[dict[str, Any]]:
         except VerificationError as error:
             errors.append(CompileError(str(error)))
         for each in [*errors, *getattr(function.definition, "missing", ())]:
-            place = each.position
-            where = {"file": place and place.source.filename, "line": place and place.line}
-            problems.append({"function": function.name, "message": each.message, **where})
+            problems.append(problem(function, each.message, each.position))
     return problems
 
 

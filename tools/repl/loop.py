@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
+import embervm
 from embervm import jit, nn
 from embervm.frontend.bindings.boundary import PYTHON, export_value
 from embervm.frontend.bindings.callables import ScriptFunction
@@ -20,7 +21,7 @@ from embervm.tools.debugger.console import Abandoned, Debugger
 from embervm.tools.debugger.profiler import best_time
 from embervm.tools.session.commands import Commands
 from embervm.tools.session.entries import RESULT, Variable
-from embervm.tools.session.targets import is_source
+from embervm.tools.session.targets import is_exported, is_source
 from embervm.tools.session.toplevel import Session, held, read_source
 from embervm.tools.session.values import in_brief, mode_rows, shown, tensor_type
 from embervm.tools.terminal import UsageError, counted, duration, report, say, say_table
@@ -208,8 +209,9 @@ class Repl:
             self.transcript.append(source.text.strip("\n"))
             return
         with self.limits():
-            self.session.bind(name, variable := held(jit.load(path)))
-        self.transcript.append(f"{name} = torch.jit.load({path!r})")
+            load, spelling = (embervm.load, "load") if is_exported(path) else (jit.load, "jit.load")
+            self.session.bind(name, variable := held(load(path)))
+        self.transcript.append(f"{name} = torch.{spelling}({path!r})")
         say(f"{name}: ", (variable.type.short_name, "cyan"))
         if forward := variable.type.method("forward"):
             say(f"  {ScriptFunction(forward, variable.value).schema}")

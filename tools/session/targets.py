@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import ast
 import inspect
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import embervm
 from embervm import jit
+from embervm.frontend.archive.container.identify import Format
+from embervm.frontend.archive.container.reader import format_of
 from embervm.frontend.archive.torchscript.loader import read_inert
 from embervm.frontend.bindings.boundary import PYTHON, export_value
 from embervm.frontend.bindings.callables import ScriptFunction
@@ -35,6 +38,10 @@ def is_source(path: str) -> bool:
     return Path(path).suffix.lower() == ".py"
 
 
+def is_exported(path: str) -> bool:
+    return not is_source(path) and format_of(path) is Format.EXPORTED
+
+
 def is_script(path: str) -> bool:
     """Whether a source file does something of itself, beyond defining things."""
     body = parse_module(read_source(path)).body
@@ -48,6 +55,7 @@ def is_script(path: str) -> bool:
 class Target:
     function: Function
     receiver: ScriptObject | None = None
+    sample: Callable[[], Sequence[object]] = tuple  # gives the arguments for a call without inputs
 
     @property
     def callee(self) -> ScriptFunction:
@@ -59,7 +67,7 @@ class Target:
         callee, bound = self.callee, [self.receiver] if self.receiver else []
         parameters = self.function.parameters[len(bound) :]
         try:
-            args, keywords = parse_inputs(words, parameters)
+            args, keywords = parse_inputs(words, parameters) if words else (self.sample(), {})
             values = callee._imported(Importer(PYTHON), args, keywords)
         except SignatureError as error:
             raise UsageError(error) from None
@@ -131,6 +139,10 @@ def source_functions(session: Session, with_methods: bool = True) -> dict[str, F
 
 def open_target(path: str, method: str | None, runs: bool = True) -> Target:
     """Unless it `runs`, an archive is opened without running its `__setstate__` methods."""
+    if is_exported(path):
+        program = embervm.export.load(path)
+        target = method_of(program.module()._c, method, path)
+        return replace(target, sample=program._sample_arguments)
     if not is_source(path):
         return method_of(jit.load(path)._c if runs else read_inert(path)[1], method, path)
     session = source_session(path, Path(path).stem)

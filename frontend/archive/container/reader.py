@@ -21,6 +21,7 @@ from embervm.frontend.archive.container.identify import (
     ROOT_MEMBERS,
     Format,
     format_by_members,
+    format_by_start,
     why_not_a_zip,
     why_not_an_archive,
 )
@@ -216,3 +217,8 @@ def opened(file: File) -> Iterator[IO[bytes]]:
         raise LoadLimitError(f"cannot load {label}: {error}") from error
     except ArchiveError as error:
         raise type(error)(f"cannot load {label}: {error}") from error.__cause__
+
+
+def format_of(file: File) -> Format:
+    with opened(file) as stream:
+        return format_by_start(peek(stream)) or Container(stream).format

@@ -18,6 +18,7 @@ from embervm.ops.core.types import NamedTupleType, Type
 from embervm.vm.ir.checker import InvalidGraph, check_graph
 from embervm.vm.ir.graph import Graph, NodeKind, Value
 from embervm.vm.ir.objects import ClassType
+from embervm.vm.ir.source import Position
 
 STATE = ("parameter", "buffer", "tensor_constant")
 _GIVEN = ("user_input", "constant_input")
@@ -67,7 +68,7 @@ def _parameter_names(wishes: Sequence[str]) -> list[str]:
 
 class _Forward(GraphLowering):
     def __init__(self, program: Program, convention: Convention) -> None:
-        super().__init__(Listing(program.graph), RULES)
+        super().__init__(Listing(program.graph, convention.inputs), RULES)
         self.program, self.convention = program, convention
         self.named_tuples: dict[tuple[object, ...], Type] = {}
         self.owners: dict[str, Value] = {}  # submodules, by their dotted names
@@ -209,7 +210,7 @@ class _Forward(GraphLowering):
 
 def lower_forward(
     program: Program, convention: Convention, owner: ClassType
-) -> tuple[Graph, Listing, list[str]]:
+) -> tuple[Graph, Listing, list[tuple[str, Position]]]:
     """The graph, the text that its positions are in, and what it needs that embervm lacks."""
     lowering = _Forward(program, convention)
     try:
@@ -218,4 +219,4 @@ def lower_forward(
         raise malformed(str(error)) from None
     except Lacking as error:
         raise ArchiveError(f"it returns {error}, which embervm does not have") from None
-    return graph, lowering.listing, list(lowering.lacking)
+    return graph, lowering.listing, lowering.lacking

@@ -20,6 +20,7 @@ from embervm.ops.registry.operator import Operator
 from embervm.ops.registry.table import overloads
 from embervm.vm.ir.graph import Value
 from embervm.vm.ir.primitives import UNINITIALIZED
+from embervm.vm.ir.source import Position
 
 _OPERATOR = re.compile(r"torch\.ops\.(\w+)\.(\w+)(?:\.(\w+))?")
 
@@ -55,7 +56,7 @@ class GraphLowering(Emitter):
         super().__init__()
         self.listing, self.rules = listing, rules
         self.values: dict[str, Value] = {}
-        self.lacking: dict[str, None] = {}
+        self.lacking: list[tuple[str, Position]] = []
 
     def operand(self, argument: Argument) -> Operand:
         if isinstance(argument, Name):
@@ -95,7 +96,7 @@ class GraphLowering(Emitter):
             self.define(node.outputs, self.results(node))
         except Lacking as lacking:
             # As in an archive, it is an error only if it is reached.
-            self.lacking[str(lacking)] = None
+            self.lacking.append((str(lacking), self.listing.position(node)))
             self.fail_if(True, NotImplementedError, f"embervm does not have {lacking}")
             for name in flattened(node.outputs):
                 if isinstance(name, Name):
@@ -108,7 +109,7 @@ class GraphLowering(Emitter):
         if rule := self.rules.get(name := candidates(node.target)[0]):
             return rule(self, node)
         if name.startswith("higher_order::"):
-            raise Lacking(f"the operator {name}")
+            raise Lacking(name)
         return self.call_target(node.target, *self.arguments(node.inputs))
 
     def arguments(
@@ -129,7 +130,7 @@ class GraphLowering(Emitter):
             keywords = self.with_tensors(exact, keywords)
             binding = _binding(exact, [], args, keywords)
         if not binding:
-            raise Lacking(f"the operator {name}")
+            raise Lacking(name)
         return self.bound(binding, args, keywords)
 
     def with_tensors(self, operator: Operator, given: dict[str, Operand]) -> dict[str, Operand]:

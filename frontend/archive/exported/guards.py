@@ -1,7 +1,4 @@
-"""The checks of a call's arguments: sizes, ranges, constants and guards, as branches of the IR.
-
-PyTorch evaluates the text of these. Here it is parsed, and only arithmetic on sizes means anything.
-"""
+"""The checks of a call's arguments: sizes, ranges, constants and guards, as branches of the IR."""
 
 from __future__ import annotations
 
@@ -9,16 +6,20 @@ import ast
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from embervm.frontend.archive.container.reader import ArchiveError
 from embervm.frontend.archive.exported.arithmetic import OPERATORS, calculate
 from embervm.frontend.archive.exported.emitter import Emitter, Operand
+from embervm.frontend.archive.exported.expressions import (
+    linear,
+    not_arithmetic,
+    parse,
+    symbol,
+    symbols,
+)
 from embervm.frontend.archive.exported.pytrees import Key
 from embervm.frontend.archive.exported.schema import Argument, Name, Program, Size, typed
-from embervm.frontend.syntax.cached import ParsedFiles
 from embervm.ops.core import types
 from embervm.ops.core.limits import paced
 from embervm.vm.ir.graph import Value
-from embervm.vm.ir.source import CompileError, Source
 
 Path = tuple[Key, ...]
 _UNCHECKED_MINIMUM = 2  # export assumes this of any size, but 0 and 1 run too
@@ -44,39 +45,6 @@ class _Measure(NamedTuple):
         return [self.subject, self.value, f"{self.place}, but was exported for ", *wanted]
 
 
-def _symbol(node: ast.AST) -> str | None:
-    match node:
-        case ast.Call(ast.Name("Symbol"), [ast.Constant(str(name))]) | ast.Name(name):
-            return name
-    return None
-
-
-def _symbols(node: ast.AST) -> set[str]:
-    if name := _symbol(node):
-        return {name}
-    parts = node.args if isinstance(node, ast.Call) else ast.iter_child_nodes(node)
-    return {name for part in parts for name in _symbols(part)}
-
-
-def _integer(node: ast.expr) -> int | None:
-    match node:
-        case ast.Call(ast.Name("Integer"), [ast.Constant(int(number))]):
-            return typed(number, int)
-        case ast.Call(ast.Name("Integer"), [ast.UnaryOp(ast.USub(), ast.Constant(int(number)))]):
-            return -typed(number, int)
-    return None
-
-
-def _split(node: ast.expr, function: str, neutral: int) -> tuple[int, ast.expr]:
-    """The integer operand of a sum or a product of two, and the other."""
-    match node:
-        case ast.Call(ast.Name(name), [left, right]) if name == function:
-            for number, other in ((_integer(left), right), (_integer(right), left)):
-                if number is not None:
-                    return number, other
-    return neutral, node
-
-
 def _dotted(node: ast.expr) -> str:
     if isinstance(node, ast.Attribute):
         return f"{_dotted(node.value)}.{node.attr}"
@@ -99,26 +67,11 @@ class _Checks:
         self.mentioned: dict[str, None] = {}  # the inputs that the current guard reads
         self.syntax: dict[str, ast.expr] = {}
 
-    def parse(self, texts: Sequence[str]) -> None:
-        if not texts:
-            return
-        parsed = ParsedFiles({text: Source(text, "<guard>") for text in texts})
-        for text in paced(dict.fromkeys(texts)):
-            try:
-                body = parsed.tree(text).body
-            except CompileError:
-                body = []
-            match body:
-                case [ast.Expr(expression)]:
-                    self.syntax[text] = expression
-                case _:
-                    raise _not_arithmetic(text)
-
     def evaluated(self, text: str) -> Value:
         try:
             return self.emitter.value(self.operand(self.syntax[text]))
         except LookupError:
-            raise _not_arithmetic(text) from None
+            raise not_arithmetic(text) from None
 
     def operand(self, node: ast.expr) -> Operand:
         """LookupError if it is anything but arithmetic on what the call gives."""
@@ -127,7 +80,7 @@ class _Checks:
                 return number
             case ast.Constant(int(number)):
                 return typed(number, int)
-            case _ if name := _symbol(node):
+            case _ if name := symbol(node):
                 return self.symbols[name][0]
             case ast.Subscript(
                 ast.Call(ast.Attribute(owner, "size" | "stride" as method), []),
@@ -195,20 +148,19 @@ class _Checks:
         """A symbol is the first size that is just it, or else is solved from an `a * s + b`."""
         symbolic = [(m, self.syntax[m.exported]) for m in measures if isinstance(m.exported, str)]
         for measure, expression in symbolic:
-            if name := _symbol(expression):
+            if name := symbol(expression):
                 self.symbols.setdefault(name, (measure.value, measure))
         for measure, expression in symbolic:
-            offset, product = _split(expression, "Add", 0)
-            factor, variable = _split(product, "Mul", 1)
-            if factor and (name := _symbol(variable)) and name not in self.symbols:
-                shifted = self.emitter.op("aten::sub", measure.value, offset)
-                self.symbols[name] = self.emitter.op("aten::floordiv", shifted, factor), measure
+            if (form := linear(expression)) and form.symbol not in self.symbols:
+                shifted = self.emitter.op("aten::sub", measure.value, form.offset)
+                solved = self.emitter.op("aten::floordiv", shifted, form.factor)
+                self.symbols[form.symbol] = solved, measure
 
     def check_size(self, measure: _Measure) -> None:
         if isinstance(exported := measure.exported, int):
             self.refuse_if("ne", measure.value, exported, measure.complaint(str(exported)))
             return
-        names = _symbols(self.syntax[exported])
+        names = symbols(self.syntax[exported])
         if (
             names <= self.symbols.keys()
             and (wanted := self.evaluated(exported)) is not measure.value
@@ -218,7 +170,7 @@ class _Checks:
             self.refuse_if("ne", measure.value, wanted, measure.complaint(wanted, *reasons))
 
     def check_range(self, text: str, lowest: int | None, highest: int | None) -> None:
-        names = _symbols(self.syntax[text])
+        names = symbols(self.syntax[text])
         if not (names and names <= self.symbols.keys()):  # nodes check sizes that come from data
             return
         value, origin = self.evaluated(text), self.symbols[min(names)][1]
@@ -236,10 +188,6 @@ class _Checks:
         self.emitter.fail_if(fails, AssertionError, message)
 
 
-def _not_arithmetic(text: str) -> ArchiveError:
-    return ArchiveError(f"it has a size or a guard that is no arithmetic on sizes: {text[:200]!r}")
-
-
 def check_arguments(
     emitter: Emitter, program: Program, inputs: Sequence[Input], paths: Mapping[Path, Input]
 ) -> None:
@@ -248,7 +196,7 @@ def check_arguments(
     measures = [measure for given in paced(inputs) for measure in checks.measures(given)]
     sizes = [measure.exported for measure in measures if isinstance(measure.exported, str)]
     ranges = program.ranges if sizes else {}
-    checks.parse([*sizes, *ranges, *program.guards])
+    checks.syntax = parse([*sizes, *ranges, *program.guards])
     checks.bind(measures)
     for text in paced(sorted(ranges, key=len)):  # the symbols themselves first
         checks.check_range(text, *ranges[text])

@@ -16,10 +16,11 @@ from embervm.vm.ir.source import Position, Source, printable
 class Listing:
     """It is only ever shown. A graph's position is its heading, and its end is its `return`."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, arguments: list[Argument]) -> None:
+        """The heading has only `arguments`, as the weights among the inputs may be thousands."""
         self._lines: list[tuple[object, int, str]] = []
         self._subgraphs = 0
-        self._graph(graph, "forward", 0)
+        self._graph(graph, "forward", arguments, 0)
         text = "".join(f"{' ' * indent}{line}\n" for _, indent, line in self._lines)
         self.source = Source(text, "<exported graph>")
         self._positions: dict[object, Position] = {}
@@ -38,8 +39,8 @@ class Listing:
     def _add(self, key: object, indent: int, line: str) -> None:
         self._lines.append((key, indent, line if line.isprintable() else printable(line)))
 
-    def _graph(self, graph: Graph, name: str, indent: int) -> None:
-        self._add(graph, indent, f"def {name}({self._listed(graph.inputs, indent)}):")
+    def _graph(self, graph: Graph, name: str, inputs: list[Argument], indent: int) -> None:
+        self._add(graph, indent, f"def {name}({self._listed(inputs, indent)}):")
         indent += 2
         for node in graph.nodes:
             given = (f"{key}{'=' * bool(key)}{self._text(v, indent)}" for key, v in node.inputs)
@@ -61,6 +62,7 @@ class Listing:
                 return f"<{description}>"
             case Graph():
                 self._subgraphs += 1
-                self._graph(argument, name := f"subgraph_{self._subgraphs}", indent)
+                name = f"subgraph_{self._subgraphs}"
+                self._graph(argument, name, argument.inputs, indent)
                 return name
         return repr(argument)

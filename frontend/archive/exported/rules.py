@@ -235,7 +235,7 @@ def _auto_functionalized(lowering: GraphLowering, node: Node) -> list[Value]:
     target = _operator(_inputs(node, 1)[0])
     name, operator, _ = candidates(target)
     if not operator:
-        raise Lacking(f"the operator {name}")
+        raise Lacking(name)
 
     def copied(operand: Operand) -> Operand:
         if isinstance(operand, list):

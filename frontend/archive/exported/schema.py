@@ -82,6 +82,13 @@ class Graph:
     nodes: list[Node]
     outputs: list[Argument]
 
+    def walk(self) -> Iterator[Node]:
+        """Its nodes, and those of its subgraphs."""
+        for node in self.nodes:
+            yield node
+            for _, argument in node.inputs:
+                yield from argument.walk() if isinstance(argument, Graph) else ()
+
 
 class TensorMeta(NamedTuple):
     dtype: dtypes.dtype | Unsupported

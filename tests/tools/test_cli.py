@@ -197,7 +197,7 @@ def test_a_file_that_is_no_archive(cli, command):
     assert cli(command, "notes.pt") == (
         1,
         "",
-        "error: cannot load notes.pt: it is not a zip file, as TorchScript archives are\n",
+        "error: cannot load notes.pt: it is not a zip file, as PyTorch's model files are\n",
     )
     assert cli(command, "--help").out.startswith(f"usage: embervm {command}")
 

@@ -105,6 +105,7 @@ class Spec(NamedTuple):
 
 @dataclass
 class Program:
+    text: bytes  # all the rest, as the file has it
     graph: Graph
     input_specs: list[Spec]
     output_specs: list[Spec]
@@ -116,6 +117,9 @@ class Program:
     integers: dict[str, Size]  # likewise
     ranges: dict[str, tuple[int | None, int | None]]
     guards: list[str]
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return read_program, (self.text,)
 
 
 def parse_json(text: bytes | str) -> object:
@@ -280,6 +284,7 @@ def read_program(text: bytes) -> Program:
     call = field(next(iter(field(module, "module_call_graph", list)), None), "signature", dict)
     tuples = field(module, "treespec_namedtuple_fields", dict, {})
     return Program(
+        text,
         graph,
         list(_specs(signature, "input_specs")),
         list(_specs(signature, "output_specs")),

@@ -6,7 +6,6 @@ import re
 from collections import Counter
 
 from embervm.frontend.archive.exported import schema
-from embervm.frontend.archive.exported.arithmetic import OPERATORS
 from embervm.frontend.archive.exported.expressions import shown
 from embervm.frontend.archive.exported.graphs import candidates
 from embervm.frontend.archive.exported.loader import ExportedClass
@@ -15,12 +14,12 @@ from embervm.ops.core import dtypes
 
 def _inputs(cls: ExportedClass) -> dict[str, str]:
     program, found = cls.program, {}
-    sizes = [size for meta in program.tensors.values() for size in meta.sizes]
+    sizes = [size for meta in program.graph.tensors.values() for size in meta.sizes]
     texts = shown([*sizes, *program.integers.values()])
     for label, given in zip(cls.convention.labels(), cls.convention.inputs):
         if not isinstance(given, schema.Name):
             found[label] = f"the constant {given!r}"
-        elif meta := program.tensors.get(given.text):
+        elif meta := program.graph.tensors.get(given.text):
             dtype = meta.dtype.name if isinstance(meta.dtype, dtypes.dtype) else "?"
             found[label] = f"{dtype}[{', '.join(texts[size] for size in meta.sizes)}]"
         else:
@@ -32,7 +31,9 @@ def _inputs(cls: ExportedClass) -> dict[str, str]:
 def describe(cls: ExportedClass) -> dict[str, object]:
     inputs = _inputs(cls)
     words = {word for text in inputs.values() for word in re.findall(r"\w+", text)}
-    targets = [node.target for node in cls.program.graph.walk() if node.target not in OPERATORS]
+    targets = [
+        node.target for node in cls.program.graph.walk() if node.target.startswith("torch.ops.")
+    ]
     return {
         "format": "exported program",
         "format_version": schema.VERSION,

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from embervm.frontend.archive.container.reader import ArchiveError
+from embervm.frontend.archive.exported.batching import BatchingLowering
 from embervm.frontend.archive.exported.emitter import type_of
-from embervm.frontend.archive.exported.graphs import GraphLowering, Lacking
+from embervm.frontend.archive.exported.graphs import Lacking
 from embervm.frontend.archive.exported.guards import Input, Path, check_arguments
 from embervm.frontend.archive.exported.listing import Listing
 from embervm.frontend.archive.exported.pytrees import LISTS, MAPPINGS, Kind, Tree, read_tree
@@ -66,7 +67,7 @@ def _parameter_names(wishes: Sequence[str]) -> list[str]:
     return list(fields[1:])
 
 
-class _Forward(GraphLowering):
+class _Forward(BatchingLowering):
     def __init__(self, program: Program, convention: Convention) -> None:
         super().__init__(Listing(program.graph, convention.inputs), RULES)
         self.program, self.convention = program, convention

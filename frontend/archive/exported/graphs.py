@@ -40,8 +40,6 @@ def flattened(arguments: Sequence[Argument]) -> list[Argument]:
 def candidates(target: str) -> tuple[str, Operator | None, list[Operator]]:
     """The operator's full name, that very overload if embervm has it, and all of them."""
     if not (found := _OPERATOR.fullmatch(target)):
-        if target.startswith("torch._functorch."):
-            raise ArchiveError("it has vmap in its graph; call run_decompositions() before saving")
         raise ArchiveError(f"its graph calls {target[:200]!r}, which is no operator")
     name, overload = f"{found[1]}::{found[2]}", "" if found[3] in (None, "default") else found[3]
     known = overloads(name)
@@ -55,6 +53,7 @@ class GraphLowering(Emitter):
     def __init__(self, listing: Listing, rules: Mapping[str, Rule]) -> None:
         super().__init__()
         self.listing, self.rules = listing, rules
+        self.graph = schema.Graph([], [], [], {})  # the one that is being lowered, and its values
         self.values: dict[str, Value] = {}
         self.lacking: list[tuple[str, Position]] = []
 
@@ -80,7 +79,8 @@ class GraphLowering(Emitter):
             raise malformed(
                 f"a graph is missing, or does not take the {len(inputs)} inputs it gets"
             )
-        outer, position = self.values, self.position
+        outer = self.graph, self.values, self.position
+        self.graph = graph
         self.values = {n.text: v for n, v in zip(graph.inputs, inputs) if isinstance(n, Name)}
         try:
             for node in paced(graph.nodes):
@@ -88,7 +88,7 @@ class GraphLowering(Emitter):
             self.position = self.listing.end(graph)
             return self.values_of(*graph.outputs)
         finally:
-            self.values, self.position = outer, position
+            self.graph, self.values, self.position = outer
 
     def lower(self, node: schema.Node) -> None:
         self.position = self.listing.position(node)

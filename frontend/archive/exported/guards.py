@@ -128,9 +128,9 @@ class _Checks:
             return []
         if value.type is types.INT and declared.text in self.program.integers:
             return [_Measure(value, self.program.integers[declared.text], f"{subject} is ", "")]
-        if value.type is not types.TENSOR or declared.text not in self.program.tensors:
+        if value.type is not types.TENSOR or declared.text not in self.program.graph.tensors:
             return []
-        sizes = self.program.tensors[declared.text].sizes
+        sizes = self.program.graph.tensors[declared.text].sizes
         rank = self.emitter.op("aten::dim", value)
         exported = f" dimensions, but was exported with {len(sizes)}"
         self.refuse_if("ne", rank, len(sizes), [f"{subject} has ", rank, exported])

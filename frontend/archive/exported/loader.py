@@ -11,8 +11,9 @@ from embervm.ops.core import types
 from embervm.ops.core.limits import paced
 from embervm.ops.core.nesting import DEEPEST_TYPE
 from embervm.ops.core.tensor import Parameter, Tensor
+from embervm.vm.ir.graph import Graph
 from embervm.vm.ir.objects import ClassType, ScriptObject
-from embervm.vm.runtime.function import Function
+from embervm.vm.runtime.function import Function, Signature
 
 
 class ExportedClass(ClassType):
@@ -26,7 +27,13 @@ class ExportedClass(ClassType):
         """Once it has its attributes."""
         graph, listing, self.lacking = lower_forward(self.program, self.convention, self)
         self.source = listing.source
-        self.methods["forward"] = Function.of_graph(graph)
+        parameters = Function.of_graph(graph).parameters
+
+        def lower(function: Function) -> Graph:
+            """An operator that was lacking may have been declared since."""
+            return lower_forward(self.program, self.convention, self)[0] if self.lacking else graph
+
+        self.methods["forward"] = Function(graph.name, lambda: Signature(parameters, None), lower)
 
 
 def _holder(root: ScriptObject, dotted: str) -> tuple[ScriptObject, str]:

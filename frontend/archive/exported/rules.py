@@ -70,7 +70,7 @@ def _while_loop(lowering: GraphLowering, node: Node) -> list[Value]:
     return lowering.emit(ir.Node(NodeKind.LOOP, initial, results, blocks=[block]))
 
 
-def _over_rows(
+def over_rows(
     lowering: GraphLowering,
     tensors: list[Value],
     initial: list[Value],
@@ -104,7 +104,7 @@ def _scan(lowering: GraphLowering, node: Node) -> list[Value]:
     body, *given = _inputs(node, 3)
     carried, tensors, *rest = given if node.target.endswith("scan") else [[], *given]
     initial, others = lowering.values_of(carried), lowering.values_of(*rest)
-    last, lists = _over_rows(
+    last, lists = over_rows(
         lowering,
         lowering.values_of(tensors),
         initial,
@@ -123,7 +123,7 @@ def _associative_scan(lowering: GraphLowering, node: Node) -> list[Value]:
     def step(carry: list[Value], rows: list[Value]) -> list[Value]:
         return lowering.inline(body, [*carry, *rows, *others]) * 2
 
-    _, lists = _over_rows(lowering, tensors, firsts, len(tensors), step, first=1)
+    _, lists = over_rows(lowering, tensors, firsts, len(tensors), step, first=1)
     for rows, first in zip(lists, firsts):
         lowering.ops("aten::insert", rows, 0, first)
     return [lowering.op("aten::stack", rows) for rows in lists]

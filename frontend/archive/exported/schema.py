@@ -16,6 +16,7 @@ from embervm.ops.core.types import Type
 T = TypeVar("T")
 
 VERSION = 8
+VMAP = "torch._functorch.predispatch."  # how the targets of its markers begin
 _PARSED = 24  # bytes in memory for each byte of JSON, at the worst
 _DEEPEST_GRAPH = DEEPEST_BLOCK // 4  # a subgraph may take several blocks
 
@@ -81,6 +82,7 @@ class Graph:
     inputs: list[Argument]
     nodes: list[Node]
     outputs: list[Argument]
+    tensors: dict[str, TensorMeta]  # of its inputs; of all its values if it has vmap
 
     def walk(self) -> Iterator[Node]:
         """Its nodes, and those of its subgraphs."""
@@ -113,8 +115,7 @@ class Program:
     out_spec: object
     argument_names: list[str]
     named_tuples: dict[str, list[str]]
-    tensors: dict[str, TensorMeta]  # of the inputs
-    integers: dict[str, Size]  # likewise
+    integers: dict[str, Size]  # the inputs that are ints
     ranges: dict[str, tuple[int | None, int | None]]
     guards: list[str]
 
@@ -232,11 +233,12 @@ def _graph(graph: object, depth: int) -> Graph:
         raise ArchiveError(
             f"its graphs are nested too deeply; the limit is {_DEEPEST_GRAPH} levels"
         )
-    return Graph(
-        _arguments(field(graph, "inputs", list), depth),
-        [_node(node, depth) for node in paced(field(graph, "nodes", list))],
-        _arguments(field(graph, "outputs", list), depth),
-    )
+    inputs, outputs = (_arguments(field(graph, key, list), depth) for key in ("inputs", "outputs"))
+    nodes = [_node(node, depth) for node in paced(field(graph, "nodes", list))]
+    metas = field(graph, "tensor_values", dict, {})
+    if not any(node.target.startswith(VMAP) for node in nodes):
+        metas = {n.text: metas[n.text] for n in inputs if isinstance(n, Name) and n.text in metas}
+    return Graph(inputs, nodes, outputs, {name: tensor_meta(meta) for name, meta in metas.items()})
 
 
 def size(value: object) -> Size:
@@ -277,9 +279,7 @@ def read_program(text: bytes) -> Program:
     module = field(top, "graph_module", dict)
     graph = _graph(values := field(module, "graph", dict), 0)
     names = [given for given in graph.inputs if isinstance(given, Name)]
-    tensors, integers = (
-        field(values, f"{kind}_values", dict, {}) for kind in ("tensor", "sym_int")
-    )
+    integers = field(values, "sym_int_values", dict, {})
     signature = field(module, "signature", dict)
     call = field(next(iter(field(module, "module_call_graph", list)), None), "signature", dict)
     tuples = field(module, "treespec_namedtuple_fields", dict, {})
@@ -292,7 +292,6 @@ def read_program(text: bytes) -> Program:
         parse_json(field(call, "out_spec", str)),
         _strings(field(call, "forward_arg_names", list, [])),
         {name: _strings(field(entry, "field_names", list)) for name, entry in tuples.items()},
-        {n.text: tensor_meta(tensors[n.text]) for n in names if n.text in tensors},
         {n.text: size(integers[n.text]) for n in names if n.text in integers},
         {
             key: (_bound(bounds, "min_val"), _bound(bounds, "max_val"))

@@ -37,7 +37,8 @@ def _copy_tensors(tensors: list[Tensor], memo: dict[int, Any]) -> None:
         twin = box(np.ndarray(tensor.shape, span.elements.dtype, data, offset * width, steps))
         cls = tensor.plain_class if isinstance(tensor, Shared) else type(tensor)
         twin = memo[id(tensor)] = twin.as_subclass(cls)
-        twin._storage, twin._requires_grad = storage, tensor.requires_grad
+        storage.add(twin)
+        twin._requires_grad = tensor.requires_grad
 
 
 def deep_copy(root: ScriptObject, memo: dict[int, Any]) -> ScriptObject:

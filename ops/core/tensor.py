@@ -35,8 +35,36 @@ class Storage:
     """What all tensors over one piece of memory share."""
 
     version = 0  # counts writes; whatever keeps a copy or relies on the values checks it
+    unseen = 0  # those of them that a `Counter` took instead, and that autograd overlooks
     inference = False
     exposed = False  # code outside may write to the memory at any time
+    # By their ids, once there may be two. They all move when the memory has to grow.
+    users: dict[int, weakref.ref[Tensor]] | None = None
+    _room = 16
+
+    def add(self, tensor: Tensor) -> None:
+        users = self.users or vars(self).setdefault("users", {})
+        users[id(tensor)] = weakref.ref(tensor)
+        tensor._storage = self
+        if len(users) > self._room:
+            for key, user in users.copy().items():
+                if user() is None and users.get(key) is user:
+                    users.pop(key, None)
+            self._room = 2 * len(users) + Storage._room
+
+    def tensors(self) -> list[Tensor]:
+        found = (user() for user in list((self.users or {}).values()))
+        return [tensor for tensor in found if tensor is not None and tensor._storage is self]
+
+    def __getstate__(self) -> dict[str, bool]:
+        return {"inference": self.inference, "exposed": self.exposed}
+
+
+class Counter:
+    """Autograd's count of writes, for tensors that `.data` has set apart from their storage's."""
+
+    def __init__(self, writes: int = 0) -> None:
+        self.writes = writes
 
 
 class Size(tuple[int, ...]):
@@ -60,6 +88,7 @@ class Tensor(TensorMethods):
     # Most tensors never leave these defaults, so making one sets `_array` alone.
     _array: Array
     _storage: Storage | None = None
+    _counter: Counter | None = None
     _base: Tensor | None = None
     _requires_grad = False
     _node: tape.Node | None = None  # where its gradient goes: its maker, or a leaf's accumulator
@@ -94,6 +123,7 @@ class Tensor(TensorMethods):
         with switched(Mode.FUNCTION_SUBCLASS, False):
             source = self.alias() if self.requires_grad else self.detach()
         twin.__dict__.update(source.__dict__)
+        storage_of(source).add(twin)
         if state.tracer:
             state.tracer.identify(twin, source)
         if cls._overrides:
@@ -143,7 +173,8 @@ class Tensor(TensorMethods):
 
     @property
     def _version(self) -> int:
-        return storage_of(self).version
+        storage = storage_of(self)
+        return self._counter.writes if self._counter else storage.version - storage.unseen
 
     @property
     def requires_grad(self) -> bool:
@@ -195,16 +226,15 @@ class Tensor(TensorMethods):
 
     @property
     def data(self) -> Tensor:
-        storage_of(self).exposed = True  # writes through `data` are hidden from the version
-        data = box(self._array)
+        data = box_alias(self._array, self)
+        data._counter = Counter()
         if state.tracer:
             state.tracer.identify(data, self.detach())
         return data
 
     @data.setter
     def data(self, other: Tensor) -> None:
-        storage_of(self).version += 1
-        self._array, self._storage, self._base = other._array, storage_of(other), None
+        move(self, other._array, other)
 
     def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> tape.RemovableHandle:
         return tape.add_hook(self, hook)
@@ -295,8 +325,8 @@ class Tensor(TensorMethods):
         if not self.is_leaf:
             raise RuntimeError("only leaf tensors can be copied or pickled; detach() this one")
         own = {name: value for name, value in vars(self).items() if not name.startswith("_")}
-        kept = own | {"_storage": storage_of(self), "_grad": self._grad}
-        return _rebuild, (type(self), _Placed(self._array), self._requires_grad), kept
+        parts = type(self), _Placed(self._array), self._requires_grad, shared_storage(self)
+        return _rebuild, parts, own | {"_grad": self._grad}
 
     if TYPE_CHECKING:
 
@@ -375,7 +405,9 @@ def box_alias(array: Array, source: Tensor) -> Tensor:
     """A Tensor over the memory of `source`, without its history."""
     tensor = _new(Tensor)
     tensor._array = array
-    tensor._storage = source._storage or storage_of(source)
+    shared_storage(source).add(tensor)
+    if source._counter:
+        tensor._counter = source._counter
     return tensor
 
 
@@ -392,6 +424,36 @@ def storage_of(tensor: Tensor) -> Storage:
         made = Storage()  # during which another thread may have given it one
         tensor._storage = tensor._storage or made
     return tensor._storage
+
+
+def shared_storage(tensor: Tensor) -> Storage:
+    """The storage, which another tensor is about to join."""
+    storage = tensor._storage or storage_of(tensor)
+    if not storage.users:
+        storage.add(tensor)
+    return storage
+
+
+def note_write(tensor: Tensor) -> None:
+    storage = tensor._storage or storage_of(tensor)
+    if storage.inference and not state.modes.inference:
+        raise RuntimeError(
+            "Inplace update to inference tensor outside InferenceMode is not allowed. "
+            "Update a clone() of it instead."
+        )
+    storage.version += 1
+    if counter := tensor._counter:
+        counter.writes += 1
+        storage.unseen += 1
+
+
+def move(tensor: Tensor, array: Array, host: Tensor) -> None:
+    """Put a tensor over `array`, which lies in the memory of `host`. Its history stays."""
+    tensor._counter, left = tensor._counter or Counter(tensor._version), storage_of(tensor)
+    left.version += 1  # for whatever knows the tensor by that storage
+    left.unseen += 1
+    shared_storage(host).add(tensor)
+    tensor._array, tensor._base = array, None
 
 
 def from_numpy(ndarray: Array) -> Tensor:
@@ -465,9 +527,13 @@ class _Placed:
         return _Placed, (root, (array.shape, array.dtype, start, array.strides))
 
 
-def _rebuild(cls: type[Tensor], placed: _Placed, requires_grad: bool) -> Tensor:
+def _rebuild(
+    cls: type[Tensor], placed: _Placed, requires_grad: bool, storage: Storage | None = None
+) -> Tensor:
     tensor = box(placed.array).as_subclass(cls)
     tensor._requires_grad = requires_grad
+    if storage:
+        storage.add(tensor)
     return tensor
 
 

@@ -21,8 +21,8 @@ from embervm.ops.core.tensor import (
     box_alias,
     box_view,
     map_tensors,
+    note_write,
     overriding_tensors,
-    storage_of,
     tensors_in,
     unbox,
 )
@@ -106,16 +106,6 @@ def _overwrite(operator: Operator, args: Arguments) -> Tensor:
     if value.requires_grad and dtypes.is_inexact(target._array.dtype):
         tape.overwritten(target, value if value.dtype is target.dtype else value.to(target.dtype))
     return target
-
-
-def note_write(tensor: Tensor) -> None:
-    storage = tensor._storage or storage_of(tensor)
-    if storage.inference and not state.modes.inference:
-        raise RuntimeError(
-            "Inplace update to inference tensor outside InferenceMode is not allowed. "
-            "Update a clone() of it instead."
-        )
-    storage.version += 1
 
 
 @once_per_operator

@@ -11,8 +11,7 @@ from embervm.ops.core import layouts, tape
 from embervm.ops.core.dtypes import Array
 from embervm.ops.core.errors import require
 from embervm.ops.core.modes import state
-from embervm.ops.core.tensor import Tensor, box, storage_of
-from embervm.ops.dispatch.dispatcher import note_write
+from embervm.ops.core.tensor import Storage, Tensor, box, move, note_write, storage_of
 from embervm.ops.dispatch.functions import aten
 from embervm.ops.kernels.support import memory
 from embervm.ops.registry.operator import Tag
@@ -91,6 +90,17 @@ def _rebind(self: Tensor, array: Array) -> Tensor:
     return self
 
 
+def _grow(storage: Storage, block: Array, length: int) -> Array:
+    """A longer copy of a storage's bytes, to which all of its tensors move."""
+    grown = np.zeros(length, np.uint8)
+    grown[: len(block)] = block
+    for tensor in storage.tensors():
+        if np.may_share_memory(old := tensor._array, block):
+            start = old.ctypes.data - block.ctypes.data
+            tensor._array = np.ndarray(old.shape, old.dtype, grown, start, old.strides)
+    return grown
+
+
 @primitive(
     "aten::resize_(Tensor(a!) self, SymInt[] size, *, MemoryFormat? memory_format=None)"
     " -> Tensor(a!)",
@@ -102,11 +112,9 @@ def resize_(self: Tensor, size: list[int], memory_format: int | None) -> Tensor:
         return self
     require(not self.requires_grad, "cannot resize variables that require grad")
     block, start = memory.storage_bytes(array)
-    kept, needed = block[start:], math.prod(size) * array.itemsize
-    if needed > len(kept):
-        grown = np.zeros(needed, np.uint8)
-        grown[: len(kept)] = kept
-        array, self._base = grown.view(array.dtype), None
+    if (end := start + math.prod(size) * array.itemsize) > len(block):
+        note_write(self)
+        array = _grow(storage_of(self), block, end)[start:].view(array.dtype)
     strides = layouts.dense_strides(size, memory.dimension_order(len(size), memory_format))
     return _rebind(self, memory.restride(array, size, strides, None))
 
@@ -141,8 +149,8 @@ def set_(
     if size is not None:
         stride = stride or layouts.dense_strides(size, range(len(size)))
         array = memory.restride(array, size, stride, memory.storage_offset(array) + storage_offset)
-    _rebind(self, array)
-    self._storage, self._base = storage_of(source), None
+    note_write(self)
+    move(self, array, source)
     return self
 
 

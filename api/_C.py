@@ -1,5 +1,6 @@
 """The names of `torch._C` that programs use to switch and query modes."""
 
+from embervm._jit.executor import SWITCHES as _SWITCHES
 from embervm.frontend.semantics.directives import is_tracing as _is_tracing
 from embervm.ops.core.errors import LinAlgError as _LinAlgError
 from embervm.ops.dispatch.functions import aten as _aten
@@ -19,3 +20,6 @@ def _get_tracing_state() -> bool:
 
 def _log_api_usage_once(key: str) -> None:
     """PyTorch's hook for counting uses. Nothing listens here."""
+
+
+globals().update(_SWITCHES)

@@ -99,6 +99,7 @@ _SUBMODULES = (
     "_C",
     "amp",
     "autograd",
+    "compiler",
     "cpu",
     "cuda",
     "export",

@@ -1,7 +1,15 @@
 """`torch.jit`: compiling, saving and loading."""
 
+import sys
 from typing import TYPE_CHECKING, Any, Final
 
+from embervm._jit import annotations
+from embervm._jit.executor import (
+    enable_onednn_fusion,
+    fuser,
+    onednn_fusion_enabled,
+    set_fusion_strategy,
+)
 from embervm.frontend.archive.container.reader import ArchiveError
 from embervm.frontend.bindings.callables import ScriptFunction
 from embervm.frontend.bindings.instances import isinstance
@@ -12,6 +20,7 @@ from embervm.frontend.bindings.wrappers import ScriptModule
 from embervm.frontend.semantics.directives import (
     Attribute,
     annotate,
+    declare_overload,
     export,
     fork,
     ignore,
@@ -35,12 +44,14 @@ _LATE = {
     "freezing.freeze": ("freeze", "optimize_for_inference"),
     "tracing.checks": ("TracingCheckError",),
     "tracing.tracer": ("TracerWarning",),
-    "tracing.trace": ("script_if_tracing", "trace", "trace_module"),
+    "tracing.trace": ("_script_if_tracing", "script_if_tracing", "trace", "trace_module"),
 }
 
 script_method = export
 RecursiveScriptModule = ScriptModule
 _fork, _wait = fork, wait
+_overload = _overload_method = declare_overload
+sys.modules[f"{__name__}.annotations"] = annotations
 
 __all__ = [
     "ArchiveError",
@@ -55,20 +66,25 @@ __all__ = [
     "TracerWarning",
     "TracingCheckError",
     "annotate",
+    "annotations",
+    "enable_onednn_fusion",
     "export",
     "fork",
     "freeze",
+    "fuser",
     "ignore",
     "interface",
     "is_scripting",
     "is_tracing",
     "isinstance",
     "load",
+    "onednn_fusion_enabled",
     "optimize_for_inference",
     "save",
     "script",
     "script_if_tracing",
     "script_method",
+    "set_fusion_strategy",
     "trace",
     "trace_module",
     "unused",

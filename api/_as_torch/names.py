@@ -6,14 +6,13 @@ import importlib
 import os
 import re
 import sys
-import typing
 from collections.abc import Callable, Mapping
 from importlib.util import find_spec
 from types import ModuleType
 from typing import TypeVar
 
 import embervm
-from embervm import cpu, cuda, jit, nn
+from embervm import cpu, cuda, nn
 from embervm._as_torch.absent import AbsentModule, placeholder
 from embervm.nn.modules import batchnorm
 
@@ -51,13 +50,6 @@ def _torch_home() -> str:
     return os.path.expanduser(os.environ.get("TORCH_HOME", os.path.join(cache, "torch")))
 
 
-class _BroadcastingList:
-    """`BroadcastingList2[int]` takes a list, or one number for all its items."""
-
-    def __class_getitem__(cls, item: type) -> object:
-        return item | list[item]  # type: ignore[valid-type]
-
-
 class _Version(str):
     """Compares by its numbers, as `torch.__version__ >= "2.4"` expects."""
 
@@ -82,7 +74,6 @@ class _Version(str):
 
 
 _VERSION = _Version(f"{PYTORCH_VERSION}+embervm.{embervm.__version__}")
-_TYPING = "Any Dict List Optional Tuple Union"
 
 # What to add to each module, by its path under `torch`.
 NAMES: dict[str, Mapping[str, object]] = {
@@ -105,7 +96,6 @@ NAMES: dict[str, Mapping[str, object]] = {
         "DispatchKey": placeholder("torch._C.DispatchKey"),
         "DispatchKeySet": lambda key: frozenset({key}),
     },
-    "compiler": {"disable": _marker, "is_compiling": _no},
     "_dynamo": {"disable": _marker, "allow_in_graph": _unchanged, "is_compiling": _no},
     "fx": {"wrap": _unchanged},
     "library": {"register_fake": _decorator},
@@ -114,11 +104,7 @@ NAMES: dict[str, Mapping[str, object]] = {
     # What embervm has under another path.
     "cpu.amp": vars(cpu.amp),
     "cuda.amp": vars(cuda.amp),
-    "jit": {"_script_if_tracing": jit.script_if_tracing, "_overload_method": _unchanged},
-    "jit.annotations": {
-        **{name: getattr(typing, name) for name in _TYPING.split()},
-        **{f"BroadcastingList{length}": _BroadcastingList for length in (1, 2, 3)},
-    },
+    "jit.annotations": vars(jit.annotations),
     "nn.common_types": dict.fromkeys(
         (f"_size_{length}_t" for length in (1, 2, 3, 4, 5, 6, "any")), int | tuple[int, ...]
     ),

@@ -7,8 +7,9 @@ from embervm.ops.core import dtypes
 from embervm.ops.core.modes import Mode, switched
 from embervm.ops.core.tensor import Parameter, Tensor, overriding_tensors
 from embervm.ops.dispatch.functions import aten
+from embervm.vm.runtime.module import Buffer
 
-__all__ = ["Parameter", "UninitializedBuffer", "UninitializedParameter", "is_lazy"]
+__all__ = ["Buffer", "Parameter", "UninitializedBuffer", "UninitializedParameter", "is_lazy"]
 
 
 class _Uninitialized(Tensor):

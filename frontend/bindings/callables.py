@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -13,8 +14,9 @@ import numpy as np
 from embervm.frontend.bindings.boundary import PYTHON, as_array, export_to_pytorch, export_value
 from embervm.frontend.bindings.persistence import Savable, pickled, unpickled
 from embervm.frontend.lowering.compiler import function_of
-from embervm.frontend.semantics.signatures import annotations_of
-from embervm.frontend.semantics.values import READY_CLASSES, Importer, is_int64
+from embervm.frontend.semantics.parameters import Parameters
+from embervm.frontend.semantics.signatures import annotations_of, variants_of
+from embervm.frontend.semantics.values import READY_CLASSES, Importer, is_int64, repeated
 from embervm.ops.autograd.pytorch_tensors import Loan, under_pytorchs_modes
 from embervm.ops.core import pytorch, types
 from embervm.ops.core.errors import SignatureError
@@ -102,6 +104,16 @@ class ScriptFunction(FunctionWrapper, Savable):
         return classes, [i for i, p in enumerate(parameters) if p.type is types.INT]
 
     @cached_property
+    def _parameters(self) -> Parameters:
+        return Parameters.of_function(self._function, len(self._bound))
+
+    @cached_property
+    def _overloads(self) -> list[ScriptFunction]:
+        definition, name = self._function.definition, self._function.name
+        variants = variants_of(definition) if definition else []
+        return [ScriptFunction(function_of(variant, name), *self._bound) for variant in variants]
+
+    @cached_property
     def _run(self) -> Specialiser:
         return Specialiser(self._function, *self._bound)
 
@@ -128,6 +140,8 @@ class ScriptFunction(FunctionWrapper, Savable):
     ) -> Any:
         if pytorch.is_imported() and pytorch.library()._C._is_torch_function_mode_enabled():
             return pytorch.library().overrides.handle_torch_function(self, (), *args, **keywords)
+        if self._overloads:
+            return self._overload_for(args, keywords)(*args, **keywords)
         if state.tracer:
             return state.tracer.call_script(self, args, keywords)
         classes, integers = self._ready
@@ -166,6 +180,14 @@ class ScriptFunction(FunctionWrapper, Savable):
             raise for_caller(error) from None
         return export_to_pytorch(result, loan)
 
+    def _overload_for(self, args: Sequence[object], keywords: dict[str, object]) -> ScriptFunction:
+        for overload in self._overloads:
+            with suppress(SignatureError):
+                overload._imported(Importer(PYTHON), args, keywords)
+                return overload
+        listed = "".join(f"\n  {overload.schema}" for overload in self._overloads)
+        raise SignatureError(f"{self.name}(): the arguments fit none of its overloads:{listed}")
+
     def _variant(self, first: Any) -> ScriptFunction | None:
         """A layer such as LSTM is compiled for a tensor, and again when given a PackedSequence."""
         definition = self._function.definition
@@ -176,34 +198,30 @@ class ScriptFunction(FunctionWrapper, Savable):
             return None
         if type(first) not in self._variants:
             annotations = annotations_of(definition) | {parameter.name: type(first)}
-            function = function_of(definition, self._function.name, annotations)
+            function = function_of(
+                replace(definition, annotations=annotations), self._function.name
+            )
             self._variants[type(first)] = ScriptFunction(function, *self._bound)
         return self._variants[type(first)]
 
     def _imported(
         self, importer: Importer, args: Sequence[Any], keywords: dict[str, Any]
     ) -> list[Any]:
-        signature, values = self._function.signature, []
-        args, keywords = list(args), dict(keywords)
-        for parameter in signature.parameters[len(self._bound) :]:
+        parameters = self._parameters
+        try:
+            given, surplus, others = parameters.bind(args, keywords)
+        except TypeError as error:
+            raise self._refusal(f"it {error}") from None
+        given |= {parameters.varargs or "": surplus, parameters.kwargs or "": others}
+        values = []
+        for parameter in self._function.parameters[len(self._bound) :]:
             name = parameter.name
-            value: Any
-            if name == signature.varargs:
-                value, args = args, []
-            elif name == signature.kwargs:
-                value, keywords = keywords, {}
-            elif args and not parameter.keyword_only:
-                if name in keywords:
-                    raise self._refusal(f"the argument '{name}' is given twice")
-                value = args.pop(0)
-            elif (value := keywords.pop(name, parameter.default)) is REQUIRED:
+            if (value := given.get(name, parameter.default)) is REQUIRED:
                 raise self._refusal(f"the argument '{name}' is missing")
             try:
-                values.append(importer.convert(value, parameter.type))
+                values.append(importer.convert(repeated(value, parameter.length), parameter.type))
             except TypeError as error:
                 raise self._refusal(f"the argument '{name}' {error}") from None
-        if args or keywords:
-            raise self._refusal("too many arguments" if args else f"no parameter '{min(keywords)}'")
         return values
 
     def _refusal(self, reason: str) -> SignatureError:

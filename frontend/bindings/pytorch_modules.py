@@ -13,7 +13,8 @@ from embervm.ops.core import pytorch
 from embervm.ops.core.pytorch import TorchTensor
 from embervm.ops.core.tensor import Tensor
 from embervm.vm.ir.source import CompileError
-from embervm.vm.runtime.module import Hook, KeywordHook, Module
+from embervm.vm.runtime.hooks import Hook, HookWithOptions
+from embervm.vm.runtime.module import Module
 
 
 class TorchModule(Protocol):
@@ -89,7 +90,7 @@ class Mirroring:
         for table in ("_forward_pre_hooks", "_forward_hooks"):
             with_kwargs = vars(theirs)[f"{table}_with_kwargs"]
             for key, hook in vars(theirs)[table].items():
-                own[table][key] = KeywordHook(hook) if key in with_kwargs else hook
+                own[table][key] = HookWithOptions(hook, True) if key in with_kwargs else hook
 
     def _reloaded(self, theirs: TorchModule) -> Module:
         """What PyTorch has compiled has no Python source, but it has an archive's."""

@@ -7,12 +7,12 @@ from contextlib import suppress
 from typing import Any
 
 from embervm.frontend.lowering.core.functions import lower_function
-from embervm.frontend.semantics.annotations import Vague
+from embervm.frontend.semantics.annotations import Vague, broadcast_length
 from embervm.frontend.semantics.definition import Definition, parameter_nodes
 from embervm.frontend.semantics.foreign import native
 from embervm.frontend.semantics.scope import Scope
 from embervm.frontend.semantics.signatures import annotations_of, defaults_of, resolve_at
-from embervm.frontend.semantics.values import import_value, infer_type
+from embervm.frontend.semantics.values import import_value, infer_type, repeated
 from embervm.frontend.syntax import parse_module
 from embervm.ops.core import types
 from embervm.ops.core.types import Type
@@ -27,18 +27,12 @@ from embervm.vm.runtime.function import Function, Signature
 _COMPARISONS = {f"__{name}__" for name in COMPARISONS}
 
 
-def function_of(
-    definition: Definition, name: str | None = None, annotations: dict[str, Any] | None = None
-) -> Function:
-    """`annotations` stand in for the definition's own."""
-
+def function_of(definition: Definition, name: str | None = None) -> Function:
     def lower(function: Function) -> Graph:
         parameters = {parameter.name: Value(parameter.type) for parameter in function.parameters}
         return lower_function(definition, function.name, parameters, function.signature.result)
 
-    function = Function(
-        name or definition.node.name, lambda: declared_signature(definition, annotations), lower
-    )
+    function = Function(name or definition.node.name, lambda: declared_signature(definition), lower)
     function.definition = definition
     return function
 
@@ -62,12 +56,10 @@ def _state_getter(definition: Definition) -> Function | None:
     )
 
 
-def declared_signature(
-    definition: Definition, annotations: dict[str, Any] | None = None
-) -> Signature:
+def declared_signature(definition: Definition) -> Signature:
     """A parameter without an annotation is a Tensor, unless its default says otherwise."""
     node, defaults = definition.node, defaults_of(definition)
-    annotations = annotations or annotations_of(definition)
+    annotations = annotations_of(definition)
     parameters: list[Argument] = []
     for arg in parameter_nodes(node):
         name, default = arg.arg, native(defaults.get(arg.arg, REQUIRED))
@@ -86,18 +78,21 @@ def declared_signature(
         else:
             is_telling = default is not REQUIRED and default is not None
             type_ = (is_telling and infer_type(default, definition.scope)) or types.TENSOR
+        length = broadcast_length(annotations.get(name))
         if default is None:
             type_ = types.optional(type_)
         elif default is not REQUIRED:
             try:
-                default = import_value(default, type_, definition.scope)
+                default = import_value(repeated(default, length), type_, definition.scope)
             except TypeError as error:
                 raise definition.error(f"the default of '{name}' {error}", arg) from None
         if arg is node.args.vararg:
             type_ = types.list_of(type_)
         elif arg is node.args.kwarg:
             type_ = types.dict_of(types.STR, type_)
-        parameters.append(Argument(name, type_, default, arg in node.args.kwonlyargs))
+        parameters.append(
+            Argument(name, type_, default, arg in node.args.kwonlyargs, length=length)
+        )
     result = None
     if "return" in annotations and not definition.is_library:
         with suppress(Vague):

@@ -20,7 +20,7 @@ from embervm.frontend.semantics.definition import (
     own_nodes,
     parameter_nodes,
 )
-from embervm.frontend.semantics.directives import Directive, directive_of
+from embervm.frontend.semantics.directives import Directive, directive_of, overloads_of
 from embervm.frontend.semantics.foreign import native
 from embervm.frontend.semantics.scope import Names, Scope
 from embervm.frontend.semantics.signatures import annotations_of, resolve_at
@@ -135,7 +135,8 @@ def definition_of(
     own = {python.__name__: python} if node.decorator_list and not is_method else {}
     own |= {defined_in.__name__: defined_in} if defined_in else {}
     scope = scope.within(own, captured, python.__globals__, around or enclosing_locals(python))
-    return Definition(node, source, scope, python, owner, defined_in, blocks)
+    overloads = [definition_of(f, scope, owner, defined_in, around) for f in overloads_of(python)]
+    return Definition(node, source, scope, python, owner, defined_in, blocks, overloads=overloads)
 
 
 def function_for(python: Any, definition: Definition, name: str) -> Function:
@@ -164,7 +165,7 @@ def _uncompiled(definition: Definition, name: str, callee: Any) -> Function:
     def declare() -> Signature:
         names = [arg.arg for arg in parameter_nodes(definition.node)]
         typed = dict.fromkeys(names, types.ANY) | (annotations_of(definition) if callee else {})
-        signature = declared_signature(definition, typed)
+        signature = declared_signature(replace(definition, annotations=typed))
         return replace(signature, result=result_of(definition))
 
     def lower(function: Function) -> Graph:

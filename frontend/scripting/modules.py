@@ -23,7 +23,7 @@ from embervm.ops.core.types import Type
 from embervm.vm.ir.objects import ScriptObject
 from embervm.vm.ir.source import CompileError
 from embervm.vm.runtime import containers
-from embervm.vm.runtime.module import KeywordHook, Module
+from embervm.vm.runtime.module import Module
 
 _CONTAINERS = {
     "List": (containers.Sequential, containers.ModuleList, containers.ParameterList),
@@ -185,8 +185,8 @@ class Scripter:
 
 
 def _hook_method(owner: ModuleType, hook: Any) -> str:
-    if isinstance(hook, KeywordHook) or not inspect.isfunction(hook):
-        raise CompileError("only plain functions, without with_kwargs, can be scripted as hooks")
+    if not inspect.isfunction(hook):
+        raise CompileError("only plain functions, without options, can be scripted as hooks")
     name = str(hook.__name__)
     owner.methods[name] = function_of(
         definition_of(hook, owner.scope, owner, None, owner.enclosing), f"{owner.name}.{name}"

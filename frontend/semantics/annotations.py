@@ -12,7 +12,7 @@ from typing import Any
 
 from embervm.frontend.semantics.definition import spelled
 from embervm.frontend.semantics.foreign import native
-from embervm.frontend.semantics.scope import Scope
+from embervm.frontend.semantics.scope import BROADCASTING_LISTS, BroadcastingList, Scope
 from embervm.frontend.syntax import parse_expression
 from embervm.ops.core import types
 from embervm.ops.core.tensor import Size
@@ -100,6 +100,15 @@ def alternatives(node: ast.expr) -> list[ast.expr]:
     return [node, *reversed(found)]
 
 
+def broadcast_length(annotation: object) -> int | None:
+    """The N of `BroadcastingListN[T]`. It is known by its spelling, as in TorchScript."""
+    match annotation:
+        case ast.Subscript(ast.Name(name) | ast.Attribute(_, name)) if name in BROADCASTING_LISTS:
+            return BROADCASTING_LISTS[name].length
+    notes = getattr(annotation, "__metadata__", ())
+    return next((note.length for note in notes if isinstance(note, BroadcastingList)), None)
+
+
 def static_value(node: ast.expr, scope: Scope) -> Any:
     """The object that a dotted name stands for."""
     try:
@@ -132,6 +141,8 @@ def _resolved(annotation: Any, scope: Scope) -> Type:
             return resolve(value, scope)
         case ast.BinOp(_, ast.BitOr()):
             return types.union_of(*(resolve(part, scope) for part in alternatives(annotation)))
+        case ast.Subscript(_, index) if broadcast_length(annotation):
+            return types.list_of(resolve(index, scope))
         case ast.Subscript(head, index):
             args = index.elts if isinstance(index, ast.Tuple) else [index]
             return _apply(static_value(head, scope), args, scope)

@@ -25,6 +25,8 @@ class Definition:
     defined_in: type | None = None  # the Python class whose body holds it, for super()
     mode_blocks: list[ModeBlock] = field(default_factory=list)  # from decorators, outermost first
     missing: list[CompileError] = field(default_factory=list)  # what archive code needs in vain
+    overloads: list[Definition] = field(default_factory=list)  # signatures for it, without bodies
+    annotations: dict[str, object] | None = None  # these stand in for its own
 
     @property
     def is_library(self) -> bool:

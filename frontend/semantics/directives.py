@@ -6,10 +6,14 @@ from collections.abc import Callable
 from enum import Enum, auto
 from typing import Any, NamedTuple, TypeVar
 
+from embervm.ops.core import pytorch
 from embervm.ops.core.modes import state
 from embervm.vm.ir.objects import Future
 
 T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., object])
+
+_overloads: dict[tuple[str, str], list[Callable[..., object]]] = {}  # by module and qualified name
 
 
 class Directive(Enum):
@@ -45,6 +49,27 @@ def ignore(drop: Any = False) -> Any:
     if isinstance(drop, bool):
         return unused if drop else ignore
     return _marked(drop, Directive.IGNORE)
+
+
+def declare_overload(func: F) -> F:
+    """Give one signature of the function or method of the same name that follows."""
+    code, declared = func.__code__, _overloads.setdefault((func.__module__, func.__qualname__), [])
+    # Running a file or a cell again starts the list anew.
+    is_again = declared and code.co_firstlineno <= declared[-1].__code__.co_firstlineno
+    declared[:] = [func] if is_again else [*declared, func]
+    return func
+
+
+def overloads_of(function: Callable[..., object]) -> list[Callable[..., object]]:
+    """Those that were declared to embervm, or to PyTorch."""
+    key = function.__module__, function.__qualname__
+    declared = _overloads.get(key, [])
+    if not declared and pytorch.is_imported():
+        theirs = pytorch.library()._jit_internal
+        tables = [theirs._overloaded_fns, *theirs._overloaded_methods.values()]
+        known = (stub for table in tables for group in table.values() for stub in group)
+        declared = [stub for stub in known if (stub.__module__, stub.__qualname__) == key]
+    return [] if function in declared else declared
 
 
 def annotate(the_type: Any, the_value: T) -> T:

@@ -7,6 +7,8 @@ import math
 import typing
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from types import GenericAlias
 from typing import TYPE_CHECKING
 
 from embervm.ops.core import types
@@ -22,9 +24,23 @@ Names = Mapping[str, object]
 
 TYPING_NAMES = ("Any", "Callable", "Dict", "Final", "List", "Optional", "Set", "Tuple", "Union")
 
+
+@dataclass(frozen=True)
+class BroadcastingList:
+    """A parameter of `BroadcastingList2[int]` takes a list, or one number for both its items."""
+
+    length: int
+
+    def __getitem__(self, item: type) -> object:
+        return typing.Annotated[GenericAlias(list, item), self]
+
+
+BROADCASTING_LISTS = {f"BroadcastingList{n}": BroadcastingList(n) for n in range(1, 7)}
+
 # TorchScript knows these without an import, in type comments and in source given as text.
 PREDEFINED: dict[str, object] = {
     **{name: getattr(typing, name) for name in TYPING_NAMES},
+    **BROADCASTING_LISTS,
     "Tensor": Tensor,
     "Future": Future,
     "Device": types.DEVICE,

@@ -5,9 +5,10 @@ from __future__ import annotations
 import ast
 import inspect
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
-from embervm.frontend.semantics.annotations import Vague, resolve
+from embervm.frontend.semantics.annotations import Vague, broadcast_length, resolve
 from embervm.frontend.semantics.definition import Definition, parameter_nodes
 from embervm.frontend.syntax import parse_signature_comment
 from embervm.ops.core.types import Type
@@ -16,6 +17,8 @@ from embervm.vm.ir.source import CompileError, Source
 
 def annotations_of(definition: Definition) -> dict[str, Any]:
     """By parameter name, and "return"; from the function object, its syntax or type comments."""
+    if definition.annotations is not None:
+        return definition.annotations
     node, args = definition.node, parameter_nodes(definition.node)
     found: dict[str, Any] = {arg.arg: arg.annotation or arg.type_comment for arg in args}
     found["return"] = node.returns
@@ -31,7 +34,17 @@ def annotations_of(definition: Definition) -> dict[str, Any]:
                 raise definition.error("the type comment does not have one type a parameter", node)
             found.update(zip([arg.arg for arg in reversed(args)], reversed(listed)))
     found = {name: annotation for name, annotation in found.items() if annotation}
-    return found | getattr(definition.python, "__annotations__", {})
+    # PyTorch's own broadcasting lists evaluate to None, so their syntax has to stay.
+    spelled_out = {name: found[name] for name in found if broadcast_length(found[name])}
+    return found | getattr(definition.python, "__annotations__", {}) | spelled_out
+
+
+def variants_of(definition: Definition) -> list[Definition]:
+    """Its body under each of its overloads' signatures."""
+    return [
+        replace(definition, annotations=annotations_of(o), overloads=[])
+        for o in definition.overloads
+    ]
 
 
 def resolve_at(annotation: Any, definition: Definition, node: ast.AST) -> Type:

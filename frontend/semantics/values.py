@@ -54,6 +54,11 @@ def is_int64(number: int) -> bool:
     return -(2**63) <= number < 2**63
 
 
+def repeated(value: object, length: int | None) -> object:
+    """One number stands for the whole of a broadcasting list."""
+    return [value] * length if length and isinstance(value, int | float) else value
+
+
 def _object_of(value: Any) -> Any:
     """The script object behind a wrapper, or the value itself."""
     return getattr(value, "__dict__", {}).get("_c") or value

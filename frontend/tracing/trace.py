@@ -284,3 +284,6 @@ def script_if_tracing(fn: Callable[..., Any]) -> Callable[..., Any]:
 
     vars(call)["_scripts_if_tracing"] = fn
     return call
+
+
+_script_if_tracing = script_if_tracing

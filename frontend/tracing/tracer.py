@@ -29,6 +29,7 @@ from embervm.ops.registry.operator import Kind, Operator, Tag
 from embervm.vm.ir.graph import Node, NodeKind, Value
 from embervm.vm.ir.objects import ScriptObject
 from embervm.vm.ir.source import Position, Source
+from embervm.vm.runtime.hooks import call_with_hooks
 from embervm.vm.runtime.module import Module
 
 _SIZES = ("aten::size", "aten::numel")
@@ -217,14 +218,14 @@ class Tracer:
 
     def call_module(self, module: Module, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         if (object_ := self._submodules.get(id(module))) is None:
-            return module._call_with_hooks(args, keywords)
+            return call_with_hooks(module, module.forward, args, keywords)
         recording, outer = self.recording, self.recording.calls
         given = filter(None, map(recording.known, tensors_in((args, keywords))))
         type_ = object_._script_type
         call = Call(recording.operand(object_, type_), type_, list(given))
         recording.calls = (*outer, call)
         try:
-            result = module._call_with_hooks(args, keywords)
+            result = call_with_hooks(module, module.forward, args, keywords)
             with self._recording(), suppress(RuntimeError):  # it need not be one that can be traced
                 call.result = recording.operand(result, structure_type(result))
         finally:

@@ -6,9 +6,11 @@ replace them with views of its attributes.
 
 from __future__ import annotations
 
+import builtins
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
-from typing import Any, Self, TypeVar
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from embervm.ops.core import dtypes
 from embervm.ops.core.modes import state
@@ -16,31 +18,41 @@ from embervm.ops.core.tape import RemovableHandle
 from embervm.ops.core.tensor import Parameter, Tensor
 from embervm.ops.dispatch.mode_blocks import no_grad
 from embervm.vm.runtime import state_dicts
+from embervm.vm.runtime.hooks import ALL_HOOKS, Hook, add_hook, call_with_hooks
 from embervm.vm.runtime.state_dicts import IncompatibleKeys
 
 T = TypeVar("T")
-Hook = Callable[..., Any]
 
 _TABLES = ("_parameters", "_buffers", "_modules")
 
 
-class KeywordHook:
-    """A hook that was registered `with_kwargs`."""
+class Buffer(Tensor, overrides=False):
+    """A tensor that a module registers as one of its buffers."""
 
-    def __init__(self, function: Hook) -> None:
-        self.function = function
+    persistent = True
+
+    def __new__(cls, data: Tensor | None = None, *, persistent: bool = True) -> Self:
+        source = Tensor() if data is None else data
+        buffer = source.detach().as_subclass(cls)
+        buffer.requires_grad, buffer.persistent = source.requires_grad, persistent
+        return buffer
 
 
 class Module:
     """The base of all layers and models. Subclasses assign their parts and define `forward`."""
 
+    if TYPE_CHECKING:  # scripts take a class's annotations for the types of its attributes
+        _parameters: MutableMapping[str, Tensor | None]
+        _buffers: MutableMapping[str, Tensor | None]
+        _modules: MutableMapping[str, Module | None]
+        _non_persistent_buffers_set: set[str]
+
+    _version = 1  # of its layout in a state dict, which records it
+
     def __init__(self) -> None:
-        self._parameters: MutableMapping[str, Tensor | None] = {}
-        self._buffers: MutableMapping[str, Tensor | None] = {}
-        self._modules: MutableMapping[str, Module | None] = {}
-        self._non_persistent_buffers_set: set[str] = set()
-        self._forward_hooks: OrderedDict[int, Hook | KeywordHook] = OrderedDict()
-        self._forward_pre_hooks: OrderedDict[int, Hook | KeywordHook] = OrderedDict()
+        own = vars(self)
+        own.update(_parameters={}, _buffers={}, _modules={}, _non_persistent_buffers_set=set())
+        own.update({name: OrderedDict() for name in ALL_HOOKS})
         self.training = True
 
     # Calling
@@ -53,36 +65,43 @@ class Module:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if state.tracer:
             return state.tracer.call_module(self, args, kwargs)
-        if not (self._forward_hooks or self._forward_pre_hooks):
-            return self.forward(*args, **kwargs)
-        return self._call_with_hooks(args, kwargs)
-
-    def _call_with_hooks(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        for hook in list(self._forward_pre_hooks.values()):
-            if isinstance(hook, KeywordHook):
-                args, kwargs = hook.function(self, args, kwargs) or (args, kwargs)
-            elif (changed := hook(self, args)) is not None:
-                args = changed if isinstance(changed, tuple) else (changed,)
-        result = self.forward(*args, **kwargs)
-        for hook in list(self._forward_hooks.values()):
-            if isinstance(hook, KeywordHook):
-                changed = hook.function(self, args, kwargs, result)
-            else:
-                changed = hook(self, args, result)
-            result = result if changed is None else changed
-        return result
+        if (
+            self._forward_hooks
+            or self._forward_pre_hooks
+            or self._backward_hooks
+            or self._backward_pre_hooks
+        ):
+            return call_with_hooks(self, self.forward, args, kwargs)
+        return self.forward(*args, **kwargs)
 
     def register_forward_pre_hook(
         self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False
     ) -> RemovableHandle:
         """Call `hook(module, args)` before `forward`; a result replaces the arguments."""
-        return _add_hook(self._forward_pre_hooks, hook, prepend, with_kwargs)
+        return add_hook(self._forward_pre_hooks, hook, prepend, with_kwargs=with_kwargs)
 
     def register_forward_hook(
-        self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False
+        self,
+        hook: Hook,
+        *,
+        prepend: bool = False,
+        with_kwargs: bool = False,
+        always_call: bool = False,
     ) -> RemovableHandle:
         """Call `hook(module, args, output)` after `forward`; a result replaces the output."""
-        return _add_hook(self._forward_hooks, hook, prepend, with_kwargs)
+        return add_hook(
+            self._forward_hooks, hook, prepend, with_kwargs=with_kwargs, always_call=always_call
+        )
+
+    def register_full_backward_pre_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
+        """Call `hook(module, grad_output)`; a result replaces those gradients."""
+        return add_hook(self._backward_pre_hooks, hook, prepend)
+
+    def register_full_backward_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
+        """Call `hook(module, grad_input, grad_output)`; a result replaces `grad_input`."""
+        return add_hook(self._backward_hooks, hook, prepend)
+
+    register_backward_hook = register_full_backward_hook
 
     # Members
 
@@ -101,7 +120,7 @@ class Module:
 
     register_module = add_module
 
-    def _register(self, table: str, role: str, name: str, value: Any, kind: type) -> None:
+    def _register(self, table: str, role: str, name: str, value: Any, kind: builtins.type) -> None:
         members = vars(self).get(table)
         if members is None:
             raise AttributeError(f"cannot assign {role} before Module.__init__() call")
@@ -137,6 +156,8 @@ class Module:
             table, register = "_parameters", self.register_parameter
         elif isinstance(value, Module) or holder == "_modules":
             table, register = "_modules", self.add_module
+        elif isinstance(value, Buffer):
+            table, register = "_buffers", partial(self.register_buffer, persistent=value.persistent)
         elif holder == "_buffers":
             return self.register_buffer(name, value, name not in self._non_persistent_buffers_set)
         else:
@@ -162,6 +183,16 @@ class Module:
         for name in target.split(".") if target else ():
             module = module._member(module._modules, name, "submodule")
         return module
+
+    def set_submodule(self, target: str, module: Module, strict: bool = False) -> None:
+        """Put a module at a dotted path. With `strict`, one must be there already."""
+        if not target or not isinstance(module, Module):
+            raise ValueError("set_submodule() needs a path and an nn.Module")
+        path, _, name = target.rpartition(".")
+        owner = self.get_submodule(path)
+        if strict or hasattr(owner, name):
+            owner.get_submodule(name)
+        setattr(owner, name, module)
 
     def get_parameter(self, target: str) -> Tensor:
         path, _, name = target.rpartition(".")
@@ -269,15 +300,7 @@ class Module:
         keep_vars: bool = False,
     ) -> dict[str, Any]:
         """The parameters and persistent buffers by dotted name. They share their memory."""
-        destination = OrderedDict() if destination is None else destination
-        for name, tensor in state_dicts.own_state(self).items():
-            destination[prefix + name] = tensor if keep_vars else tensor.detach()
-        for name, child in self._modules.items():
-            if child is not None:
-                child.state_dict(
-                    destination=destination, prefix=f"{prefix}{name}.", keep_vars=keep_vars
-                )
-        return destination
+        return state_dicts.save(self, destination, prefix, keep_vars)
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
@@ -285,7 +308,41 @@ class Module:
         """Copy values in, or with `assign` adopt the given tensors and their dtypes."""
         return state_dicts.load(self, state_dict, strict, assign)
 
+    _save_to_state_dict = state_dicts.save_own_state
     _load_from_state_dict = state_dicts.load_own_state
+
+    def get_extra_state(self) -> object:
+        """Override this and `set_extra_state` to keep more than tensors in a state dict."""
+        raise RuntimeError(f"{self._get_name()} defines no get_extra_state()")
+
+    def set_extra_state(self, state: object) -> None:
+        raise RuntimeError(f"{self._get_name()} defines no set_extra_state()")
+
+    def _is_overridden(self, method: str) -> bool:
+        return getattr(type(self), method) is not getattr(Module, method)
+
+    def register_state_dict_pre_hook(self, hook: Hook) -> RemovableHandle:
+        """Call `hook(module, prefix, keep_vars)` first."""
+        return add_hook(self._state_dict_pre_hooks, hook)
+
+    def register_state_dict_post_hook(self, hook: Hook) -> RemovableHandle:
+        """Call `hook(module, state_dict, prefix, local_metadata)`, which may change the dict."""
+        return add_hook(self._state_dict_hooks, hook)
+
+    _register_state_dict_hook = register_state_dict_post_hook
+
+    def register_load_state_dict_pre_hook(self, hook: Hook) -> RemovableHandle:
+        """Call `hook(module, ...)` first, with the arguments of `_load_from_state_dict`."""
+        return add_hook(self._load_state_dict_pre_hooks, hook)
+
+    def _register_load_state_dict_pre_hook(
+        self, hook: Hook, with_module: bool = False
+    ) -> RemovableHandle:
+        return add_hook(self._load_state_dict_pre_hooks, hook, with_module=with_module)
+
+    def register_load_state_dict_post_hook(self, hook: Hook) -> RemovableHandle:
+        """Call `hook(module, incompatible_keys)` last. It may change the lists of keys."""
+        return add_hook(self._load_state_dict_post_hooks, hook)
 
     # Text
 
@@ -307,9 +364,9 @@ class Module:
 
     # Conversion
 
-    def _apply(self, fn: Callable[[Tensor], Tensor]) -> Self:
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Convert each tensor. A parameter keeps its identity, so what holds it stays valid."""
-        for child in self.children():
+        for child in self.children() if recurse else ():
             child._apply(fn)
         with no_grad():
             for parameter in self.parameters(recurse=False):
@@ -331,12 +388,14 @@ class Module:
     ) -> Self:
         """Convert floating-point and complex tensors to a dtype, or to that of a tensor.
 
-        Every device is the CPU, and the engines choose the memory format themselves.
+        Every device is the CPU. A memory format applies to tensors of four and five dimensions.
         """
         if isinstance(device, Tensor | dtypes.dtype):
             dtype = device.dtype if isinstance(device, Tensor) else device
         elif not isinstance(device, int | None):
             dtypes.device(device)  # refuses what is no device's name
+        if memory_format is not None:
+            self._apply(lambda t: t.to(memory_format=memory_format) if t.ndim in (4, 5) else t)
         if dtype is None:
             return self
         if not (isinstance(dtype, dtypes.dtype) and dtypes.is_inexact(dtype.numpy)):
@@ -361,19 +420,18 @@ class Module:
     def bfloat16(self) -> Self:
         return self._to_floating(dtypes.bfloat16)
 
+    def type(self, dst_type: dtypes.dtype | str) -> Self:
+        """Convert every tensor, integers too."""
+        return self._apply(lambda t: t.type(dst_type))
+
+    def to_empty(self, *, device: object, recurse: bool = True) -> Self:
+        return self._apply(lambda t: t.empty_like(), recurse)
+
     def cpu(self) -> Self:
         return self
 
     def cuda(self, device: dtypes.device | int | None = None) -> Self:
         return self.to(device)
-
-
-def _add_hook(
-    hooks: OrderedDict[int, Hook | KeywordHook], hook: Hook, prepend: bool, with_kwargs: bool
-) -> RemovableHandle:
-    handle = RemovableHandle(hooks, KeywordHook(hook) if with_kwargs else hook)
-    hooks.move_to_end(handle.id, last=not prepend)
-    return handle
 
 
 def _dotted(prefix: str, name: str) -> str:

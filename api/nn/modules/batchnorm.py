@@ -22,6 +22,7 @@ __all__ = [
 
 class _NormBase(_Affine):
     __constants__ = ["num_features", "eps", "momentum", "affine", "track_running_stats", "_dims"]
+    _version = 2  # since it counts batches
 
     def __init__(
         self,

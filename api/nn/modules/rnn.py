@@ -44,6 +44,7 @@ class RNNBase(_Recurrent):
         "dropout",
         "bidirectional",
         "mode",
+        "_flat_weights_names",
     ]
 
     def __init__(
@@ -90,21 +91,12 @@ class RNNBase(_Recurrent):
                 f"{name}_l{layer}{direction}": shape for name, shape in shapes.items() if shape
             }
             self._add_parameters(dtype, **named)
-        self._flat_weights_names = list(self._parameters)
-        self._flat_weights: list[Tensor] = list(self.parameters())
+        self._flat_weights_names = tuple(self._parameters)
         self.reset_parameters()
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        super().__setattr__(name, value)
-        self._track(name, value)
-
-    def register_parameter(self, name: str, param: Any) -> None:
-        super().register_parameter(name, param)
-        self._track(name, param)
-
-    def _track(self, name: str, value: Any) -> None:
-        if name in vars(self).get("_flat_weights_names", ()):
-            self._flat_weights[self._flat_weights_names.index(name)] = value
+    @property
+    def _flat_weights(self) -> list[Tensor]:
+        return [getattr(self, name) for name in self._flat_weights_names]
 
     @property
     def all_weights(self) -> list[list[Tensor]]:

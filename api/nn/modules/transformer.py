@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from embervm.nn import functional as F
 from embervm.nn import init
+from embervm.nn.modules.activation import GELU, ReLU
 from embervm.nn.modules.attention import MultiheadAttention
 from embervm.nn.modules.dropout import Dropout
 from embervm.nn.modules.layer import Device, Dtype, Layer
@@ -158,7 +159,9 @@ class _Stack(Layer):
 
 
 class TransformerEncoder(_Stack):
-    """Padded positions are computed like the others; no nested tensor drops them."""
+    """Padded positions give zeros wherever PyTorch's would leave them out, by nested tensors."""
+
+    __constants__ = ["use_nested_tensor", "mask_check"]
 
     def __init__(
         self,
@@ -170,6 +173,27 @@ class TransformerEncoder(_Stack):
     ) -> None:
         super().__init__(encoder_layer, num_layers, norm)
         self.enable_nested_tensor, self.mask_check = enable_nested_tensor, mask_check
+        self.use_nested_tensor = (
+            enable_nested_tensor and num_layers > 0 and _suits_nesting(encoder_layer)
+        )
+
+    def _shown(self) -> dict[str, object]:
+        return {}
+
+    def _drops_padding(self, src: Tensor) -> bool:
+        first = self.layers[0]
+        is_learning = src.requires_grad
+        for weight in first.parameters():
+            is_learning = is_learning or weight.requires_grad
+        return (
+            src.dim() == 3 and not first.training and not (is_learning and aten.is_grad_enabled())
+        )
+
+    def _without_padding(self, output: Tensor, padding_mask: Tensor) -> Tensor:
+        padded = padding_mask != 0
+        if self.mask_check:  # all padding must come last
+            padded = padded & ~(padded[:, :-1] & ~padded[:, 1:]).any()
+        return output.masked_fill(padded.unsqueeze(-1), 0.0)
 
     def forward(
         self,
@@ -179,11 +203,26 @@ class TransformerEncoder(_Stack):
         is_causal: bool | None = None,
     ) -> Tensor:
         causal = False if is_causal is None else is_causal
+        output, padding = src, src_key_padding_mask
         for layer in self.layers:
-            src = layer(
-                src, src_mask=mask, src_key_padding_mask=src_key_padding_mask, is_causal=causal
-            )
-        return self._finish(src)
+            output = layer(output, src_mask=mask, src_key_padding_mask=padding, is_causal=causal)
+        if (
+            self.use_nested_tensor
+            and padding is not None
+            and mask is None
+            and self._drops_padding(src)
+        ):
+            output = self._without_padding(output, padding)
+        return self._finish(output)
+
+
+def _suits_nesting(layer: Module) -> bool:
+    if not isinstance(layer, TransformerEncoderLayer) or layer.norm_first:
+        return False
+    attention, activation = layer.self_attn, layer.activation
+    is_usual = activation in (F.relu, F.gelu) or isinstance(activation, ReLU | GELU)
+    has_bias = attention.in_proj_bias is not None
+    return bool(is_usual and has_bias and attention.batch_first and attention.num_heads % 2 == 0)
 
 
 class TransformerDecoder(_Stack):

@@ -3,38 +3,18 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
 
 from embervm.frontend.lowering.core.context import Lowering
 from embervm.frontend.lowering.core.operands import Arguments, Given, Operand, Spread, Static
 from embervm.frontend.lowering.expressions.atoms import from_python, joined
 from embervm.frontend.lowering.expressions.iteration import as_list, static_items, static_tuple
+from embervm.frontend.semantics.parameters import Parameters
 from embervm.ops.core import types
 from embervm.vm.ir.graph import Value
 
-OMITTED = object()
-
-
-class Parameters(NamedTuple):
-    function: str
-    positional: Sequence[str]
-    keyword_only: Sequence[str]
-    defaults: Mapping[str, Any]  # operands or Python objects; OMITTED leaves the parameter out
-    varargs: str | None = None
-    kwargs: str | None = None
-    positional_only: int = 0
-
-    @classmethod
-    def of(cls, node: ast.FunctionDef, defaults: Mapping[str, Any]) -> Parameters:
-        args = node.args
-        positional = [arg.arg for arg in [*args.posonlyargs, *args.args]]
-        star, stars = (arg.arg if arg else None for arg in (args.vararg, args.kwarg))
-        keyword_only = [arg.arg for arg in args.kwonlyargs]
-        return cls(
-            node.name, positional, keyword_only, defaults, star, stars, len(args.posonlyargs)
-        )
+OMITTED = object()  # as a default, it leaves the parameter out
 
 
 def arguments_of(lowering: Lowering, node: ast.Call) -> Arguments:
@@ -86,15 +66,16 @@ def gathered(lowering: Lowering, items: Sequence[Operand | Spread]) -> Operand:
 
 def match(lowering: Lowering, parameters: Parameters, arguments: Arguments) -> dict[str, Operand]:
     """The operand for each parameter. `**kwargs` arrive as a static dict, if their names are."""
-    name, given = parameters.function, _by_position(lowering, parameters, arguments)
-    named = [*parameters.positional[parameters.positional_only :], *parameters.keyword_only]
-    others: dict[str, Operand] = {}
-    for keyword, operand in arguments.keywords.items():
-        if keyword not in named and not parameters.kwargs:
-            raise lowering.error(f"{name}() has no parameter '{keyword}'")
-        if keyword in named and keyword in given:
-            raise lowering.error(f"{name}() is given '{keyword}' twice")
-        (given if keyword in named else others)[keyword] = operand
+    name = parameters.function
+    positional = _positional(lowering, parameters, arguments)
+    try:
+        bound, surplus, unnamed = parameters.bind(positional, arguments.keywords)
+    except TypeError as error:
+        raise lowering.error(f"{name}() {error}") from None
+    given = {key: operand for key, operand in bound.items() if not isinstance(operand, Spread)}
+    others = {keyword: arguments.keywords[keyword] for keyword in unnamed}
+    if parameters.varargs:
+        given[parameters.varargs] = gathered(lowering, surplus)
     rest = None
     if arguments.mappings:
         keys: list[ast.expr | None] = [ast.Constant(keyword) for keyword in others]
@@ -112,27 +93,28 @@ def match(lowering: Lowering, parameters: Parameters, arguments: Arguments) -> d
     if parameters.kwargs:
         given[parameters.kwargs] = rest or Static(others)
     elif rest:
-        surplus = lowering.op("aten::Bool", lowering.op("aten::len", rest))
+        is_left = lowering.op("aten::Bool", lowering.op("aten::len", rest))
         refuse = partial(lowering.fail, TypeError, f"{name}() is given an unexpected keyword")
-        lowering.select(surplus, refuse, lambda: surplus)
+        lowering.select(is_left, refuse, lambda: is_left)
     return given
 
 
-def _by_position(
+def _positional(
     lowering: Lowering, parameters: Parameters, arguments: Arguments
-) -> dict[str, Operand]:
+) -> list[Operand | Spread]:
     positional, names = list(arguments.positional), parameters.positional
     open_names = [name for name in names if name not in arguments.keywords]
     spread = next((i for i, arg in enumerate(positional) if isinstance(arg, Spread)), len(names))
     if spread < len(open_names):
         positional[spread:] = _dealt(lowering, parameters, open_names[spread:], positional[spread:])
-    given = {name: arg for name, arg in zip(names, positional) if not isinstance(arg, Spread)}
-    if parameters.varargs:
-        given[parameters.varargs] = gathered(lowering, positional[len(names) :])
-    elif len(positional) > len(names):
-        counts = f"{len(names)} positional arguments, not {len(positional)}"
-        raise lowering.error(f"{parameters.function}() takes {counts}")
-    return given
+    return positional
+
+
+def broadcast(lowering: Lowering, operand: Operand, length: int | None) -> Operand:
+    """One number stands for the whole of a broadcasting list."""
+    if length and isinstance(operand, Value) and types.is_subtype(operand.type, types.NUMBER):
+        return lowering.pack([operand] * length)
+    return operand
 
 
 def _dealt(

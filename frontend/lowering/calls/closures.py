@@ -40,7 +40,15 @@ from embervm.vm.runtime.function import Function, Signature
 
 
 def _nested(lowering: Lowering, node: ast.FunctionDef) -> Static:
-    definition = replace(lowering.definition, node=node, python=None, owner=None, mode_blocks=[])
+    definition = replace(
+        lowering.definition,
+        node=node,
+        python=None,
+        owner=None,
+        mode_blocks=[],
+        overloads=[],
+        annotations=None,
+    )
     defaults = {name: lowering.operand(value) for name, value in defaults_of(definition).items()}
     lowering.variables.share(nonlocals(node))
     return Static(Nested(definition, defaults, lowering.variables.aliases))

@@ -6,11 +6,7 @@ import inspect
 from functools import partial
 from typing import Any
 
-from embervm.frontend.lowering.calls.arguments import (
-    Parameters,
-    match,
-    plain_values,
-)
+from embervm.frontend.lowering.calls.arguments import match, plain_values
 from embervm.frontend.lowering.calls.direct import call_function
 from embervm.frontend.lowering.core.context import Lowering
 from embervm.frontend.lowering.core.operands import (
@@ -21,6 +17,7 @@ from embervm.frontend.lowering.core.operands import (
 )
 from embervm.frontend.lowering.expressions.atoms import from_python
 from embervm.frontend.semantics.annotations import resolve
+from embervm.frontend.semantics.parameters import Parameters
 from embervm.frontend.semantics.signatures import defaults_of
 from embervm.ops.core import types
 from embervm.ops.core.types import NamedTupleType, Type

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
+from operator import itemgetter
+
 from embervm.frontend.lowering.calls import closures, templates
-from embervm.frontend.lowering.calls.arguments import (
-    Parameters,
-    gathered,
-    match,
-)
+from embervm.frontend.lowering.calls.arguments import broadcast, gathered, match
 from embervm.frontend.lowering.core.context import Lowering
 from embervm.frontend.lowering.core.functions import emit_call
 from embervm.frontend.lowering.core.operands import (
@@ -18,12 +16,19 @@ from embervm.frontend.lowering.core.operands import (
 )
 from embervm.frontend.semantics.annotations import Vague
 from embervm.frontend.semantics.definition import Definition
-from embervm.frontend.semantics.signatures import annotations_of
+from embervm.frontend.semantics.parameters import Parameters
+from embervm.frontend.semantics.signatures import (
+    annotations_of,
+    declared_types,
+    defaults_of,
+    variants_of,
+)
 from embervm.ops.core import types
 from embervm.ops.core.types import TENSOR
 from embervm.ops.dispatch.functions import takes
 from embervm.ops.registry import table
-from embervm.ops.registry.schema import REQUIRED, Argument
+from embervm.ops.registry.binding import conversion_cost
+from embervm.ops.registry.schema import Argument
 from embervm.vm.ir.graph import Value
 from embervm.vm.ir.source import CompileError
 from embervm.vm.runtime.function import Function
@@ -71,25 +76,30 @@ def _needs_template(lowering: Lowering, function: Function, given: dict[str, Ope
 
 
 def _matched(lowering: Lowering, function: Function, arguments: Arguments) -> dict[str, Operand]:
-    signature, name = function.signature, function.name.rpartition(".")[2]
-    plain = [p for p in signature.parameters if p.name not in (signature.varargs, signature.kwargs)]
-    parameters = Parameters(
-        name,
-        [p.name for p in plain if not p.keyword_only],
-        [p.name for p in plain if p.keyword_only],
-        {p.name: p.default for p in plain if p.default is not REQUIRED},
-        signature.varargs,
-        signature.kwargs,
-        len(function.definition.node.args.posonlyargs) if function.definition else 0,
-    )
-    return match(lowering, parameters, arguments)
+    return match(lowering, Parameters.of_function(function), arguments)
+
+
+def _overload_for(lowering: Lowering, definition: Definition, arguments: Arguments) -> Definition:
+    """The variant whose parameters the arguments fit best."""
+    given = match(lowering, Parameters.of(definition.node, defaults_of(definition)), arguments)
+    actual = {name: v.type for name, v in given.items() if isinstance(v, Value)}
+    fitting = []
+    for variant in variants_of(definition):
+        declared = declared_types(variant).items()
+        costs = [conversion_cost(actual[n], wanted, True) for n, wanted in declared if n in actual]
+        if None not in costs:
+            fitting.append((sum(filter(None, costs)), variant))
+    if not fitting:
+        listed = ", ".join(f"{name}: {type_}" for name, type_ in actual.items())
+        raise lowering.error(f"no overload of {definition.node.name}() takes ({listed})")
+    return min(fitting, key=itemgetter(0))[1]
 
 
 def _fitted(lowering: Lowering, function: Function, given: dict[str, Operand]) -> list[Value]:
     inputs, name = [], function.name.rpartition(".")[2]
     for parameter in function.parameters:
         role = f"'{parameter.name}' of {name}()"
-        operand = given[parameter.name]
+        operand = broadcast(lowering, given[parameter.name], parameter.length)
         if parameter.name == function.signature.kwargs and isinstance(operand, Value):
             operand = lowering.coerce(operand, parameter.type, role, copies=True)
         inputs.append(lowering.release(lowering.fit(operand, parameter.type, role)))
@@ -101,6 +111,8 @@ def function_inputs(lowering: Lowering, function: Function, arguments: Arguments
 
 
 def call_function(lowering: Lowering, function: Function, arguments: Arguments) -> Value:
+    if function.definition and function.definition.overloads:
+        return expand(lowering, _overload_for(lowering, function.definition, arguments), arguments)
     try:
         try:
             given = _matched(lowering, function, arguments)

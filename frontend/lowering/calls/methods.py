@@ -8,13 +8,7 @@ import operator
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from embervm.frontend.lowering.calls.arguments import (
-    OMITTED,
-    Parameters,
-    gathered,
-    match,
-    plain_values,
-)
+from embervm.frontend.lowering.calls.arguments import OMITTED, gathered, match, plain_values
 from embervm.frontend.lowering.calls.direct import (
     call_function,
     call_operator,
@@ -42,6 +36,7 @@ from embervm.frontend.lowering.expressions.iteration import (
 from embervm.frontend.lowering.expressions.operators import compare, narrowing_advice
 from embervm.frontend.lowering.expressions.subscripts import builtin_item
 from embervm.frontend.semantics.inference import holes_in
+from embervm.frontend.semantics.parameters import Parameters
 from embervm.ops.core import types
 from embervm.ops.core.tensor import Tensor
 from embervm.ops.core.types import TENSOR, NamedTupleType

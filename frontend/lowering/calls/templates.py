@@ -8,13 +8,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from embervm.frontend.lowering.calls.arguments import Parameters, match
+from embervm.frontend.lowering.calls.arguments import broadcast, match
 from embervm.frontend.lowering.core.context import Lowering
 from embervm.frontend.lowering.core.functions import lower_function
 from embervm.frontend.lowering.core.operands import Arguments, DeadEnd, Operand, varying_values
+from embervm.frontend.semantics.annotations import broadcast_length
 from embervm.frontend.semantics.definition import Definition, parameter_nodes
-from embervm.frontend.semantics.signatures import declared_types, defaults_of
+from embervm.frontend.semantics.parameters import Parameters
+from embervm.frontend.semantics.signatures import annotations_of, declared_types, defaults_of
 from embervm.vm.ir.graph import Graph, Node, NodeKind, Value, walk
+from embervm.vm.ir.objects import ClassType
 from embervm.vm.ir.source import CompileError
 from embervm.vm.passes.inline import inlined
 from embervm.vm.runtime.function import Function
@@ -33,7 +36,8 @@ def bound_operands(
         name, operand = arg.arg, given[arg.arg]
         is_plain = arg not in (node.args.vararg, node.args.kwarg) and (at or not definition.owner)
         if name in declared and is_plain:
-            wanted = declared[name]
+            wanted, length = declared[name], broadcast_length(annotations_of(definition)[name])
+            operand = broadcast(lowering, operand, length)
             operand = lowering.cast(lowering.fit(operand, wanted, f"'{name}'"), wanted)
         operands[name] = lowering.release(operand) if isinstance(operand, Value) else operand
     return operands
@@ -66,4 +70,25 @@ def expand(lowering: Lowering, definition: Definition, arguments: Arguments) -> 
         if not definition.is_library:
             raise
         raise lowering.error(f"{name.strip('_')}(): {error.message}") from error
+    owner = definition.owner
+    forward = owner.methods.get("forward") if owner and owner.is_module else None
+    if owner and forward and forward.definition and forward.definition.node is definition.node:
+        return _call_as_method(lowering, owner, graph, operands)
     return splice(lowering, graph, varying_values(operands))
+
+
+def _call_as_method(
+    lowering: Lowering, owner: ClassType, graph: Graph, operands: Mapping[str, Operand]
+) -> Value:
+    """A module's call has to stay a call, with all its arguments, for hooks that come later."""
+    received, inputs, parameters = iter(graph.body.parameters), [], []
+    for name, operand in operands.items():
+        for value in [operand] if isinstance(operand, Value) else varying_values(operand):
+            inputs.append(value)
+            parameters.append(Value(value.type) if value.is_constant else next(received))
+            parameters[-1].name = name if value is operand else ""
+    graph.body.parameters = parameters
+    name = f"forward__{len(owner.methods)}"
+    graph.name = f"{owner.name}.{name}"
+    function = owner.methods[name] = Function.of_graph(graph)
+    return lowering.emit(Node(NodeKind.CALL, inputs, [graph.result], function))[0]

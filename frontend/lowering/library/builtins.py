@@ -10,13 +10,7 @@ from functools import reduce
 from typing import Any
 
 from embervm.frontend.lowering import polyfills
-from embervm.frontend.lowering.calls.arguments import (
-    OMITTED,
-    Parameters,
-    arguments_of,
-    match,
-    plain_values,
-)
+from embervm.frontend.lowering.calls.arguments import OMITTED, arguments_of, match, plain_values
 from embervm.frontend.lowering.calls.direct import call_operator
 from embervm.frontend.lowering.core.context import Lowering, special
 from embervm.frontend.lowering.core.operands import (
@@ -56,6 +50,7 @@ from embervm.frontend.lowering.expressions.operators import special_method
 from embervm.frontend.lowering.expressions.subscripts import get_item
 from embervm.frontend.lowering.statements.comprehensions import comprehend
 from embervm.frontend.semantics.inference import holes_in
+from embervm.frontend.semantics.parameters import Parameters
 from embervm.frontend.semantics.values import PYTHON_CLASSES
 from embervm.ops.core import dtypes, types
 from embervm.ops.core.generator import Generator

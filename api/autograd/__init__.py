@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from embervm import profiler
+from embervm.autograd import functional
 from embervm.ops.autograd.custom_function import Function
 from embervm.ops.core.tensor import AnyTensor, Tensor
 from embervm.ops.dispatch.functions import aten
@@ -12,6 +13,7 @@ __all__ = [
     "Function",
     "backward",
     "enable_grad",
+    "functional",
     "grad",
     "inference_mode",
     "no_grad",

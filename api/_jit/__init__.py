@@ -1,0 +1,1 @@
+"""The parts of `embervm.jit` that only carry PyTorch's names."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from functools import reduce
 from types import MethodType, ModuleType
@@ -64,7 +65,7 @@ def native(thing: Any) -> Any:
         if not is_named or hasattr(thing, "__args__") or isinstance(thing, MethodType):
             return thing
         homes = [home for prefix, home in _HOMES.items() if f"{module}.".startswith(f"{prefix}.")]
-        paths = [f"{home}.{str(name).removeprefix(home + '_')}" for home in homes]
+        paths = [f"{home}.{re.sub('^(linalg|fft|special)_', '', str(name))}" for home in homes]
         is_operator = homes and not isinstance(thing, type) and table.overloads(f"aten::{name}")
         paths += [f"ops.aten.{name}"] if is_operator else []
     for path in paths:

@@ -164,6 +164,8 @@ class Variables:
             operand = self.builder.release(self.builder.coerce(operand, required, f"'{name}'"))
             is_exact = required.name != "Union"
             operand = self.builder.cast(operand, required) if is_exact else operand
+        elif isinstance(before, Variable) and len(self.layers) > 1:
+            operand = self._as_listed(operand, types.without(before.bound, types.NONE))
         operand = self.builder.settle(operand, name)
         operand.name = operand.name or name
         bound = required or operand.type
@@ -175,6 +177,14 @@ class Variables:
         if own in self.cells:
             self.builder.primitives("CellSet", [self.cells[own], operand])
         self.put(name, Variable(None if own in self.cells else operand, operand.type, bound))
+
+    def _as_listed(self, value: Value, held: Type) -> Value:
+        """As in TorchScript, a tuple that a branch puts in a list's place becomes a list."""
+        items = value.type.args
+        is_listed = held.name == "List" and type(value.type) is Type and value.type.name == "Tuple"
+        if is_listed and items and all(types.is_subtype(item, held.args[0]) for item in items):
+            return self.builder.coerce(value, held, "the tuple")
+        return value
 
     def forget_attributes(self, name: str) -> None:
         """What tests showed about `name.attribute` was about the variable's last value."""

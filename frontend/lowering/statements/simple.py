@@ -26,6 +26,7 @@ from embervm.ops.core import types
 from embervm.ops.core.types import Type
 from embervm.vm.ir.graph import NodeKind, Value
 from embervm.vm.ir.objects import ClassType
+from embervm.vm.ir.source import CompileError
 
 
 def assign(
@@ -95,12 +96,34 @@ def _declared_type(lowering: Lowering, target: ast.expr) -> Type | None:
     return None
 
 
+def _may_retype(lowering: Lowering, name: str, value: ast.expr) -> bool:
+    """As in `parts = torch.cat(parts)`: the annotation was only there to type a container."""
+    variables = lowering.variables
+    is_own = len(variables.layers) == 1 and name not in variables.cells
+    reads_it = any(isinstance(n, ast.Name) and n.id == name for n in ast.walk(value))
+    return is_own and reads_it and variables.declared[name].name in types.MUTABLE_CONTAINERS
+
+
+def _kept_or_retyped(lowering: Lowering, name: str, value: ast.expr) -> Operand:
+    nodes, done = lowering.block.nodes, len(lowering.block.nodes)
+    try:
+        return lowering.value(value, lowering.variables.declared[name], f"'{name}'")
+    except CompileError:
+        del nodes[done:], lowering.variables.declared[name]
+        for part in ast.walk(value):
+            lowering.expected.pop(part, None)
+        return lowering.operand(value)
+
+
 @lowers(ast.Assign)
 def _assign(lowering: Lowering, node: ast.Assign) -> None:
     first = node.targets[0]
     if declared := _declared_type(lowering, first):
         lowering.expected[node.value] = declared
-    operand = lowering.operand(node.value)
+    if declared and isinstance(first, ast.Name) and _may_retype(lowering, first.id, node.value):
+        operand = _kept_or_retyped(lowering, first.id, node.value)
+    else:
+        operand = lowering.operand(node.value)
     if len(node.targets) > 1 and isinstance(operand, Value):
         operand = lowering.settle(operand)  # all the targets get one object
     for target in node.targets:

@@ -74,6 +74,21 @@ def test_voice_detection_tells_speech_from_noise(tmp_path, rate, channels):
     )
 
 
+@needs("silero_vad")
+def test_sileros_own_utilities_find_the_speech(tmp_path):
+    noise = np.random.default_rng(0).normal(0, 0.01, 16000)
+    write_wav(tmp_path / "a.wav", np.concatenate([noise, babble(1.5, 16000), noise]), 16000, 1)
+    assert numbers(run("silero_package.py", tmp_path / "a.wav")) == pytest.approx([1, 2.5], abs=0.2)
+
+
+def test_fine_tuning_changes_the_head_alone(tmp_path):
+    run("fine_tune.py", tmp_path / "m.pt")
+    old, new = map(embervm.jit.load, (ROOT / "examples" / "policy.pt", tmp_path / "m.pt"))
+    observation = np.float32([0, 0, 0.05, 0])
+    assert new(observation) * 0.7 == pytest.approx(old(observation), rel=0.05)
+    assert embervm.equal(new.hidden.weight, old.hidden.weight)
+
+
 @needs("distributed")
 def test_a_cluster_scores_as_one_process_does():
     out = run("batch_scoring.py")

@@ -1,11 +1,9 @@
 """`torch.functional`: another path to the top-level tensor functions."""
 
-from typing import Any
-
 import embervm
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name.startswith("__"):
         raise AttributeError(name)
     return getattr(embervm, name)

@@ -5,12 +5,12 @@ from __future__ import annotations
 import inspect
 import keyword
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
 
 import numpy as np
 
 from embervm import ops
 from embervm.ops.core import types
+from embervm.ops.core.dtypes import Array
 from embervm.ops.core.tensor import adopt, map_tensors
 from embervm.ops.dispatch.checked import results_of
 from embervm.ops.dispatch.eager import to_number
@@ -48,8 +48,8 @@ def operator(
         _declared[declared.full_name] = kernel
         table.add(declared)
         packet: OpFunction = getattr(getattr(ops, namespace), name)
-        for face in (packet, function_named(declared.name), function_named(declared.full_name)):
-            face.forget_plans()
+        for binding in (packet, function_named(declared.name), function_named(declared.full_name)):
+            binding.forget_plans()
         return packet
 
     return declare
@@ -65,19 +65,19 @@ def _check_namespace(declared: Operator, namespace: str) -> None:
         raise declared.refuse(f"the namespace '{namespace}' is built in; choose one of your own")
 
 
-def _arrays_in(value: Any) -> list[Any]:
-    found: list[Any] = []
+def _arrays_in(value: object) -> list[Array]:
+    found: list[Array] = []
     map_tensors(value, found.append, np.ndarray)
     return found
 
 
-def _read_only(array: Any) -> Any:
+def _read_only(array: Array) -> Array:
     view = array.view()
     view.flags.writeable = False
     return view
 
 
-def _shares(array: Any, others: Iterable[Any]) -> bool:
+def _shares(array: Array, others: Iterable[Array]) -> bool:
     return any(np.may_share_memory(array, other) for other in others)
 
 
@@ -132,7 +132,7 @@ class _Checked:
         self.successor = successor
         self.operator.grads = successor.operator.grads
 
-    def __call__(self, *args: Any) -> Any:
+    def __call__(self, *args: object) -> object:
         if self.successor:
             if self.successor.schema != self.schema:
                 raise self.operator.refuse(
@@ -162,11 +162,13 @@ class _Checked:
         ]
         return results[0] if len(results) == 1 else tuple(results) or None
 
-    def _checked(self, declared: Argument, result: Any, source: Any, taken: list[Any]) -> Any:
+    def _checked(
+        self, declared: Argument, result: object, source: object, taken: list[Array]
+    ) -> object:
         """One result as the engines need it. `taken` has the arrays that a fresh one must avoid."""
         refuse = self.operator.refuse
 
-        def fresh(array: Any) -> Any:
+        def fresh(array: Array) -> Array:
             if _shares(array, taken):
                 raise refuse(
                     "its result must be fresh, but shares memory with an input or another "
@@ -175,7 +177,7 @@ class _Checked:
             taken.append(array := adopt(array)._array)
             return array if array.flags.writeable else array.copy()
 
-        def viewed(array: Any) -> Any:
+        def viewed(array: Array) -> Array:
             owners = _arrays_in(source)
             if declared.written and not any(array is owner for owner in owners):
                 raise refuse("it must return the array that it wrote to")

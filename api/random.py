@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from embervm.ops.core.generator import Generator, default_generator
 from embervm.ops.dispatch.functions import OpFunction
@@ -15,8 +14,8 @@ __all__ = ["fork_rng", "get_rng_state", "initial_seed", "manual_seed", "seed", "
 class _ManualSeed(OpFunction):
     """The operator to a script. Called from Python, it also returns the generator."""
 
-    def __call__(self, /, *args: Any, **keywords: Any) -> Generator:
-        return default_generator.manual_seed(*args, **keywords)
+    def __call__(self, /, seed: int) -> Generator:
+        return default_generator.manual_seed(seed)
 
 
 manual_seed = _ManualSeed("aten::manual_seed")

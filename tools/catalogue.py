@@ -4,11 +4,23 @@ from __future__ import annotations
 
 import difflib
 import fnmatch
-from typing import Any
+from typing import TypedDict
 
 from embervm.ops.registry import table
 from embervm.ops.registry.operator import Operator
 from embervm.tools.terminal import UsageError, say
+
+
+class Facts(TypedDict):
+    """About one overload."""
+
+    schema: str
+    kind: str
+    pops: list[str]
+    pushes: list[str]
+    tags: list[str]
+    writes: list[str]
+    autocast: str | None
 
 
 def operator_names() -> list[str]:
@@ -28,7 +40,7 @@ def matching(pattern: str) -> list[str]:
     return found
 
 
-def _facts(operator: Operator) -> dict[str, Any]:
+def _facts(operator: Operator) -> Facts:
     schema = operator.schema
     return {
         "schema": operator.text,
@@ -38,11 +50,11 @@ def _facts(operator: Operator) -> dict[str, Any]:
         "tags": sorted(tag.name for tag in operator.tags),
         "writes": [p.name for p in schema.parameters if p.written]
         + sorted(getattr(state, "name", str(state)).lower() for state in operator.writes),
-        "autocast": operator.autocast and operator.autocast.name.lower(),
+        "autocast": operator.autocast.name.lower() if operator.autocast else None,
     }
 
 
-def overload_facts(name: str) -> list[dict[str, Any]]:
+def overload_facts(name: str) -> list[Facts]:
     return [_facts(operator) for operator in table.overloads(name)]
 
 

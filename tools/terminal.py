@@ -8,7 +8,7 @@ import sys
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
-from typing import TYPE_CHECKING, Any, TextIO, TypeVar
+from typing import TYPE_CHECKING, TextIO, TypeVar, cast
 
 from embervm.frontend.archive.container.reader import ArchiveError
 from embervm.vm.ir.source import CompileError
@@ -49,7 +49,7 @@ class _Escaping(io.TextIOBase):
         self.stream.flush()
 
 
-def unescaped(stream: Any) -> TextIO:
+def unescaped(stream: TextIO | _Escaping) -> TextIO:
     return unescaped(stream.stream) if isinstance(stream, _Escaping) else stream
 
 
@@ -89,10 +89,10 @@ def report(error: BaseException) -> None:
 def script_output(stream: TextIO) -> Iterator[None]:
     """Send what scripts print to `stream`, and keep their warnings to a line."""
 
-    def show(message: Warning | str, *place: Any) -> None:
+    def show(message: Warning | str, *place: object) -> None:
         say(("warning:", "yellow"), f" {message}", stream=sys.stderr)
 
-    escaping: Any = _Escaping(stream)
+    escaping = cast(TextIO, _Escaping(stream))
     with redirect_stdout(escaping), warnings.catch_warnings():
         warnings.showwarning = show  # type: ignore[assignment]
         yield

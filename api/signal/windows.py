@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
+from typing import TypedDict, Unpack
 
 import numpy as np
 
@@ -24,6 +24,17 @@ __all__ = [
     "kaiser",
     "nuttall",
 ]
+
+
+class _Factory(TypedDict, total=False):
+    dtype: dtypes.dtype | None
+    layout: dtypes.layout
+    device: dtypes.device | str | None
+    requires_grad: bool
+
+
+class _Options(_Factory, total=False):
+    sym: bool
 
 
 def _window(
@@ -49,48 +60,48 @@ def _half_width(M: int, sym: bool) -> float:
     return (M - sym) / 2
 
 
-def bartlett(M: int, **options: Any) -> Tensor:
+def bartlett(M: int, **options: Unpack[_Options]) -> Tensor:
     return _window(tapers.triangle, M, **options)
 
 
-def blackman(M: int, **options: Any) -> Tensor:
+def blackman(M: int, **options: Unpack[_Options]) -> Tensor:
     return _window(tapers.BLACKMAN, M, **options)
 
 
-def hann(M: int, **options: Any) -> Tensor:
+def hann(M: int, **options: Unpack[_Options]) -> Tensor:
     return _window(tapers.HANN, M, **options)
 
 
-def hamming(M: int, **options: Any) -> Tensor:
+def hamming(M: int, **options: Unpack[_Options]) -> Tensor:
     return general_hamming(M, **options)
 
 
-def nuttall(M: int, **options: Any) -> Tensor:
+def nuttall(M: int, **options: Unpack[_Options]) -> Tensor:
     return general_cosine(M, a=[0.3635819, 0.4891775, 0.1365995, 0.0106411], **options)
 
 
-def general_hamming(M: int, *, alpha: float = 0.54, **options: Any) -> Tensor:
+def general_hamming(M: int, *, alpha: float = 0.54, **options: Unpack[_Options]) -> Tensor:
     return general_cosine(M, a=[alpha, 1 - alpha], **options)
 
 
-def general_cosine(M: int, *, a: Iterable[float], **options: Any) -> Tensor:
+def general_cosine(M: int, *, a: Iterable[float], **options: Unpack[_Options]) -> Tensor:
     if not (weights := list(a)):
         raise ValueError("Coefficients cannot be empty")
     return _window(tapers.cosine_sum(*weights), M, **options)
 
 
-def kaiser(M: int, *, beta: float = 12.0, **options: Any) -> Tensor:
+def kaiser(M: int, *, beta: float = 12.0, **options: Unpack[_Options]) -> Tensor:
     if beta < 0:
         raise ValueError(f"beta must be non-negative, got: {beta} instead.")
     return _window(tapers.kaiser(beta), M, **options)
 
 
-def cosine(M: int, *, sym: bool = True, **options: Any) -> Tensor:
+def cosine(M: int, *, sym: bool = True, **options: Unpack[_Factory]) -> Tensor:
     half = _half_width(M, sym)
     return _window(lambda x: np.cos(np.pi * x * half / (2 * half + 1)), M, sym, **options)
 
 
-def gaussian(M: int, *, std: float = 1.0, sym: bool = True, **options: Any) -> Tensor:
+def gaussian(M: int, *, std: float = 1.0, sym: bool = True, **options: Unpack[_Factory]) -> Tensor:
     if std <= 0:
         raise ValueError(f"Standard deviation must be positive, got: {std} instead.")
     half = _half_width(M, sym)
@@ -98,7 +109,12 @@ def gaussian(M: int, *, std: float = 1.0, sym: bool = True, **options: Any) -> T
 
 
 def exponential(
-    M: int, *, center: float | None = None, tau: float = 1.0, sym: bool = True, **options: Any
+    M: int,
+    *,
+    center: float | None = None,
+    tau: float = 1.0,
+    sym: bool = True,
+    **options: Unpack[_Factory],
 ) -> Tensor:
     if tau <= 0:
         raise ValueError(f"Tau must be positive, got: {tau} instead.")

@@ -24,7 +24,7 @@ from embervm.ops.core.modes import Mode, state, switched
 from embervm.ops.core.tensor import Tensor
 from embervm.ops.registry.operator import Tag
 from embervm.ops.registry.schema import REQUIRED
-from embervm.vm.engines.errors import for_caller
+from embervm.vm.engines.errors import Error, for_caller, hide_internals
 from embervm.vm.ir.graph import Graph, copy_graph
 from embervm.vm.ir.objects import FunctionWrapper, ScriptObject
 from embervm.vm.passes.inline import inline_calls
@@ -131,7 +131,11 @@ class ScriptFunction(FunctionWrapper, Savable):
         except Exception as error:
             raise for_caller(error) from None
         if result is NotImplemented:
-            return self._call(run, args, keywords)
+            try:
+                return self._call(run, args, keywords)
+            except (RuntimeError, Error) as error:  # the classes that a script's errors have
+                hide_internals(error)
+                raise
         return result if type(result) is Tensor else export_value(result)
 
     @np.errstate(all="ignore")

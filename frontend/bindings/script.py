@@ -21,6 +21,7 @@ from embervm.frontend.scripting.modules import script_object
 from embervm.frontend.semantics.definition import Definition
 from embervm.frontend.semantics.foreign import native
 from embervm.frontend.syntax import parse_module
+from embervm.vm.engines.errors import hide_internals
 from embervm.vm.ir.source import CompileError, Position, Source
 from embervm.vm.runtime.function import Function
 from embervm.vm.runtime.module import Module
@@ -33,7 +34,14 @@ def script(obj: Any, optimize: object = None, *, example_inputs: object = None) 
 
     The other parameters are PyTorch's, and have no effect.
     """
-    obj = as_module(obj)
+    try:
+        return _compiled(as_module(obj))
+    except CompileError as error:
+        hide_internals(error)
+        raise
+
+
+def _compiled(obj: Any) -> object:
     if isinstance(obj, ScriptFunction | ScriptModule | list | dict):
         return obj
     if isinstance(obj, Module):

@@ -15,6 +15,7 @@ from embervm.ops.registry import table
 from embervm.ops.registry.operator import Tag
 from embervm.vm.ir.builder import Builder
 from embervm.vm.ir.graph import Block, Graph, Node, NodeKind, Value
+from embervm.vm.ir.primitives import at_method_call
 from embervm.vm.passes.dead_code import remove_dead_code
 from embervm.vm.passes.effects import is_active
 from embervm.vm.runtime.function import Function
@@ -112,10 +113,9 @@ class _Body(Builder):
         for at, parameter in enumerate(graph.body.parameters):
             parameter.name = f"argument_{at}" if at else "self"
         methods[name] = function = Function.of_graph(graph)
-        node = Node(
-            NodeKind.CALL, map(self.value, callee.taken), [graph.result], function, (), position
-        )
-        (output,) = self.emit(node)
+        inputs = list(map(self.value, callee.taken))
+        position = position and at_method_call(position, inputs[0])
+        (output,) = self.emit(Node(NodeKind.CALL, inputs, [graph.result], function, (), position))
         self.own.update(zip(results, self.unpack(output) if len(results) > 1 else [output]))
 
     def graph(self, name: str, results: Sequence[Value]) -> Graph:

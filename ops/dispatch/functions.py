@@ -56,8 +56,23 @@ def in_place_name(name: str) -> str:
     return f"__i{name[2:]}" if name.startswith("__") else f"{name}_"
 
 
+class _Schemas:
+    """A `__doc__` that gives an operator's schemas, for `help` and for IPython's `?`."""
+
+    def __init__(self, of_class: str | None) -> None:
+        self.of_class = of_class
+
+    def __get__(self, function: OpFunction | None, owner: object = None) -> str | None:
+        if function is None:
+            return self.of_class
+        return "\n".join(operator.text for operator in function._eager_overloads())
+
+
 class OpFunction:
-    """The overloads of one operator, callable from Python and from scripts."""
+    __doc__ = _Schemas("The overloads of one operator, callable from Python and from scripts.")
+
+    def __init_subclass__(cls) -> None:
+        cls.__doc__ = _Schemas(cls.__doc__)  # type: ignore[assignment]
 
     def __init__(self, name: str) -> None:
         self.name = name

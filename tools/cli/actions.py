@@ -9,7 +9,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import embervm
 from embervm.frontend.archive.container.identify import Format
@@ -41,7 +40,7 @@ from embervm.vm.passes.dead_code import remove_dead_code
 from embervm.vm.passes.inline import inline_calls
 
 
-def _say_json(value: Any) -> None:
+def _say_json(value: object) -> None:
     say(json.dumps(value))
 
 
@@ -144,10 +143,11 @@ def check(options: Namespace) -> int:
         program, _ = read_inert(options.file)
         functions, missing = list(program.functions()), survey.missing_operators(program)
     problems += survey.check_functions(functions)
-    found = {"ok": not (problems or missing), "functions": len(functions)}
-    (_say_json if options.json else survey.say_check)(
-        found | {"missing_operators": missing, "problems": problems}
+    ok = not (problems or missing)
+    found = survey.Check(
+        ok=ok, functions=len(functions), missing_operators=missing, problems=problems
     )
+    (_say_json if options.json else survey.say_check)(found)
     return int(not found["ok"])
 
 
@@ -178,7 +178,7 @@ def profile(options: Namespace) -> None:
         profiler.Profile().record(call)  # kernels make their plans at the first call
         for _ in with_progress(range(options.repeat), "profiling"):
             recording.record(call)
-        summary = recording.summary() | {"optimised_seconds": profiler.best_time(call)[0]}
+        summary = recording.summary(profiler.best_time(call)[0])
     if trace:
         trace.write_text(json.dumps(recording.trace()), encoding="utf-8")
     if options.json:

@@ -7,8 +7,9 @@ import io
 import os
 import re
 import sys
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+
+from embervm import __version__
 
 _INPUTS = """\
 Each INPUT is [NAME=]VALUE[:DTYPE], where VALUE is one of
@@ -17,6 +18,7 @@ Each INPUT is [NAME=]VALUE[:DTYPE], where VALUE is one of
   inputs.npz, inputs.json        arguments by name, or one argument
   -                              JSON from standard input
   random:1x3x224x224             normal random numbers of that shape
+  random                         the same, of the shapes that the file records
 and DTYPE converts its tensors, as in '[1, 2]:float32'.
 """
 _OVERVIEW = """\
@@ -50,24 +52,16 @@ def _bytes(text: str) -> float:
     return float(found[1]) * (1 << 10 * " kmgt".index(found[2] or " "))
 
 
-class _Version(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: Any) -> None:
-        from importlib.metadata import version  # slow to import
-
-        print(f"embervm {version('embervm')}")
-        parser.exit()
-
-
 def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
     raw = argparse.RawDescriptionHelpFormatter
     description = "Run, inspect and debug TorchScript without PyTorch."
     top = argparse.ArgumentParser(
         "embervm", description=description, epilog=_OVERVIEW, formatter_class=raw
     )
-    top.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    top.add_argument("--version", action="version", version=f"embervm {__version__}")
     commands = top.add_subparsers(title="commands", metavar="COMMAND")
 
-    def command(name: str, summary: str, *traits: str) -> Any:
+    def command(name: str, summary: str, *traits: str) -> Callable[..., argparse.Action]:
         epilog = _INPUTS if "inputs" in traits else None
         parser = commands.add_parser(
             name,
@@ -106,7 +100,12 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
         return add
 
     add = command("repl", "start the REPL, or run standard input as a script", "limits")
-    add("file", metavar="FILE", nargs="?", help="an archive to load as `model`, or a source file")
+    add(
+        "file",
+        metavar="FILE",
+        nargs="?",
+        help="an archive (`model`), arrays (`data`) or a source file",
+    )
     add = command("run", "call a model or a function, or run a source file", *_CALLING)
     add("-o", "--output", metavar="OUT", help="write the result to a .npy, .npz or .json file")
     add = command("inspect", "show what a model or a checkpoint holds", "json", "limits")
@@ -125,7 +124,7 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     add = command("graph", "draw a function's data flow", "function", "code", "limits")
     add("--calls", action="store_true", help="draw a call as one box, not as its body")
     add("-o", "--output", metavar="OUT", help="a .dot file; with Graphviz, .svg, .png or .pdf")
-    add = command("profile", "time a call by operator and by line", *_CALLING)
+    add = command("profile", "time a call by operator, by line and by module", *_CALLING)
     add("--repeat", type=_positive, default=5, metavar="N", help="calls to average (default: 5)")
     add("--top", type=_positive, default=10, metavar="N", help="rows in each table (default: 10)")
     add("--trace", metavar="OUT", help="write a JSON trace for ui.perfetto.dev")

@@ -8,7 +8,6 @@ import math
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -26,15 +25,15 @@ def _array(tensor: Tensor) -> Array:
     return array.astype(np.float32) if array.dtype == dtypes.BFLOAT16 else array
 
 
-def _members(value: Any) -> dict[Any, Any] | None:
+def _members(value: object) -> dict[object, object] | None:
     if isinstance(value, ScriptObject):
-        return value.slots
+        return dict(value.slots.items())
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         return dict(zip(value._fields, value))
     return value if isinstance(value, dict) else None
 
 
-def plain(value: Any) -> Any:
+def plain(value: object) -> object:
     """The value in JSON's terms."""
     if isinstance(value, Tensor):
         array = _array(value)
@@ -54,12 +53,12 @@ def plain(value: Any) -> Any:
     return value if isinstance(value, int | float | str | None) else str(value)
 
 
-def _arrays(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, Array]]:
+def _arrays(value: object, path: tuple[str, ...] = ()) -> Iterator[tuple[str, Array]]:
     """Each part of a result, under the keys and indices that lead to it."""
     members = _members(value)
-    is_sequence = isinstance(value, list | tuple)
-    if members is None and is_sequence and not all(isinstance(v, int | float) for v in value):
-        members = dict(enumerate(value))
+    items = value if isinstance(value, list | tuple) else ()
+    if members is None and not all(isinstance(item, int | float) for item in items):
+        members = dict(enumerate(items))
     for key, item in (members or {}).items():
         yield from _arrays(item, (*path, str(key)))
     if members is None and value is not None:
@@ -72,7 +71,7 @@ def _arrays(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, Array
         yield ".".join(path) or "output", array
 
 
-def write_result(value: Any, path: Path) -> None:
+def write_result(value: object, path: Path) -> None:
     if path.suffix.lower() == ".json":
         path.write_text(json.dumps(plain(value)) + "\n", encoding="utf-8")
         return

@@ -7,22 +7,68 @@ import contextlib
 import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TypedDict, cast
 
 import embervm
 from embervm.frontend.archive.torchscript.loader import SAVED_STATE, read_inert
 from embervm.frontend.archive.torchscript.program import Program
+from embervm.frontend.archive.torchscript.traced_inputs import example_inputs
 from embervm.frontend.bindings.callables import ScriptFunction
 from embervm.frontend.semantics.annotations import static_value
 from embervm.ops.core.tensor import Tensor, tensors_in
 from embervm.ops.dispatch.functions import OpFunction
 from embervm.ops.kernels.builtins.torchscript_text import archive_overloads
-from embervm.tools.session.values import tensor_type
+from embervm.tools.session.values import in_brief, tensor_type
 from embervm.tools.terminal import counted, say, with_progress
 from embervm.vm.bytecode.verifier import VerificationError
-from embervm.vm.ir.objects import ScriptObject
+from embervm.vm.ir.objects import ClassType, ScriptObject
 from embervm.vm.ir.source import CompileError, Position
 from embervm.vm.runtime.function import Function
+
+# As `--json` prints them. "class" is a keyword, hence this form.
+ModuleTree = TypedDict(
+    "ModuleTree",
+    {
+        "class": str,
+        "parameter_count": int,
+        "parameters": dict[str, str],
+        "buffers": dict[str, str],
+        "modules": "dict[str, ModuleTree]",
+    },
+)
+
+
+class Contents(TypedDict):
+    file: str
+    training: bool | None
+    methods: list[str]
+    parameter_count: int
+    buffer_count: int
+    constant_count: int
+    module: ModuleTree
+
+
+class Inspection(Contents):
+    format: str
+    format_version: int | str
+    inputs: dict[str, str]  # as far as the file records them
+    ranges: list[str]
+    operators: dict[str, int]
+    missing_operators: list[str]
+
+
+class Problem(TypedDict):
+    function: str
+    message: str
+    file: str | None
+    line: int | None
+
+
+class Check(TypedDict):
+    ok: bool
+    functions: int
+    missing_operators: list[str]
+    problems: list[Problem]
 
 
 def _operator_calls(program: Program) -> Iterator[tuple[str, bool]]:
@@ -75,7 +121,7 @@ def _elements(tensors: Sequence[Tensor]) -> int:
 
 def _tree(
     module: ScriptObject, above: Sequence[ScriptObject]
-) -> tuple[Any, dict[str, list[Tensor]]]:
+) -> tuple[ModuleTree, dict[str, list[Tensor]]]:
     """A module's description, and all the tensors of each kind in and under it."""
     own, children = _own_tensors(module), {}
     held = {kind: list(tensors.values()) for kind, tensors in own.items()}
@@ -86,17 +132,18 @@ def _tree(
     return {
         "class": module._script_type.short_name,
         "parameter_count": _elements(held["parameters"]),
-        **{kind: {k: tensor_type(t) for k, t in tensors.items()} for kind, tensors in own.items()},
+        "parameters": {name: tensor_type(t) for name, t in own["parameters"].items()},
+        "buffers": {name: tensor_type(t) for name, t in own["buffers"].items()},
         "modules": children,
     }, held
 
 
-def _description(path: str, root: ScriptObject, constants: object) -> dict[str, Any]:
+def _description(path: str, root: ScriptObject, constants: object) -> Contents:
     tree, held = _tree(root, [])
     methods = root._script_type.methods
     return {
         "file": path,
-        "training": root.slots.get("training"),
+        "training": training if isinstance(training := root.slots.get("training"), bool) else None,
         "methods": [_signature(m, root) for name, m in methods.items() if name[:2] != "__"],
         "parameter_count": tree["parameter_count"],
         "buffer_count": _elements(held["buffers"]),
@@ -105,24 +152,49 @@ def _description(path: str, root: ScriptObject, constants: object) -> dict[str, 
     }
 
 
-def inspect_archive(path: str) -> dict[str, Any]:
+def _shapes(value: object) -> str:
+    if isinstance(value, Tensor):
+        return tensor_type(value)
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{in_brief(k)}: {_shapes(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return ("[{}]" if isinstance(value, list) else "({})").format(
+            ", ".join(map(_shapes, value))
+        )
+    return in_brief(value)
+
+
+def _traced_inputs(cls: ClassType) -> Iterator[tuple[str, str]]:
+    for name, method in cls.methods.items():
+        prefix = "" if name == "forward" else f"{name}: "
+        with contextlib.suppress(CompileError):  # which the list of methods shows
+            for parameter, example in zip(method.parameters[1:], example_inputs(cls, name) or ()):
+                yield prefix + parameter.name, _shapes(example)
+
+
+def inspect_archive(path: str) -> Inspection:
     program, root = read_inert(path)
-    return _description(path, root, program.constants) | {
+    return {
+        **_description(path, root, program.constants),
         "format": "TorchScript",
         "format_version": program.version,
+        "inputs": dict(_traced_inputs(root._script_type)),
+        "ranges": [],
         "operators": dict(sorted(Counter(name for name, _ in _operator_calls(program)).items())),
         "missing_operators": missing_operators(program),
     }
 
 
-def inspect_exported(path: str) -> dict[str, Any]:
+def inspect_exported(path: str) -> Inspection:
     from embervm.frontend.archive.exported import description  # archives do not need the package
 
     root = embervm.export.load(path).module()._c
-    return _description(path, root, ()) | description.describe(root._script_type)
+    return cast(
+        Inspection, {**_description(path, root, ()), **description.describe(root._script_type)}
+    )
 
 
-def _say_tree(label: str, module: dict[str, Any], lead: str, indent: str, depth: int) -> None:
+def _say_tree(label: str, module: ModuleTree, lead: str, indent: str, depth: int) -> None:
     tensors = ", ".join(f"{k} {t}" for k, t in (module["parameters"] | module["buffers"]).items())
     children, count = module["modules"], module["parameter_count"]
     total = f"  {counted(count, 'parameter')}" if children and count else ""
@@ -134,10 +206,9 @@ def _say_tree(label: str, module: dict[str, Any], lead: str, indent: str, depth:
         _say_tree(f"{name}: ", child, indent + branch, indent + rail, depth - 1)
 
 
-def say_inspection(found: dict[str, Any], depth: int) -> None:
-    mode = {True: ", saved in training mode", False: ", saved in eval mode"}.get(
-        found["training"], ""
-    )
+def say_inspection(found: Inspection, depth: int) -> None:
+    modes = {True: ", saved in training mode", False: ", saved in eval mode", None: ""}
+    mode = modes[found["training"]]
     kind = "" if found["format"] == "TorchScript" else f"{found['format']}, "
     say((found["file"], "bold"), f": {kind}format version {found['format_version']}{mode}")
     say(
@@ -147,10 +218,10 @@ def say_inspection(found: dict[str, Any], depth: int) -> None:
     say(("\nMethods", "bold"))
     for signature in found["methods"] or ["none"]:
         say(f"  {signature}")
-    if found.get("inputs"):
+    if found["inputs"]:
         say(("\nInputs", "bold"))
-        for name, exported in found["inputs"].items():
-            say(f"  {name}: {exported}")
+        for name, recorded in found["inputs"].items():
+            say(f"  {name}: {recorded}")
         for condition in found["ranges"]:
             say((f"  where {condition}", "dim"))
     say(("\nModules", "bold"))
@@ -165,12 +236,12 @@ def say_inspection(found: dict[str, Any], depth: int) -> None:
             say((textwrap.fill(listed, 100, initial_indent="  ", subsequent_indent="  "), style))
 
 
-def problem(function: Function, message: str, place: Position | None) -> dict[str, object]:
-    where = {"file": place and place.source.filename, "line": place and place.line}
-    return {"function": function.name, "message": message, **where}
+def problem(function: Function, message: str, place: Position | None) -> Problem:
+    file, line = (place.source.filename, place.line) if place else (None, None)
+    return Problem(function=function.name, message=message, file=file, line=line)
 
 
-def check_functions(functions: Sequence[Function]) -> list[dict[str, Any]]:
+def check_functions(functions: Sequence[Function]) -> list[Problem]:
     """Compile and verify each function; return what is wrong."""
     problems = []
     for function in with_progress(functions, "checking"):
@@ -186,8 +257,8 @@ def check_functions(functions: Sequence[Function]) -> list[dict[str, Any]]:
     return problems
 
 
-def say_check(found: dict[str, Any]) -> None:
-    by_message: dict[str, list[dict[str, Any]]] = {}
+def say_check(found: Check) -> None:
+    by_message: dict[str, list[Problem]] = {}
     for problem in found["problems"]:
         by_message.setdefault(problem["message"], []).append(problem)
     for message, (first, *others) in by_message.items():

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import signal
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,14 @@ from embervm.frontend.semantics.values import infer_type
 from embervm.ops.core import dtypes, types
 from embervm.ops.core.tensor import tensors_in
 from embervm.ops.registry import table
-from embervm.tools.debugger.stepping import Activation, Stepper, place_of, short_name, source_line
+from embervm.tools.debugger.stepping import (
+    Activation,
+    Stepper,
+    authored,
+    place_of,
+    short_name,
+    source_line,
+)
 from embervm.tools.session.calls import Call
 from embervm.tools.session.commands import Commands
 from embervm.tools.session.entries import Variable
@@ -24,6 +31,7 @@ from embervm.tools.terminal import UsageError, report, say, say_table
 from embervm.vm.bytecode.disassembler import register_names, show_instruction
 from embervm.vm.bytecode.instructions import DIVIDERS, Opcode
 from embervm.vm.ir.graph import walk
+from embervm.vm.ir.objects import ScriptObject
 from embervm.vm.ir.source import Position, Source
 
 COMMANDS = Commands()
@@ -38,24 +46,28 @@ class Abandoned(BaseException):
 
 class Breakpoint(NamedTuple):
     text: str
-    kind: str  # "line", "function" or "operator"
-    name: str  # the end of a file's or a function's name, or an operator's
+    kind: str  # "line", "layer", "function" or "operator"
+    name: str  # the end of a file's or a function's name, or a layer's or an operator's
     line: int = 0
 
     def is_at(self, frame: Activation, new_line: Position | None) -> bool:
         if self.kind == "operator":
             opcode, operand, _ = frame.instruction
             return opcode is Opcode.OP and self.name in (operand[0].name, operand[0].full_name)
+        if self.kind == "layer":
+            return frame.at == 0 and frame.layer == self.name
         if self.kind == "function":
             return frame.at == 0 and f".{frame.code.name}".endswith(f".{self.name}")
         return new_line is not None and self.covers(new_line)
 
     def covers(self, position: Position) -> bool:
-        is_file = f"/{position.source.filename}".endswith(f"/{self.name}")
-        return is_file and position.line == self.line
+        return any(
+            f"/{place.source.filename}".endswith(f"/{self.name}") and place.line == self.line
+            for place in (position, position.origin or position)
+        )
 
 
-def _has_nan(values: list[Any]) -> bool:
+def _has_nan(values: list[object]) -> bool:
     arrays = [tensor._array for tensor in tensors_in(values)]
     arrays += [np.array(value) for value in values if isinstance(value, float)]
     return any(dtypes.is_inexact(array.dtype) and np.isnan(array).any() for array in arrays)
@@ -63,8 +75,10 @@ def _has_nan(values: list[Any]) -> bool:
 
 def _label(frame: Activation, at: int) -> str:
     position = place_of(frame.code.instructions[at])
-    place = f" at {position.source.filename}:{position.line}" if position else ""
-    return short_name(frame.code.name) + place
+    layer = f" of layer {frame.layer}" if frame.layer else ""
+    return (
+        short_name(frame.code.name) + layer + (f" at {authored(position)[0]}" if position else "")
+    )
 
 
 class Debugger:
@@ -78,7 +92,7 @@ class Debugger:
         self.is_interrupted = False
 
     @np.errstate(all="ignore")
-    def run(self) -> Any:
+    def run(self) -> object:
         """Take commands until the call ends; return its result."""
         self.say_place()
         previous = "help"
@@ -166,6 +180,8 @@ class Debugger:
         say((_label(frame, self.at), "bold"))
         if position := place_of(instruction):
             say(f"{position.line:>5}  {source_line(position)}")
+            if (origin := position.origin) and origin.source.text:
+                say((f"{'':>5}  from: {source_line(origin)}", "dim"))
         action = show_instruction(instruction, register_names(frame.code))
         say((f"{'':>5}  next: {action}", "dim"))
 
@@ -205,7 +221,7 @@ class Debugger:
 
     @COMMANDS("break [PLACE]", "b")
     def break_(self, place: str) -> None:
-        """stop at LINE, FILE:LINE, a function or an operator; alone, list them"""
+        """stop at LINE, FILE:LINE, a layer, a function or an operator; alone, list them"""
         if place:
             self.breakpoints.append(self._breakpoint(place))
         elif not self.breakpoints:
@@ -223,12 +239,22 @@ class Debugger:
             if not any(node.position and found.covers(node.position) for node in nodes):
                 raise UsageError(f"this call reaches no code at {found.text}")
             return found
+        if self._has_layer(place):
+            return Breakpoint(place, "layer", place)
         if any(f".{function.name}".endswith(f".{place}") for function in functions):
             return Breakpoint(place, "function", place)
         name = place if "::" in place else f"aten::{place}"
         if not table.overloads(name.partition(".")[0]):
-            raise UsageError(f"'{place}' is no line, no function of this call and no operator")
+            raise UsageError(
+                f"'{place}' is no line, no layer, no function of this call and no operator"
+            )
         return Breakpoint(name, "operator", name)
+
+    def _has_layer(self, path: str) -> bool:
+        found = list(self.call.arguments)
+        for name in path.split("."):
+            found = [each.slots.get(name) for each in found if isinstance(each, ScriptObject)]
+        return any(isinstance(each, ScriptObject) for each in found)
 
     @COMMANDS("delete [NUMBER]")
     def delete(self, number: str) -> None:

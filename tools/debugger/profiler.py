@@ -1,4 +1,4 @@
-"""Where a call's time goes, by operator and by source line.
+"""Where a call's time goes, by operator, by source line and by module.
 
 Fused and inlined code has no lines left to charge, so this times each operator in the interpreter.
 """
@@ -7,39 +7,98 @@ from __future__ import annotations
 
 import shutil
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from functools import cache
 from time import perf_counter, perf_counter_ns
-from typing import Any
+from typing import Generic, TypedDict, TypeVar
 
 import numpy as np
 
-from embervm.tools.debugger.stepping import Stepper, place_of, short_name, source_line
+from embervm.tools.debugger.stepping import Stepper, authored, place_of, short_name
 from embervm.tools.session.calls import Call
 from embervm.tools.session.values import in_brief
 from embervm.tools.terminal import counted, duration, say, say_table
 from embervm.vm.bytecode.instructions import Opcode
 from embervm.vm.ir.primitives import is_structural
 
+K = TypeVar("K")
+
 _MOST_EVENTS = 200_000
 _COST_COLUMNS = 30
 _WARM_UP_CALLS = 4
 
 
-@dataclass
-class Tally:
-    calls: Counter[Any] = field(default_factory=Counter)
-    nanoseconds: Counter[Any] = field(default_factory=Counter)
+class Cost(TypedDict):
+    """For one run."""
 
-    def add(self, key: Any, nanoseconds: int) -> None:
+    calls: float
+    seconds: float
+
+
+class OperatorCost(Cost):
+    name: str
+
+
+class LineCost(Cost):
+    place: str
+    source: str
+
+
+class ModuleCost(Cost):
+    """`seconds` include those of its submodules, and `calls` are of its methods from outside."""
+
+    name: str
+    type: str
+    own_seconds: float
+
+
+class Summary(TypedDict):
+    """The costliest come first."""
+
+    runs: int
+    operators: list[OperatorCost]
+    lines: list[LineCost]
+    modules: list[ModuleCost]
+    optimised_seconds: float
+
+
+class Event(TypedDict):
+    """In the Trace Event format."""
+
+    name: str
+    cat: str
+    ph: str
+    ts: float
+    dur: float
+    pid: int
+    tid: int
+    args: dict[str, object]
+
+
+class Tally(Generic[K]):
+    def __init__(self) -> None:
+        self.calls: Counter[K] = Counter()
+        self.nanoseconds: Counter[K] = Counter()
+
+    def add(self, key: K, nanoseconds: int) -> None:
         self.calls[key] += 1
         self.nanoseconds[key] += nanoseconds
+
+    def costs(self, runs: int) -> Iterator[tuple[K, float, float]]:
+        """Each key with its calls and seconds for one run, the costliest first."""
+        for key, nanoseconds in self.nanoseconds.most_common():
+            yield key, self.calls[key] / runs, nanoseconds / 1e9 / runs
 
 
 class Profile:
     def __init__(self) -> None:
         self.runs = 0
-        self.operators, self.lines = Tally(), Tally()
-        self.events: list[dict[str, Any]] = []  # of the first run, in the Trace Event format
+        self.operators: Tally[str] = Tally()
+        self.lines: Tally[tuple[str, str]] = Tally()
+        self.modules: Tally[tuple[str, str]] = Tally()  # by path and class
+        self.own_nanoseconds: Counter[str] = Counter()  # by path
+        self._authored = cache(authored)
+        self.events: list[Event] = []  # of the first run
 
     @np.errstate(all="ignore")
     def record(self, call: Call) -> None:
@@ -55,9 +114,10 @@ class Profile:
             spent = perf_counter_ns() - start
             if instruction.opcode is Opcode.OP and not is_structural(instruction.operand[0]):
                 name, place = instruction.operand[0].name, place_of(instruction)
-                where = f"{place.source.filename}:{place.line}" if place else ""
+                where, text = self._authored(place) if place else ("", "")
                 self.operators.add(name, spent)
-                self.lines.add((where, source_line(place) if place else ""), spent)
+                self.lines.add((where, text), spent)
+                self.own_nanoseconds[frames[-1].layer] += spent
                 if not self.runs and len(self.events) < _MOST_EVENTS:
                     inputs = list(map(in_brief, operands))
                     self._event(name, "operator", clock, spent, line=where, inputs=inputs)
@@ -65,42 +125,50 @@ class Profile:
             if error:
                 stepper.fail(error)
             starts += [clock] * (len(stepper.frames) - len(frames))
-            for frame in reversed(frames[len(stepper.frames) :]):
-                start = starts.pop()
+            for depth in reversed(range(len(stepper.frames), len(frames))):
+                frame, start = frames[depth], starts.pop()
+                name = short_name(frame.code.name)
+                if depth and frame.layer != frames[depth - 1].layer:
+                    self.modules.add((frame.layer, name.partition(".")[0]), clock - start)
                 if not self.runs and (len(self.events) < _MOST_EVENTS or not starts):
-                    self._event(short_name(frame.code.name), "function", start, clock - start)
+                    self._event(name, "function", start, clock - start, layer=frame.layer)
         stepper.finish()
         self.runs += 1
 
-    def _event(self, name: str, category: str, start: int, length: int, **details: Any) -> None:
-        times = {"ts": start / 1000, "dur": length / 1000}
+    def _event(self, name: str, category: str, start: int, length: int, **details: object) -> None:
+        ts, dur = start / 1000, length / 1000
         self.events.append(
-            {"name": name, "cat": category, "ph": "X", **times, "pid": 1, "tid": 1, "args": details}
+            Event(name=name, cat=category, ph="X", ts=ts, dur=dur, pid=1, tid=1, args=details)
         )
 
-    def trace(self) -> dict[str, Any]:
+    def trace(self) -> dict[str, list[Event]]:
         outer_first = reversed(self.events)  # for events that begin and end together
         return {"traceEvents": sorted(outer_first, key=lambda event: (event["ts"], -event["dur"]))}
 
-    def summary(self) -> dict[str, Any]:
-        """Calls and seconds are per run; the costliest come first."""
-
-        def cost(tally: Tally, key: Any) -> dict[str, float]:
-            seconds = tally.nanoseconds[key] / 1e9
-            return {"calls": tally.calls[key] / self.runs, "seconds": seconds / self.runs}
-
-        operators, lines = self.operators, self.lines
-        return {
-            "runs": self.runs,
-            "operators": [
-                {"name": name, **cost(operators, name)}
-                for name, _ in operators.nanoseconds.most_common()
+    def summary(self, optimised_seconds: float) -> Summary:
+        runs = self.runs
+        return Summary(
+            runs=runs,
+            operators=[
+                OperatorCost(name=name, calls=calls, seconds=seconds)
+                for name, calls, seconds in self.operators.costs(runs)
             ],
-            "lines": [
-                {"place": line[0], "source": line[1], **cost(lines, line)}
-                for line, _ in lines.nanoseconds.most_common()
+            lines=[
+                LineCost(place=place, source=source, calls=calls, seconds=seconds)
+                for (place, source), calls, seconds in self.lines.costs(runs)
             ],
-        }
+            modules=[
+                ModuleCost(
+                    name=path,
+                    type=type_,
+                    calls=calls,
+                    seconds=seconds,
+                    own_seconds=self.own_nanoseconds[path] / 1e9 / runs,
+                )
+                for (path, type_), calls, seconds in self.modules.costs(runs)
+            ],
+            optimised_seconds=optimised_seconds,
+        )
 
 
 def best_time(call: Call, budget: float = 0.3) -> tuple[float, int]:
@@ -118,11 +186,15 @@ def best_time(call: Call, budget: float = 0.3) -> tuple[float, int]:
     return min(times), len(times)
 
 
-def say_summary(summary: dict[str, Any], top: int) -> None:
+def say_summary(summary: Summary, top: int) -> None:
     total = sum(row["seconds"] for row in summary["operators"])
 
-    def cost(row: dict[str, Any]) -> list[str]:
-        return [duration(row["seconds"]), f"{row['seconds'] / total:.1%}", f"{row['calls']:,g}"]
+    def cost(row: Cost) -> list[str]:
+        return [
+            duration(row["seconds"]),
+            f"{row['seconds'] / (total or 1):.1%}",
+            f"{row['calls']:,g}",
+        ]
 
     def clipped(text: str) -> str:
         return text if len(text) <= room else text[: room - 1] + "…"
@@ -138,6 +210,12 @@ def say_summary(summary: dict[str, Any], top: int) -> None:
     ]
     say_table(lines, ">>><<", ["time", "share", "calls", "line", ""])
     say()
+    if modules := [
+        [*cost(row), duration(row["own_seconds"]), row["name"], row["type"]]
+        for row in summary["modules"][:top]
+    ]:
+        say_table(modules, ">>>><<", ["time", "share", "calls", "own", "module", ""])
+        say()
     runs = counted(summary["runs"], "run")
     say(f"{duration(total)} a call in the interpreter's operators, over {runs}")
     say(f"{duration(summary['optimised_seconds'])} a call when warm and optimised")

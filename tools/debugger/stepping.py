@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +14,7 @@ from embervm.vm.bytecode.instructions import Code, Instruction, Opcode
 from embervm.vm.engines.errors import for_caller
 from embervm.vm.engines.interpreter import Frame
 from embervm.vm.ir.objects import Closure
-from embervm.vm.ir.source import Position
+from embervm.vm.ir.source import Position, layers_of
 from embervm.vm.passes.checkpoints import with_checkpoints
 from embervm.vm.runtime.function import Function
 
@@ -33,6 +34,13 @@ def source_line(position: Position) -> str:
     return position.source.text[left:right].strip()
 
 
+def authored(position: Position) -> tuple[str, str]:
+    """`FILE:LINE` and that line's text, from the author's source as far as the archive has it."""
+    named = position.origin or position
+    filename = re.sub(r"/___torch_mangle_\d+(?=\.py$)", "", named.source.filename)
+    return f"{filename}:{named.line}", source_line(named) or source_line(position)
+
+
 def short_name(function_name: str) -> str:
     """`Linear.forward`, without the package and the marks that tell traced classes apart."""
     parts = function_name.split(".")
@@ -44,8 +52,9 @@ def short_name(function_name: str) -> str:
 class Activation(Frame):
     """A frame that also knows which register holds each variable at present."""
 
-    def __init__(self, code: Code, args: Sequence[Any]) -> None:
+    def __init__(self, code: Code, args: Sequence[object], layer: str) -> None:
         super().__init__(code, args, checked=False)
+        self.layer = layer  # the path of the module that it runs in
         self.visited = 0, 0  # the line and the instruction at which it was last seen
         self.named: dict[str, int] = {}
         for register in range(len(args)):
@@ -60,7 +69,7 @@ class Activation(Frame):
     def instruction(self) -> Instruction:
         return self.code.instructions[self.at]
 
-    def variables(self) -> dict[str, tuple[Any, types.Type]]:
+    def variables(self) -> dict[str, tuple[object, types.Type]]:
         found = {}
         for name, register in self.named.items():
             value: Any = self.registers[register]
@@ -76,13 +85,15 @@ class Stepper:
         self.outcome: tuple[Opcode, Any] | None = None
         self._enter(call.function, call.arguments)
 
-    def _enter(self, function: Function, args: Sequence[Any]) -> None:
+    def _enter(self, function: Function, args: Sequence[object]) -> None:
         if len(self.frames) == _DEEPEST:
             raise RecursionError("maximum recursion depth exceeded")
         if function not in self._code:
             graph = with_checkpoints(function.graph) if state.modes.limited else function.graph
             self._code[function] = generate(graph, keeps_names=True)
-        self.frames.append(Activation(self._code[function], args))
+        callers = (place_of(frame.code.instructions[frame.at - 1]) for frame in self.frames)
+        *_, layer = layers_of([*callers, None])
+        self.frames.append(Activation(self._code[function], args, layer))
 
     def attempt(self) -> BaseException | None:
         """Run one instruction. If it fails, stay before it, and return the error for `fail`."""
@@ -124,7 +135,7 @@ class Stepper:
             else:
                 self.frames[-1].fail(outcome[1])
 
-    def finish(self) -> Any:
+    def finish(self) -> object:
         """Run to the end; return the result, or raise the error."""
         while not self.outcome:
             if error := self.attempt():

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import inspect
 import keyword
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -96,7 +96,7 @@ def _operator_signature(function: OpFunction, is_method: bool) -> str:
     return f"({', '.join([*listed, '**keywords: Any'])}) -> {_result(schemas)}"
 
 
-def _wrapper_signature(function: Any, is_method: bool) -> str:
+def _wrapper_signature(function: Callable[..., object], is_method: bool) -> str:
     """A wrapper's annotations serve its body, so only its parameters' names are taken."""
     parameters = [
         p.replace(annotation=Any, default=p.empty if p.default is p.empty else ...)
@@ -107,9 +107,10 @@ def _wrapper_signature(function: Any, is_method: bool) -> str:
     return f"{inspect.Signature(parameters)} -> AnyTensor".replace("Ellipsis", "...")
 
 
-def _function(name: str, function: Any, is_method: bool = False) -> str:
-    signature = _operator_signature if isinstance(function, OpFunction) else _wrapper_signature
-    return f"def {name}{signature(function, is_method)}: ..."
+def _function(name: str, function: Callable[..., object], is_method: bool = False) -> str:
+    if isinstance(function, OpFunction):
+        return f"def {name}{_operator_signature(function, is_method)}: ..."
+    return f"def {name}{_wrapper_signature(function, is_method)}: ..."
 
 
 def _module_stub(module: ModuleType) -> Iterator[str]:

@@ -6,21 +6,14 @@ import builtins
 import keyword
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from embervm.frontend.lowering.core.context import SPECIAL_FORMS
-from embervm.frontend.lowering.core.operands import Method
 from embervm.frontend.semantics.scope import PREDEFINED
-from embervm.ops.core import types
-from embervm.ops.core.tensor import Tensor
-from embervm.ops.core.types import Type
 from embervm.tools.catalogue import operator_names
-from embervm.tools.session.entries import RESULT
+from embervm.tools.session.queries import attributes_of
 from embervm.tools.session.toplevel import Session
-from embervm.vm.ir.objects import ClassType, EnumType
 from embervm.vm.ir.source import CompileError, Source
 
-_CLASSES = {"Tensor": Tensor, "str": str, "List": list, "Dict": dict, "Set": set}
 _BRACKETS = {")": 1, "]": 1, "(": -1, "[": -1}
 
 
@@ -34,24 +27,11 @@ def _owner(text: str) -> str:
     return text
 
 
-def _members(type_: Type) -> Iterable[str]:
-    if isinstance(type_, ClassType):
-        declared = dir(type_.python_class) if not type_.is_module else []
-        return [*type_.attributes, *type_.constants, *type_.method_names(), *declared]
-    if isinstance(type_, types.NamedTupleType):
-        return type_.fields
-    return ["name", "value"] if isinstance(type_, EnumType) else dir(_CLASSES.get(type_.name))
-
-
 def _attributes(session: Session, owner: str) -> Iterable[str]:
     try:
-        outputs = session.statement_entry(Source(owner or "None", "")).outputs
+        return attributes_of(session, session.statement(Source(owner or "None", "")))
     except CompileError:
         return ()
-    thing: Any = outputs.statics.get(RESULT)
-    if isinstance(thing, Method):
-        return ()
-    return _members(outputs.returned[RESULT][0]) if RESULT in outputs.returned else dir(thing)
 
 
 def completions(session: Session, commands: Sequence[str], text: str) -> tuple[str, list[str]]:
@@ -68,6 +48,6 @@ def completions(session: Session, commands: Sequence[str], text: str) -> tuple[s
         known = _attributes(session, _owner(before[:-1]))
     else:
         built_in = [name for name, thing in vars(builtins).items() if id(thing) in SPECIAL_FORMS]
-        known = [*session.names, *PREDEFINED, *built_in, *keyword.kwlist]
+        known = [*session.names, *PREDEFINED, *built_in, "dir", "help", *keyword.kwlist]
     visible = (n for n in known if n.isprintable() and (word or not n.startswith("_")))
     return word, sorted({name for name in visible if name.startswith(word)})

@@ -8,7 +8,8 @@ import shlex
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
-from typing import Any
+
+import numpy as np
 
 import embervm
 from embervm import jit, nn
@@ -16,11 +17,14 @@ from embervm.frontend.bindings.boundary import PYTHON, export_value
 from embervm.frontend.bindings.callables import ScriptFunction
 from embervm.frontend.syntax import parse_module
 from embervm.ops.core.modes import state
+from embervm.ops.core.tensor import Tensor, adopt, map_tensors
 from embervm.tools import catalogue
 from embervm.tools.debugger.console import Abandoned, Debugger
 from embervm.tools.debugger.profiler import best_time
 from embervm.tools.session.commands import Commands
 from embervm.tools.session.entries import RESULT, Variable
+from embervm.tools.session.inputs import ARRAY_FILES, read_file
+from embervm.tools.session.queries import member_of
 from embervm.tools.session.targets import is_exported, is_source
 from embervm.tools.session.toplevel import Session, held, read_source
 from embervm.tools.session.values import in_brief, mode_rows, shown, tensor_type
@@ -108,19 +112,19 @@ class Repl:
         if source.text.strip():
             self.transcript.append(source.text.strip("\n"))
 
-    def _echo(self, result: Any) -> None:
+    def _echo(self, result: object) -> None:
         if result is not None and not (type(result) is Variable and result.value is None):
             say(shown(result))
             self.session.bind("_", result)
 
-    def _named(self, text: str) -> Any:
+    def _named(self, text: str) -> object:
         """What a dotted name stands for, down to a module's methods. Nothing runs for this."""
         first, *rest = text.split(".")
         found = self.session.names.get(first)
         found = found.value if type(found) is Variable else found
         for name in rest:
             if isinstance(found, ScriptObject):
-                found = found.slots.get(name, found._script_type.method(name))
+                found = member_of(found, name)
             elif isinstance(found, type) and found.__module__ == "__main__":
                 cls = vars(jit.script(found)).get("_type_in_scripts")
                 found = (hasattr(cls, "method") and cls.method(name)) or getattr(found, name, None)
@@ -151,13 +155,15 @@ class Repl:
         found = self._named(text)
         if not isinstance(found, ScriptObject) and (function := self._function(text)):
             owner = self._named(text.rpartition(".")[0])
-            say(ScriptFunction(function, *[owner] * isinstance(owner, ScriptObject)).schema)
+            say(
+                ScriptFunction(function, *[owner] if isinstance(owner, ScriptObject) else []).schema
+            )
             return
         outputs = self.session.statement_entry(self._source(text)).outputs
         if RESULT in outputs.statics:
             say(shown(outputs.statics[RESULT]))
         elif RESULT in outputs.returned:
-            details = f"  {tensor_type(found)}" if hasattr(found, "_array") else ""
+            details = f"  {tensor_type(found)}" if isinstance(found, Tensor) else ""
             say(str(outputs.returned[RESULT][0]), (details, "dim"))
         else:
             raise UsageError("a statement has no type; give an expression")
@@ -191,13 +197,17 @@ class Repl:
 
     @COMMANDS(":load FILE [NAME]", ":l")
     def load_command(self, text: str) -> None:
-        """run a source file, or load an archive as NAME (by default, model)"""
+        """run a source file, or load an archive (as model) or arrays (as data); or as NAME"""
         path, *names = shlex.split(text)
         if len(names) > 1 or not all(name.isidentifier() for name in names):
             raise UsageError("usage: :load FILE [NAME]; put a path with spaces in quotes")
         self.load(str(Path(path).expanduser()), *names)
 
-    def load(self, path: str, name: str = "model") -> None:
+    def load(self, path: str, name: str | None = None) -> None:
+        if path.lower().endswith(ARRAY_FILES):
+            self._load_arrays(path, name or "data")
+            return
+        name = name or "model"
         if is_source(path):
             source, names = read_source(path), self.session.names
             names["__name__"] = Path(path).stem
@@ -210,11 +220,24 @@ class Repl:
             return
         with self.limits():
             load, spelling = (embervm.load, "load") if is_exported(path) else (jit.load, "jit.load")
-            self.session.bind(name, variable := held(load(path)))
+            self.session.bind(name, held(model := load(path)))
         self.transcript.append(f"{name} = torch.{spelling}({path!r})")
-        say(f"{name}: ", (variable.type.short_name, "cyan"))
-        if forward := variable.type.method("forward"):
-            say(f"  {ScriptFunction(forward, variable.value).schema}")
+        say(f"{name}: ", (model.original_name, "cyan"))
+        if forward := model._c._script_type.method("forward"):
+            say(f"  {ScriptFunction(forward, model._c).schema}")
+
+    def _load_arrays(self, path: str, name: str) -> None:
+        with self.limits():
+            arrays = read_file(path)
+        try:
+            tensors = map_tensors(arrays, adopt, np.ndarray)
+        except TypeError as error:
+            raise UsageError(f"cannot read {path}: {error}") from None
+        self.session.bind(name, held(tensors))
+        self.transcript.append(f"# {name} was loaded from {path!r}")
+        named = tensors.items() if isinstance(tensors, dict) else [(None, tensors)]
+        for key, tensor in named:
+            say(name, "" if key is None else f"[{key!r}]", ": ", (tensor_type(tensor), "cyan"))
 
     @COMMANDS(":save FILE [NAME]")
     def save(self, text: str) -> None:
@@ -254,7 +277,8 @@ class Repl:
     def help(self, _: str) -> None:
         """show this list"""
         say("Type script code; torch, nn, F, math and typing's names are there already.")
-        say("An empty line ends a block. Tab completes, and _ is the last result.\n")
+        say("An empty line ends a block. Tab completes, and _ is the last result.")
+        say("dir(x), help(x), print(model.code) and model.state_dict() tell what is there.\n")
         COMMANDS.say_help()
 
     @COMMANDS(":quit", ":q")

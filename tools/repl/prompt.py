@@ -9,7 +9,13 @@ from contextlib import suppress
 from typing import Any
 
 from prompt_toolkit import PromptSession
-from prompt_toolkit.completion import Completer, Completion, PathCompleter, WordCompleter
+from prompt_toolkit.completion import (
+    CompleteEvent,
+    Completer,
+    Completion,
+    PathCompleter,
+    WordCompleter,
+)
 from prompt_toolkit.document import Document
 from prompt_toolkit.filters import Condition, has_focus
 from prompt_toolkit.history import FileHistory, History, InMemoryHistory
@@ -47,7 +53,9 @@ class _Completer(Completer):
     def __init__(self, session: Session, commands: Sequence[str]) -> None:
         self.session, self.commands = session, commands
 
-    def get_completions(self, document: Document, complete_event: Any) -> Iterator[Completion]:
+    def get_completions(
+        self, document: Document, complete_event: CompleteEvent
+    ) -> Iterator[Completion]:
         text = document.current_line_before_cursor
         if path := re.fullmatch(r"\s*:(?:load|save|l)\s+(\S*)", text):
             yield from PathCompleter(expanduser=True).get_completions(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,10 +13,10 @@ from embervm.vm.runtime.function import Function
 
 class Call(NamedTuple):
     function: Function
-    arguments: Sequence[Any]
+    arguments: Sequence[object]
 
     @np.errstate(all="ignore")
-    def run(self) -> Any:
+    def run(self) -> object:
         runner = self.function.select()
         try:
             return runner(*self.arguments)

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from embervm.tools.terminal import UsageError, say_table
 
-F = TypeVar("F", bound=Callable[..., Any])
+F = TypeVar("F", bound=Callable[..., None])
 
 
 class Command(NamedTuple):
     usage: str
     abbreviation: str
-    run: Callable[[Any, str], Any]
+    run: Callable[..., None]  # a method, which takes the rest of the line
 
 
 class Commands(dict[str, Command]):
@@ -26,7 +26,7 @@ class Commands(dict[str, Command]):
 
         return declare
 
-    def dispatch(self, owner: Any, line: str) -> Any:
+    def dispatch(self, owner: object, line: str) -> None:
         word, argument = [*line.strip().split(maxsplit=1), ""][:2]
         found = [each for name, each in self.items() if word in (name, each.abbreviation)]
         if not found:
@@ -34,7 +34,7 @@ class Commands(dict[str, Command]):
         _, _, wanted = found[0].usage.partition(" ")
         if bool(argument) != bool(wanted) and not wanted.startswith("["):
             raise UsageError(f"usage: {found[0].usage}")
-        return found[0].run(owner, argument)
+        found[0].run(owner, argument)
 
     def say_help(self) -> None:
         say_table([(c.usage, c.abbreviation, c.run.__doc__ or "") for c in self.values()], "<<<")

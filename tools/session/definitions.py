@@ -8,8 +8,8 @@ import dataclasses
 import enum
 import importlib
 import types
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
 from embervm import jit
 from embervm.frontend.scripting.stubs import stub_function
@@ -39,7 +39,7 @@ def _module(name: str) -> types.ModuleType:
         raise CompileError(f"there is no module '{name}'") from None
 
 
-def imported(node: ast.Import | ast.ImportFrom) -> Iterator[tuple[str, Any]]:
+def imported(node: ast.Import | ast.ImportFrom) -> Iterator[tuple[str, object]]:
     for alias in node.names:
         if isinstance(node, ast.Import):
             module, package = _module(alias.name), alias.name.partition(".")[0]
@@ -53,11 +53,15 @@ def imported(node: ast.Import | ast.ImportFrom) -> Iterator[tuple[str, Any]]:
             yield alias.asname or name, getattr(module, name)
 
 
-def _decorator(session: Session, node: ast.expr, members: dict[str, Any]) -> Any:
+def _decorator(
+    session: Session, node: ast.expr, members: dict[str, object]
+) -> Callable[..., object]:
     match node:
-        case ast.Attribute(ast.Name(name), "setter") if isinstance(members.get(name), property):
-            return members[name].setter
-    found = session.python_value(node)
+        case ast.Attribute(ast.Name(name), "setter") if isinstance(
+            own := members.get(name), property
+        ):
+            return own.setter
+    found: Callable[..., object] = session.python_value(node)
     if found in (jit.script, jit.ignore):  # all code here is compiled, once it is needed
         return lambda thing: thing
     home = getattr(found, "__module__", "").partition(".")[0]
@@ -67,8 +71,11 @@ def _decorator(session: Session, node: ast.expr, members: dict[str, Any]) -> Any
 
 
 def _decorated(
-    session: Session, node: ast.FunctionDef | ast.ClassDef, thing: Any, members: dict[str, Any]
-) -> Any:
+    session: Session,
+    node: ast.FunctionDef | ast.ClassDef,
+    thing: object,
+    members: dict[str, object],
+) -> object:
     session.definitions.append(thing)
     for decorator in reversed(node.decorator_list):
         thing = _decorator(session, decorator, members)(thing)
@@ -76,8 +83,11 @@ def _decorated(
 
 
 def function_from(
-    session: Session, node: ast.FunctionDef, prefix: str = "", members: dict[str, Any] | None = None
-) -> Any:
+    session: Session,
+    node: ast.FunctionDef,
+    prefix: str = "",
+    members: dict[str, object] | None = None,
+) -> object:
     """`members` are those that the class around it has so far."""
     syntax = defaults_of(Definition(node, session.source, session.scope))
     defaults = {name: session.python_value(default) for name, default in syntax.items()}
@@ -85,14 +95,14 @@ def function_from(
     return _decorated(session, node, function, members or {})
 
 
-def _annotation(node: ast.expr, scope: Scope) -> Any:
+def _annotation(node: ast.expr, scope: Scope) -> object:
     """One that names its own class stays syntax, until that class exists."""
     with contextlib.suppress(CompileError):
         return resolve(node, scope)
     return node
 
 
-def class_from(session: Session, node: ast.ClassDef) -> Any:
+def class_from(session: Session, node: ast.ClassDef) -> object:
     bases = tuple(map(session.python_value, node.bases))
     if any(isinstance(base, type) and issubclass(base, Module) for base in bases):
         raise session.error(
@@ -100,8 +110,8 @@ def class_from(session: Session, node: ast.ClassDef) -> Any:
             "and open the archive here",
             node.bases[0],
         )
-    annotations: dict[str, Any] = {}
-    members: dict[str, Any] = {"__module__": "__main__", "__annotations__": annotations}
+    annotations: dict[str, object] = {}
+    members: dict[str, object] = {"__module__": "__main__", "__annotations__": annotations}
     for statement in node.body:
         match statement:
             case ast.FunctionDef(name):

@@ -6,9 +6,8 @@ import json
 import re
 import sys
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -21,12 +20,13 @@ from embervm.tools.session.toplevel import Session
 from embervm.tools.terminal import UsageError
 from embervm.vm.ir.source import CompileError, Source
 
-_FILE_TYPES = (".npy", ".npz", ".json")
+ARRAY_FILES = (".npy", ".npz")
+_FILE_TYPES = (*ARRAY_FILES, ".json")
 # JSON has no words for these, so `--json` writes them as strings.
 NOT_FINITE = {"NaN": np.nan, "Infinity": np.inf, "-Infinity": -np.inf}
 
 
-def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _unique_keys(pairs: list[tuple[str, object]]) -> dict[str, object]:
     entries = dict(pairs)
     if len(entries) < len(pairs):
         keys = [key for key, _ in pairs]
@@ -34,7 +34,7 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return entries
 
 
-def _read_file(path: str) -> Any:
+def read_file(path: str) -> object:
     try:
         if path == "-" or path.lower().endswith(".json"):
             data = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
@@ -47,15 +47,33 @@ def _read_file(path: str) -> Any:
         raise UsageError(f"cannot read {'the input' if path == '-' else path}: {error}") from None
 
 
-def _random(text: str, dtype: dtypes.dtype | None) -> Any:
+def _shape(text: str) -> list[int]:
     if not re.fullmatch(r"(\d+([x,]\d+)*)?", text):
         raise UsageError(f"'{text}' is not a shape; write it as in random:1x3x224x224")
-    shape = [int(size) for size in re.findall(r"\d+", text)]
+    return [int(size) for size in re.findall(r"\d+", text)]
+
+
+def _random(shape: Sequence[int], dtype: dtypes.dtype | None) -> Tensor:
     is_whole = dtype and not dtypes.is_inexact(dtype.numpy)
     return embervm.randint(2, shape) if is_whole else embervm.randn(shape)
 
 
-def _literal(text: str, wanted: Type) -> Any:
+def random_like(example: object) -> object:
+    """Arguments of the same shapes and dtypes. Whole numbers stay within the example's range."""
+
+    def drawn(tensor: Tensor) -> Tensor:
+        if dtypes.is_inexact(tensor.dtype.numpy):
+            return _random(tensor.shape, tensor.dtype).to(tensor.dtype)
+        if tensor.is_quantized or not tensor.numel():
+            return tensor
+        lowest, highest = int(tensor.min()), min(int(tensor.max()), 2**62)
+        whole: Tensor = embervm.randint(min(lowest, highest), highest + 1, tensor.shape)
+        return whole.to(tensor.dtype)
+
+    return map_tensors(example, drawn)
+
+
+def _literal(text: str, wanted: Type) -> object:
     if wanted in (types.STR, types.optional(types.STR)) and text != "None":
         return text
     try:
@@ -72,7 +90,7 @@ def _literal(text: str, wanted: Type) -> Any:
         raise UsageError(f"the input is neither a file nor a value: {error}") from None
 
 
-def _numbers(value: Any) -> Any:
+def _numbers(value: object) -> object:
     if isinstance(value, list | tuple):
         return list(map(_numbers, value))
     if isinstance(value, str) and value in NOT_FINITE:
@@ -82,7 +100,7 @@ def _numbers(value: Any) -> Any:
     return value
 
 
-def _fitted(value: Any, wanted: Type, dtype: dtypes.dtype | None) -> Any:
+def _fitted(value: object, wanted: Type, dtype: dtypes.dtype | None) -> object:
     """Plain data in the form that a parameter takes. What cannot fit is left for the call."""
     wanted = types.without(wanted, types.NONE)
     if isinstance(value, np.ndarray) and wanted not in (types.TENSOR, types.ANY):
@@ -111,17 +129,20 @@ def _fitted(value: Any, wanted: Type, dtype: dtypes.dtype | None) -> Any:
     return map_tensors(value, adopt, np.ndarray)
 
 
-def _key(key: Any, wanted: Type) -> Any:
+def _key(key: object, wanted: Type) -> object:
     """JSON's keys are strings, whatever they stand for."""
     return _literal(key, wanted) if isinstance(key, str) else key
 
 
 def parse_inputs(
-    words: Sequence[str], parameters: Sequence[Argument]
-) -> tuple[list[Any], dict[str, Any]]:
-    """Positional and keyword arguments. Each word is `[NAME=]VALUE[:DTYPE]`."""
-    args: list[Any] = []
-    keywords: dict[str, Any] = {}
+    words: Sequence[str], parameters: Sequence[Argument], examples: Callable[[], Sequence[object]]
+) -> tuple[list[object], dict[str, object]]:
+    """Positional and keyword arguments. Each word is `[NAME=]VALUE[:DTYPE]`.
+
+    `examples` gives the arguments that the file records, which the word `random` imitates.
+    """
+    args: list[object] = []
+    keywords: dict[str, object] = {}
     by_name = {parameter.name: parameter.type for parameter in parameters}
 
     def type_of(name: str | None) -> Type:
@@ -132,9 +153,16 @@ def parse_inputs(
         name, text, dtype = _parts(word, type_of(None) is types.STR, by_name)
         wanted = type_of(name)
         if wanted is not types.STR and (text == "-" or text.lower().endswith(_FILE_TYPES)):
-            value = _read_file(text)
+            value = read_file(text)
         elif wanted is not types.STR and text.startswith("random:"):
-            value = _random(text.removeprefix("random:"), dtype)
+            value = _random(_shape(text.removeprefix("random:")), dtype)
+        elif wanted is not types.STR and text == "random":
+            recorded: dict[str | None, object] = dict(zip(by_name, examples()))
+            if (key := name or next(iter(list(recorded)[len(args) :]), None)) not in recorded:
+                raise UsageError("the file records no such input; give a shape, as in random:1x3x8")
+            if list(words) == ["random"]:
+                return [random_like(example) for example in recorded.values()], {}
+            value = random_like(recorded[key])
         else:
             value = _literal(text, wanted)
         for key, item in [(name, value)] if name else _entries(value, wanted, by_name):
@@ -166,7 +194,9 @@ def _parts(
     )
 
 
-def _entries(value: Any, wanted: Type, parameters: dict[str, Type]) -> list[tuple[str | None, Any]]:
+def _entries(
+    value: object, wanted: Type, parameters: dict[str, Type]
+) -> list[tuple[str | None, object]]:
     """An object or an .npz gives arguments by name, unless it is itself the next argument."""
     if not isinstance(value, dict):
         return [(None, value)]

@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import embervm
 from embervm import jit
 from embervm.frontend.archive.container.identify import Format
 from embervm.frontend.archive.container.reader import format_of
 from embervm.frontend.archive.torchscript.loader import read_inert
+from embervm.frontend.archive.torchscript.traced_inputs import example_inputs
 from embervm.frontend.bindings.boundary import PYTHON, export_value
 from embervm.frontend.bindings.callables import ScriptFunction
 from embervm.frontend.semantics.values import Importer, import_value
@@ -55,7 +55,7 @@ def is_script(path: str) -> bool:
 class Target:
     function: Function
     receiver: ScriptObject | None = None
-    sample: Callable[[], Sequence[object]] = tuple  # gives the arguments for a call without inputs
+    examples: Callable[[], Sequence[object]] = tuple  # gives the arguments that the file records
 
     @property
     def callee(self) -> ScriptFunction:
@@ -67,7 +67,9 @@ class Target:
         callee, bound = self.callee, [self.receiver] if self.receiver else []
         parameters = self.function.parameters[len(bound) :]
         try:
-            args, keywords = parse_inputs(words, parameters) if words else (self.sample(), {})
+            args, keywords = (
+                parse_inputs(words, parameters, self.examples) if words else (self.examples(), {})
+            )
             values = callee._imported(Importer(PYTHON), args, keywords)
         except SignatureError as error:
             raise UsageError(error) from None
@@ -84,7 +86,7 @@ class Target:
                     error.add_note("  To convert an input, add its dtype: '[1, 2]:float32'")
             raise
 
-    def run(self, call: Call) -> Any:
+    def run(self, call: Call) -> object:
         """As `call.run`, but a module's `forward` runs between its hooks."""
         cls = self.receiver and self.receiver._script_type
         if cls and (cls.hooks or cls.pre_hooks) and self.function is cls.method("forward"):
@@ -113,7 +115,7 @@ def method_of(root: ScriptObject, dotted: str | None, owner: str) -> Target:
         root, owner = child, f"'{parts.pop(0)}'"
     cls = root._script_type
     name = _choose(cls.method_names(), ".".join(parts) or None, owner)
-    return Target(cls.methods[name], root)
+    return Target(cls.methods[name], root, lambda: example_inputs(cls, name) or ())
 
 
 def source_session(path: str, name: str) -> Session:
@@ -142,7 +144,7 @@ def open_target(path: str, method: str | None, runs: bool = True) -> Target:
     if is_exported(path):
         program = embervm.export.load(path)
         target = method_of(program.module()._c, method, path)
-        return replace(target, sample=program._sample_arguments)
+        return replace(target, examples=program._sample_arguments)
     if not is_source(path):
         return method_of(jit.load(path)._c if runs else read_inert(path)[1], method, path)
     session = source_session(path, Path(path).stem)

@@ -22,6 +22,7 @@ from embervm.ops.dispatch.mode_blocks import ModeBlock
 from embervm.tools.session import definitions
 from embervm.tools.session.calls import Call
 from embervm.tools.session.entries import RESULT, Entry, Variable
+from embervm.tools.session.queries import Queries
 from embervm.tools.terminal import UsageError
 from embervm.vm.ir.objects import ClassType
 from embervm.vm.ir.source import CompileError, Position, Source
@@ -31,7 +32,7 @@ from embervm.vm.runtime.module import Module
 # level the VM works out their arguments, and the session makes the call.
 _HOST_FUNCTIONS = {"script", "load", "save", "freeze", "trace", "manual_seed", "set_printoptions"}
 _HOST_FUNCTIONS |= {"set_default_dtype", "set_num_threads"}
-_HOST_METHODS = {"eval", "train", "save", "state_dict", "load_state_dict", "zero_grad"}
+_HOST_METHODS = {"eval", "train", "save", "load_state_dict", "zero_grad"}
 _HOST_METHODS |= {"to", "float", "double", "cpu", "requires_grad_", "tolist"}
 _DECLARERS = (dataclasses.dataclass, dataclasses.field, enum.auto)
 
@@ -44,13 +45,13 @@ def read_source(path: str) -> Source:
         raise UsageError(f"{path} is not UTF-8 text: {error}") from None
 
 
-class _Globals(dict[str, Any]):
+class _Globals(dict[str, object]):
     """Compiled functions take globals as constants, so this notes which ones they have read."""
 
     def __init__(self) -> None:
         self.captured: set[str] = set()
 
-    def __getitem__(self, name: str) -> Any:
+    def __getitem__(self, name: str) -> object:
         self.captured.add(name)
         found = super().__getitem__(name)
         return constant_for_python(found.value, found.type) if type(found) is Variable else found
@@ -61,7 +62,7 @@ class Session:
         self.names = _Globals()  # a Variable, or a module, function or class
         self.names.update(__name__=name, embervm=embervm, torch=embervm)
         self.scope = PYTHON.within(self.names)
-        self.definitions: list[Any] = []  # every function and class made so far
+        self.definitions: list[object] = []  # every function and class made so far
         self.source = Source("", "")  # the text that is being run
 
     @property
@@ -73,7 +74,7 @@ class Session:
             message, Position(self.source, node.col_offset, node.end_col_offset or 0)
         )
 
-    def bind(self, name: str, thing: Any) -> None:
+    def bind(self, name: str, thing: object) -> None:
         self.names[name] = thing
         self._changed(name)
 
@@ -83,7 +84,7 @@ class Session:
             for definition in self.definitions:
                 forget_compiled(definition)
 
-    def run(self, source: Source, checks: bool = False) -> Iterator[Any]:
+    def run(self, source: Source, checks: bool = False) -> Iterator[object]:
         """Run statement by statement, and yield what each expression among them comes to.
 
         With `checks`, definitions are compiled at the end; a faulty one replaces nothing.
@@ -101,7 +102,7 @@ class Session:
                     del self.names[name]
                 raise
 
-    def _statements(self, body: list[ast.stmt]) -> Iterator[Any]:
+    def _statements(self, body: list[ast.stmt]) -> Iterator[object]:
         for statement in body:
             match statement:
                 case ast.If(ast.Compare(ast.Name("__name__")) as test, then, otherwise):
@@ -115,7 +116,7 @@ class Session:
                     if found is not None:
                         yield found
 
-    def _statement(self, statement: ast.stmt) -> Any:
+    def _statement(self, statement: ast.stmt) -> object:
         match statement:
             case ast.Import() | ast.ImportFrom():
                 for name, thing in definitions.imported(statement):
@@ -141,16 +142,22 @@ class Session:
         return None
 
     def entry(self, statement: ast.stmt) -> Entry:
-        return Entry(statement, self.source, self.scope, self.variables)
+        queries = Queries(self)
+        statement = queries.answered(statement)
+        return Entry(statement, self.source, self.scope, self.variables | queries.answers)
 
-    def statement_entry(self, source: Source) -> Entry:
-        """Compile the one statement of a text without running it."""
+    def statement(self, source: Source) -> ast.stmt:
+        """The one statement of a text."""
         self.source, body = source, parse_module(source).body
         if len(body) != 1:
             raise UsageError("give one expression or statement")
-        return self.entry(body[0])
+        return body[0]
 
-    def finish(self, entry: Entry, run: Callable[[Call], Any] = Call.run) -> Any:
+    def statement_entry(self, source: Source) -> Entry:
+        """Compile the one statement of a text without running it."""
+        return self.entry(self.statement(source))
+
+    def finish(self, entry: Entry, run: Callable[[Call], object] = Call.run) -> object:
         """Run an entry and keep what it assigns. Return its value, if it is an expression."""
         try:
             left = entry.variables(run(entry.call)) | entry.outputs.statics
@@ -168,7 +175,7 @@ class Session:
             self.names.pop(name, None)
         return result
 
-    def evaluate(self, source: Source) -> Any:
+    def evaluate(self, source: Source) -> object:
         """The value of an expression, as Python code would hold it."""
         self.source = source
         return self.python_value(parse_expression(source))
@@ -199,9 +206,9 @@ class Session:
             case ast.Attribute(_, "tolist"):  # its type depends on the tensor
                 return True
             case ast.Attribute(ast.Name(name), method) if name in self.variables:
-                cls: Any = self.variables[name].type
-                is_module = getattr(cls, "is_module", False)
-                return is_module and method in _HOST_METHODS and not cls.method(method)
+                cls = self.variables[name].type
+                is_module = isinstance(cls, ClassType) and cls.is_module and not cls.method(method)
+                return is_module and method in _HOST_METHODS
             case ast.Attribute(ast.Call() as owner, method):
                 return method in _HOST_METHODS and self._is_host_call(owner)
             case ast.Call():
@@ -220,14 +227,14 @@ def _may_hold_containers(type_: types.Type) -> bool:
     return any(p.name in types.MUTABLE_CONTAINERS or isinstance(p, ClassType) for p in type_.parts)
 
 
-def held(thing: Any) -> Any:
+def held(thing: object) -> object:
     """A Python object as a session holds it: a Variable, if scripts have a type for it."""
     thing = embervm.jit.script(thing) if isinstance(thing, Module) else thing
     type_ = infer_type(thing, PYTHON)
     return Variable(import_value(thing, type_, PYTHON), type_) if type_ else thing
 
 
-def compile_definition(thing: Any) -> None:
+def compile_definition(thing: object) -> None:
     """Raise the errors in a function or a class now."""
     if isinstance(thing, type):
         embervm.jit.script(thing)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import reprlib
 from types import ModuleType
-from typing import Any
 
 import numpy as np
 
@@ -22,7 +21,7 @@ from embervm.vm.ir.objects import Closure, ScriptObject
 _SHOWN_ELEMENTS = 6
 
 
-def in_full(value: Any, type_: Type = types.ANY) -> str:
+def in_full(value: object, type_: Type = types.ANY) -> str:
     if isinstance(value, ScriptObject) and value._script_type.is_module:
         return repr(wrapper_of(value))
     if isinstance(value, Closure):
@@ -30,7 +29,7 @@ def in_full(value: Any, type_: Type = types.ANY) -> str:
     return repr(constant_for_python(value, type_))
 
 
-def shown(held: Any) -> str:
+def shown(held: object) -> str:
     """Whatever a name of a session may stand for."""
     if type(held) is Variable:
         return in_full(held.value, held.type)
@@ -49,7 +48,7 @@ def tensor_type(tensor: Tensor) -> str:
 class _Brief(reprlib.Repr):
     """Calls no script's `__repr__`, so looking at a value changes nothing."""
 
-    def repr1(self, x: Any, level: int) -> str:
+    def repr1(self, x: object, level: int) -> str:
         if isinstance(x, Tensor):
             if not 0 < x._array.size <= _SHOWN_ELEMENTS:
                 return tensor_type(x)

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import os
+from types import TracebackType
 from typing import Any
 from weakref import WeakValueDictionary
 
 from embervm.ops.core.allocator import refusal_behind
 from embervm.ops.core.errors import explain
 from embervm.vm.bytecode.instructions import Instruction, Opcode
-from embervm.vm.ir.source import Position
+from embervm.vm.ir.source import Position, layers_of
 
 _HEADING = "Script call stack (most recent call last):"
 _SHOWN_FRAMES = 24
@@ -82,7 +84,33 @@ def for_caller(error: Exception) -> Exception:
         twin.__cause__ = error.__cause__
         error = twin.with_traceback(error.__traceback__)
     if stack:
-        omitted = [f"  ... {len(stack) - _SHOWN_FRAMES} more"] * (len(stack) > _SHOWN_FRAMES)
-        shown = [position.show() for position in reversed(stack[:_SHOWN_FRAMES])]
-        error.add_note("\n".join([_HEADING, *omitted, *shown]))
+        error.add_note("\n".join([_HEADING, *_entries(stack)]))
+        hide_internals(error)
     return error
+
+
+def _entries(stack: list[Position]) -> list[str]:
+    """`stack` begins with the innermost place, and the entries with the outermost."""
+    layers = list(layers_of(reversed(stack)))[::-1]
+    entries, origin = [], None
+    for position, layer in zip(stack[:_SHOWN_FRAMES], layers):
+        origin = position.origin or (origin and origin.caller)
+        entries.append(position.show(layer, origin))
+    omitted = [f"  ... {len(stack) - _SHOWN_FRAMES} more"] * (len(stack) > _SHOWN_FRAMES)
+    return [*omitted, *reversed(entries)]
+
+
+def hide_internals(error: BaseException) -> None:
+    """Leave in its traceback only the frames of users' own code, such as an ignored function."""
+    if os.environ.get("EMBERVM_TRACEBACK"):
+        return
+    own, entry = [], error.__traceback__
+    while entry:
+        package = entry.tb_frame.f_globals.get("__name__", "embervm").partition(".")[0]
+        own += [entry] * (package not in ("embervm", "numpy", "contextlib"))
+        entry = entry.tb_next
+    for kept in reversed(own):
+        entry = TracebackType(entry, kept.tb_frame, kept.tb_lasti, kept.tb_lineno)
+    error.__traceback__ = entry
+    if error.__cause__:
+        hide_internals(error.__cause__)

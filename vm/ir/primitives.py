@@ -23,7 +23,9 @@ from embervm.ops.dispatch import instances
 from embervm.ops.dispatch.instances import is_instance
 from embervm.ops.registry.operator import Heap, Kernel, Kind, Operator, Tag
 from embervm.ops.registry.schema import Argument, Schema
+from embervm.vm.ir.graph import Value
 from embervm.vm.ir.objects import ClassType, Closure, Future, ScriptObject
+from embervm.vm.ir.source import Position
 
 UNINITIALIZED = instances.UNINITIALIZED
 
@@ -234,3 +236,16 @@ def primitive(name: str, inputs: Sequence[Type], detail: Any = None) -> Operator
 
 def is_structural(operator: Operator) -> bool:
     return operator.expression is not None and operator.expression[1] is _NAMES
+
+
+def at_method_call(position: Position, receiver: Value) -> Position:
+    """The place of a call, with the attributes that lead to its receiver if that is a module."""
+    names: list[str] = []
+    while receiver.type.is_module:
+        if getter := receiver.made_by("prim::GetAttr"):
+            names.append(getter.detail.detail)
+        elif not (getter := receiver.made_by("prim::unchecked_cast")):
+            names += [f"<{receiver.type.name.rpartition('.')[2]}>"] * bool(receiver.node)
+            break
+        receiver = getter.inputs[0]
+    return position._replace(submodule=".".join(reversed(names)))

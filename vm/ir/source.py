@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -17,6 +18,8 @@ class Source:
     text: str = field(repr=False)
     filename: str
     first_line: int = 1
+    # For generated text, such as an archive's: where the code at an offset came from.
+    origin: Callable[[int], Position | None] | None = field(default=None, repr=False, compare=False)
 
     @cached_property
     def _line_starts(self) -> list[int]:
@@ -41,6 +44,7 @@ class Position(NamedTuple):
     end: int
     function: str = ""
     caller: Position | None = None
+    submodule: str = ""  # at a call of a module's method: the path to that module from `self`
 
     @property
     def line(self) -> int:
@@ -52,11 +56,22 @@ class Position(NamedTuple):
             return self
         return self._replace(caller=self.caller.called_from(call) if self.caller else call)
 
-    def show(self) -> str:
+    @property
+    def origin(self) -> Position | None:
+        """Where its author wrote it. For traced code there is no text, and `caller` leads on to
+        the lines of the modules around."""
+        return self.source.origin(self.start) if self.source.origin else None
+
+    def show(self, layer: str = "", origin: Position | None = None) -> str:
         """The place as one entry of a Python traceback: heading, source line and underline."""
-        heading = f'  File "{printable(self.source.filename)}", line {self.line}'
-        if self.function:
-            heading += f", in {printable(self.function)}"
+        if origin and origin.source.text:
+            return origin._replace(function=self.function).show(layer)
+        named = origin or self
+        heading = f'  File "{printable(named.source.filename)}", line {named.line}'
+        if named.function:
+            heading += f", in {printable(named.function)}"
+        if layer:
+            heading += f" of layer {printable(layer)}"
         left, right = self.source.line_span(self.start)
         unindented = self.source.text[left:right].lstrip(" \t\f\ufeff")
         line = unindented.rstrip(" \t\f\r\n")
@@ -66,6 +81,14 @@ class Position(NamedTuple):
         start, end = max(self.start - left, 0), max(self.end - left, 0)
         underline = " " * _width(line[:start]) + "^" * max(_width(line[start:end]), 1)
         return f"{heading}\n    {printable(line)}\n    {underline}"
+
+
+def layers_of(calls: Iterable[Position | None]) -> Iterator[str]:
+    """The path of the module that each of these places runs in, given the outermost first."""
+    path = ""
+    for call in calls:
+        yield path
+        path = ".".join(filter(None, (path, call.submodule if call else "")))
 
 
 class CompileError(RuntimeError):

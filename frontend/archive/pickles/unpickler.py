@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from operator import index
-from typing import IO, Any, ClassVar
+from typing import IO, Any, ClassVar, NoReturn
 
 import numpy as np
 
@@ -255,4 +255,15 @@ def read_pickle(container: Container, name: str, find: Callable[[str], object]) 
     stream = io.BytesIO(container.read(f"{name}.pkl"))
     unpickler = _ArchiveUnpickler(stream, lambda key: container.read_array(f"{name}/{key}"), find)
     unpickler.look_into([value := unpickler.value(f"{name}.pkl")])  # as the compiler will
+    return value
+
+
+def _refuse(name: str) -> NoReturn:
+    raise ArchiveError(f"a pickle of plain values names {name!r}")
+
+
+def read_plain_pickle(content: bytes, storages: Callable[[str], Array] = _refuse) -> object:
+    """A pickle of numbers, text and containers; and of tensors, if it has `storages`."""
+    unpickler = _ArchiveUnpickler(io.BytesIO(content), storages, _refuse)
+    unpickler.look_into([value := unpickler.value("pickle")])
     return value

@@ -5,6 +5,7 @@ from __future__ import annotations
 import graphlib
 from typing import Any
 
+from embervm.frontend.archive.torchscript.debug_info import MarkWriter
 from embervm.frontend.archive.torchscript.transcription import needs_upgrade, transcribed
 from embervm.frontend.archive.torchscript.upgraders import NEWEST_VERSION
 from embervm.frontend.printing import Unit, function_text, words
@@ -68,6 +69,7 @@ class CodeWriter:
         self.calls: dict[Function, list[Function]] = {}
         self.versions: set[int] = set()  # that the functions so far were written for
         self.upgrades = False
+        self.marks = MarkWriter()
 
     def define_all(self) -> None:
         """Go on until nothing that has a name lacks its definition."""
@@ -114,7 +116,7 @@ class CodeWriter:
         unit.place, unit.callees = function.name, self.calls.setdefault(function, [])
         if is_loaded(function) and not (self.upgrades and needs_upgrade(definition)):
             self.versions.add(definition.scope.program.version)
-            return transcribed(unit, definition, name)
+            return transcribed(unit, definition, name, self.marks)
         self.versions.add(NEWEST_VERSION)
         return function_text(unit, function, name, is_public)
 
@@ -122,7 +124,7 @@ class CodeWriter:
     def version(self) -> int:
         return min(self.versions) if len(self.versions) == 1 else NEWEST_VERSION
 
-    def files(self) -> dict[str, str]:
+    def files(self) -> dict[str, bytes]:
         self._note_recursion()
         files: dict[str, list[str]] = {}
         for thing, lines in self.bodies.items():
@@ -134,7 +136,10 @@ class CodeWriter:
                 bases = class_bases(self.unit, thing)
                 lines = [f"class {short}{f'({bases})' * bool(bases)}:", *words.indented(body)]
             files.setdefault(f"code/{module.replace('.', '/')}.py", []).extend(lines)
-        return {name: "\n".join(lines) + "\n" for name, lines in sorted(files.items())}
+        members: dict[str, bytes] = {}
+        for name, lines in sorted(files.items()):
+            members |= self.marks.members(name, "\n".join(lines) + "\n")
+        return members
 
     def _note_recursion(self) -> None:
         try:

@@ -118,6 +118,7 @@ def _read(container: Container, kind: type[_Restored]) -> tuple[Program, ScriptO
         root = read_pickle(container, "data", find)
     if not (isinstance(root, ScriptObject) and root._script_type.is_module):
         raise ArchiveError("its data.pkl does not hold a module")
+    program.root = root._script_type
     return program, root
 
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 import ast
 import enum
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
 from embervm.frontend.archive.container.reader import ArchiveError, Container, is_code
+from embervm.frontend.archive.torchscript.debug_info import SUFFIX, DebugInfo
 from embervm.frontend.archive.torchscript.dialect import EXCEPTIONS, ArchiveScope
 from embervm.frontend.archive.torchscript.literals import literal
 from embervm.frontend.archive.torchscript.named_tuples import named_tuple_class
@@ -30,7 +31,10 @@ from embervm.vm.ir.objects import NAME_LISTS, ClassType, EnumType, InterfaceType
 from embervm.vm.ir.source import CompileError, Source
 from embervm.vm.runtime.function import COMPILING, Function
 
+TRACED_INPUTS = "traced_inputs"
+
 _CPP_CLASSES = "__torch__.torch.classes."
+_EXAMPLES = re.compile(rf"{TRACED_INPUTS}(\.pkl|/[0-9]+)")
 _DEFINITION = re.compile(r"^(?:class|def)\s+(\w+)", re.MULTILINE)
 _REFERENCE = re.compile(
     r""""(?:\\.|[^"\\\n])*+"?|#.*|^import .*|\b(__torch__(?:\.\w+)++)""", re.MULTILINE
@@ -54,12 +58,24 @@ def _fields(node: ast.ClassDef) -> Iterator[tuple[str, ast.expr | None, ast.expr
                 yield name, None, value
 
 
+def _optional_members(container: Container, names: Iterable[str]) -> dict[str, bytes]:
+    """A model runs without these, so if one is absent or damaged, all are passed over."""
+    try:
+        return {name: container.read(name) for name in names}
+    except ArchiveError:
+        return {}
+
+
 class Program:
     def __init__(self, container: Container, version: int) -> None:
         self.version = version
         self.constants: tuple[Any, ...] = ()
         self.scope = ArchiveScope(self)
         self.sources: dict[str, Source] = {}  # by the dotted name of what they define things in
+        # The example inputs of a trace, unread, and the class whose methods they are for.
+        examples = (name for name in container.members if _EXAMPLES.fullmatch(name))
+        self.traced_inputs = _optional_members(container, examples)
+        self.root: ClassType | None = None
         self._syntax: dict[str, dict[str, ast.ClassDef | ast.FunctionDef]] = {}
         self._found: dict[str, Type | Function | type] = {}
         self._unfinished: set[str] = set()
@@ -69,7 +85,9 @@ class Program:
                     text = container.read(name).decode()
                 except UnicodeDecodeError as error:
                     raise ArchiveError(f"its member {name!r} is not UTF-8: {error}") from None
-                self.sources[name[5:-3].replace("/", ".")] = Source(text, name)
+                debug = _optional_members(container, [name + SUFFIX]).values()
+                origin = next((DebugInfo(text, pickled) for pickled in debug), None)
+                self.sources[name[5:-3].replace("/", ".")] = Source(text, name, 1, origin)
 
     def check_complete(self) -> None:
         """Names are resolved late, but that one is missing should be known at once."""

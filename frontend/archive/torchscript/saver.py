@@ -14,6 +14,7 @@ from embervm.frontend.archive.container.reader import ArchiveError, File
 from embervm.frontend.archive.container.writer import replacing, write_zip
 from embervm.frontend.archive.torchscript.code import CodeWriter
 from embervm.frontend.archive.torchscript.state import StatePickler
+from embervm.frontend.archive.torchscript.traced_inputs import example_members
 from embervm.frontend.printing import Unit
 from embervm.ops.core import types
 from embervm.ops.core.dtypes import Array
@@ -64,8 +65,9 @@ def archive_members(compiled: ScriptObject | Function, unit: Unit) -> Members:
         )
     return {
         **data.members("data"),
-        **{name: text.encode() for name, text in files.items()},
+        **files,
         **constants.members("constants"),
+        **example_members(root._script_type),
         "version": b"%d\n" % code.version,
         "byteorder": b"little",
     }

@@ -7,9 +7,11 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+from embervm.frontend.archive.torchscript.debug_info import NOWHERE, DebugInfo, MarkWriter
 from embervm.frontend.archive.torchscript.upgraders import upgrader
 from embervm.frontend.printing import Unit, words
 from embervm.frontend.printing.unit import ROOT, actual_type
@@ -18,6 +20,7 @@ from embervm.ops.core import types
 from embervm.vm.ir.source import CompileError
 from embervm.vm.runtime.function import Function
 
+_VISIBLE = re.compile(r"\S")
 _OWN_SYNTAX = {ast.Try: "try/except", ast.Set: "a set"}
 
 
@@ -74,11 +77,28 @@ def _replacements(unit: Unit, definition: Definition) -> Iterator[tuple[int, int
             pending += reversed(list(ast.iter_child_nodes(node)))
 
 
-def transcribed(unit: Unit, definition: Definition, name: str) -> list[str]:
+def _marks(
+    definition: Definition, writer: MarkWriter, replaced: Sequence[tuple[int, int, str]]
+) -> Iterator[tuple[int, int, str]]:
+    """Debug marks as insertions: past any indent, and outside the text that is replaced."""
+    node, source = definition.node, definition.source
+    if isinstance(source.origin, DebugInfo):
+        body, end = node.body[0].col_offset, node.end_col_offset or 0
+        for at, range_ in source.origin.marks_within(body - 1, end - 1):
+            at = visible.start() if (visible := _VISIBLE.search(source.text, at, end)) else end
+            if before := bisect_left(replaced, (at,)):
+                at = max(at, replaced[before - 1][1])
+            yield at, at, writer.placeholder(range_)
+        yield end, end, writer.placeholder(NOWHERE)
+
+
+def transcribed(unit: Unit, definition: Definition, name: str, writer: MarkWriter) -> list[str]:
     node, source = definition.node, definition.source
     margin = source.text[source.line_span(node.col_offset)[0] : node.col_offset]
     pieces, done = [f"def {name}"], source.text.index("(", node.col_offset)
-    for start, end, text in sorted(_replacements(unit, definition)):
+    edits = sorted(_replacements(unit, definition))
+    edits = sorted([*_marks(definition, writer, edits), *edits], key=lambda edit: edit[:2])
+    for start, end, text in edits:
         pieces += [source.text[done:start], text]
         done = end
     pieces.append(source.text[done : node.end_col_offset].rstrip())

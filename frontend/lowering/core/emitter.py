@@ -23,7 +23,7 @@ from embervm.vm.ir.graph import (
     falls_through,
     operator_node,
 )
-from embervm.vm.ir.primitives import UNINITIALIZED
+from embervm.vm.ir.primitives import UNINITIALIZED, at_method_call
 from embervm.vm.ir.source import CompileError
 from embervm.vm.passes.effects import is_mutable
 from embervm.vm.passes.simplify import folded
@@ -53,6 +53,8 @@ class Emitter(Builder):
     def emit(self, node: Node) -> list[Value]:
         checkpoint()  # unrolled loops can make a short text into endless code
         node.position = node.position or self.definition.position(self.here)
+        if node.kind is NodeKind.CALL and node.inputs:
+            node.position = at_method_call(node.position, node.inputs[0])
         super().emit(node)
         for output in node.outputs:
             if output.type.excess:

@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import TypeVar
 
 import embervm
-from embervm import cpu, cuda, nn
+from embervm import compiler, cpu, cuda, jit, nn
 from embervm._as_torch.absent import AbsentModule, placeholder
 from embervm.nn.modules import batchnorm
 
@@ -38,11 +38,6 @@ def _unchanged(thing: T, *args: object, **keywords: object) -> T:
 
 def _decorator(*args: object, **keywords: object) -> Callable[[T], T]:
     return _unchanged
-
-
-def _marker(fn: object = None, **keywords: object) -> object:
-    """A decorator that may be written with or without parentheses."""
-    return fn or _unchanged
 
 
 def _torch_home() -> str:
@@ -96,7 +91,7 @@ NAMES: dict[str, Mapping[str, object]] = {
         "DispatchKey": placeholder("torch._C.DispatchKey"),
         "DispatchKeySet": lambda key: frozenset({key}),
     },
-    "_dynamo": {"disable": _marker, "allow_in_graph": _unchanged, "is_compiling": _no},
+    "_dynamo": {name: getattr(compiler, name) for name in compiler.__all__},
     "fx": {"wrap": _unchanged},
     "library": {"register_fake": _decorator},
     "onnx": {"register_custom_op_symbolic": _unchanged, "is_in_onnx_export": _no},

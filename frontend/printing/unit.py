@@ -116,6 +116,8 @@ class Unit:
             return self.name(type_)
         if type_.name in _OWN_TYPES:
             self.beyond(_OWN_TYPES[type_.name])
+        if type_.name == "Dict" and type_.args[0].name == "Union":
+            self.beyond("a dict with keys of several types")
         type_ = as_written(type_)
         args = [self.type(arg) for arg in type_.args]
         match type_.name:

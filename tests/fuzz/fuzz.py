@@ -3,8 +3,9 @@
     PYTHONPATH=tests/support python tests/fuzz/fuzz.py source=50000 archive=25000 damaged=25000
     PYTHONPATH=tests/support python tests/fuzz/fuzz.py --atheris source -max_total_time=300
 
-A case depends only on its target and its number, so `--first N source=1` repeats one. An `archive`
-has one member changed and its checksums put right; a `damaged` one has wrong or missing bytes.
+A case depends only on its target and its number, so `--first N source=1` repeats one. An `archive`,
+a `checkpoint` or an `exported` program has one member changed and its checksums put right; a
+`damaged` file of any of these kinds has wrong or missing bytes.
 """
 
 import argparse
@@ -34,11 +35,15 @@ def case(target, number, every=1):
     import fuzz_targets as targets
 
     chooser = random.Random(f"{target} {number}")
-    if target in ("archive", "damaged"):
-        # Only a zip file has checksums. Large seeds come up less often, as they cost more.
-        found = [s for s in seeds.archives(every) if target == "archive" or s.is_zip]
+    if target in ("archive", "checkpoint", "exported", "damaged"):
+        if target == "damaged":  # only a zip file has checksums
+            every_kind = [*seeds.archives(every), *seeds.checkpoints(), *seeds.exporteds()]
+            found = [seed for seed in every_kind if seed.is_zip]
+        else:
+            found = seeds.archives(every) if target == "archive" else getattr(seeds, f"{target}s")()
+        # Large seeds come up less often, as they cost more.
         (seed,) = chooser.choices(found, [1 / max(len(each.content), 2000) for each in found])
-        data, extra = seed.content, [seed.inputs if target == "archive" else seed]
+        data, extra = seed.content, [seed if target == "damaged" else seed.inputs]
     else:
         data, extra = chooser.choice(getattr(seeds, f"{target}s")()), []
     for _ in range(chooser.choice([1, 1, 1, 2, 3])):
@@ -136,7 +141,9 @@ def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("--atheris", choices=["source", "schema", "archive"])
+    parser.add_argument(
+        "--atheris", choices=["source", "schema", "archive", "checkpoint", "exported"]
+    )
     parser.add_argument("--first", type=int, default=0, help="the number of the first case")
     parser.add_argument("--keep", type=Path, help="a folder for the inputs of faults")
     options, rest = parser.parse_known_args()

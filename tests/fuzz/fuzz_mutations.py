@@ -2,6 +2,7 @@
 
 import ast
 import itertools
+import json
 import pickle
 import pickletools
 import re
@@ -200,11 +201,73 @@ def _pickle(data, random, donor):
 
 @cache
 def _donors(suffix):
-    seeds = (members_of(seed.content) for seed in fuzz_seeds.archives(8) if seed.is_zip)
+    found = [*fuzz_seeds.archives(8), *fuzz_seeds.checkpoints()]
+    seeds = (members_of(seed.content) for seed in found if seed.is_zip)
     return [data for members in seeds for name, data in members.items() if name.endswith(suffix)]
 
 
+_ODD_JSON = [value for value in _ODD_VALUES if value != b""] + [
+    1,
+    2,
+    7,
+    1e999,
+    "NaN",
+    "a.b",
+    "\ud800",
+]
+
+
+def _places(value, found):
+    """Each place in some JSON, as its holder and key."""
+    for key in value if isinstance(value, dict) else range(len(value)):
+        found.append((value, key))
+        if isinstance(value[key], dict | list):
+            _places(value[key], found)
+    return found
+
+
+@cache
+def _programs():
+    seeds = (members_of(seed.content) for seed in fuzz_seeds.exporteds())
+    return [data for members in seeds for name, data in members.items() if "models/" in name]
+
+
+def _json(data, random):
+    """Mostly a value for one that has its key elsewhere, so that reading gets far."""
+    try:
+        root = [json.loads(data)]
+    except (ValueError, RecursionError):
+        return damaged(data, random)
+    places = _places(root, [])
+    donors = _places(
+        json.loads(random.choice([data, random.choice(_programs())]).join([b"[", b"]"])), []
+    )
+    wanted = random.choice([None, None, "target", "arg", "name", "expr_str", "in_spec", "out_spec"])
+    holder, key = random.choice([place for place in places if place[1] == wanted] or places)
+    old, choice = holder[key], random.randrange(8)
+    if choice == 0 and holder is not root:
+        del holder[key]
+    elif choice == 1:
+        holder[key] = random.choice(_ODD_JSON)
+    elif isinstance(old, str) and choice < 6 and key != "name":
+        text = old.encode(errors="replace")
+        if old.startswith("["):
+            text = _json(text, random)
+        elif key == "target":
+            name, _, overload = random.choice(fuzz_seeds.schemas()).split(b"(")[0].partition(b".")
+            text = b"torch.ops.%b.%b" % (name.replace(b"::", b"."), overload or b"default")
+        else:
+            text = random.choice([_expression, _token])(text, random, b"max(L['x'], Pow(s0, -1))")
+        holder[key] = text.decode("latin-1")
+    else:
+        alike = [h[k] for h, k in donors if k == key and type(h[k]) is type(old)]
+        holder[key] = random.choice(alike or _ODD_JSON)
+    return json.dumps(root[0]).encode()
+
+
 def _weight(name):
+    if name.endswith(".json"):
+        return 60 if "models/" in name else 6
     return 10 if name.endswith(".py") else 6 if name.endswith("data.pkl") else 1
 
 
@@ -224,8 +287,13 @@ def archive(content, random):
         members[name] = _code(data, random, random.choice(donors))
     elif name.endswith(".pkl"):
         members[name] = _pickle(data, random, random.choice(_donors(".pkl")))
+    elif name.endswith(".json"):
+        members[name] = _json(data, random)
     elif name.endswith("version"):
         members[name] = random.choice([b"%d\n" % random.randrange(12), *_ODD_EXPRESSIONS[:6]])
     else:
         members[name] = damaged(data, random)
     return zipped(members, random.choice([zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])).read()
+
+
+checkpoint = exported = archive

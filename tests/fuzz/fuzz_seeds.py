@@ -1,13 +1,18 @@
 """What the fuzzer starts from: the project's own programs, schemas and archives."""
 
+import argparse
+import collections
 import io
+import json
 import pickle
 import warnings
 import zipfile
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
+import exports
+import numpy as np
 import saved_programs
 from archives import members_of, zipped
 from scripts import arguments, define, read_programs
@@ -17,6 +22,14 @@ from embervm.frontend.archive.container.identify import LEGACY_CHECKPOINT
 from embervm.ops.registry import table
 
 _FRONTEND = Path(__file__).parents[1] / "frontend"
+
+
+class Call(list):
+    """Positional arguments, with keywords beside them."""
+
+    def __init__(self, args, keywords):
+        super().__init__(args)
+        self.keywords = keywords
 
 
 class Archive(NamedTuple):
@@ -69,6 +82,37 @@ def _legacy_checkpoint():
     heading = LEGACY_CHECKPOINT, 1001, {}
     pickles = [*(pickle.dumps(value, 2) for value in heading), tensor, pickle.dumps(["0"], 2)]
     return b"".join(pickles) + (4).to_bytes(8, "little") + bytes(16)
+
+
+@cache
+def checkpoints():
+    """Those above, and those that hold more than weights."""
+    (noted := embervm.nn.Parameter(embervm.ones(2))).note = "tied"
+    fields = np.dtype([("box", "f4", (2,)), ("when", "M8[s]")])
+    values = [
+        {"score": np.float64(0.5), "table": np.eye(2).T, "rows": np.zeros(1, fields), "w": noted},
+        [collections.defaultdict(list, a=[range(3)]), collections.deque([1], 2), bytearray(2)],
+        [argparse.Namespace(path=Path("a"), part=slice(2)), frozenset([1j]), embervm.strided],
+    ]
+    found = list(_checkpoints())
+    for value, is_zip in zip(values * 2, [True] * 3 + [False] * 3):
+        embervm.save(value, stream := io.BytesIO(), _use_new_zipfile_serialization=is_zip)
+        found.append(Archive(stream.getvalue()))
+    tables = {"_parameters": {}, "_buffers": {"b": None}, "_modules": {}, "training": True}
+    model = argparse.Namespace(**tables | {"_modules": {"0": argparse.Namespace(**tables)}})
+    for value, protocol in [(model, 2), (values[1], 0), ([np.ones(2), np.ones(1, object)], 5)]:
+        found.append(Archive(zipped({"c/data.pkl": pickle.dumps(value, protocol)}).read()))
+    header = json.dumps({"w": {"dtype": "BF16", "shape": [1, 2], "data_offsets": [0, 4]}}).encode()
+    return [*found, Archive(len(header).to_bytes(8, "little") + header + bytes(4))]
+
+
+@cache
+def exporteds():
+    def inputs(name):
+        args, keywords, *_ = exports.calls(name)[0]
+        return Call(args, keywords)
+
+    return [Archive(exports.path(n).read_bytes(), partial(inputs, n)) for n in exports.NAMES]
 
 
 @cache

@@ -9,12 +9,14 @@ import warnings
 from scripts import PRELUDE, plain
 
 import embervm
+from embervm.frontend.archive.exported.description import describe
 from embervm.frontend.archive.torchscript.loader import read_inert
 from embervm.frontend.syntax import parse_module
 from embervm.ops.core.errors import DeclarationError
 from embervm.ops.core.modes import state
 from embervm.ops.core.tensor import map_tensors
 from embervm.ops.registry.schema import parse_schema
+from embervm.tools.cli.weights import leaves
 from embervm.tools.session.targets import source_functions
 from embervm.tools.session.toplevel import Session
 from embervm.vm.bytecode.codegen import generate
@@ -89,7 +91,14 @@ def source(data):
     return "compiled"
 
 
+def _called(module, inputs):
+    return module(*(args := inputs()), **getattr(args, "keywords", {}))
+
+
 def _functions(loaded, data):
+    if isinstance(loaded, embervm.export.ExportedModule):
+        describe(loaded._c._script_type)
+        return loaded._c._script_type.methods.values()
     for method in loaded._c._script_type.methods.values():
         return method.definition.scope.program.functions()
     return read_inert(io.BytesIO(data))[0].functions()
@@ -103,6 +112,7 @@ def archive(data, inputs=list):
         except embervm.jit.ArchiveError as error:
             return _refusal(error, "ArchiveError")
         if not isinstance(loaded, embervm.jit.ScriptModule):
+            repr(loaded), list(leaves(loaded))
             return "loaded a checkpoint"
         try:
             for function in _functions(loaded, data):
@@ -111,7 +121,7 @@ def archive(data, inputs=list):
             return _refusal(error, "loaded, CompileError")
         try:
             with embervm.limits(seconds=0.25, memory=128 << 20):
-                loaded(*inputs())
+                _called(loaded, inputs)
         except (VerificationError, DeclarationError, SystemError, NameError):
             raise
         except embervm.LimitError:
@@ -119,6 +129,9 @@ def archive(data, inputs=list):
         except Exception:  # a script may raise anything
             return "loaded, forward raised"
     return "loaded, forward returned"
+
+
+checkpoint = exported = archive
 
 
 def _contents(data, inputs):
@@ -130,7 +143,7 @@ def _contents(data, inputs):
         embervm.manual_seed(0)
         weights = plain(dict(loaded.state_dict()))
         try:
-            return weights, plain(loaded(*inputs()))
+            return weights, plain(_called(loaded, inputs))
         except Exception as error:  # as some seeds do on purpose
             return weights, repr(error)
 

@@ -15,6 +15,8 @@ from embervm.vm.ir.source import Source
         ("schema", 500, {"parsed", "DeclarationError"}),
         ("source", 300, {"compiled", "CompileError", "CompileError in parsing"}),
         ("archive", 150, {"ArchiveError", "loaded a checkpoint", "loaded, forward returned"}),
+        ("checkpoint", 300, {"ArchiveError", "loaded a checkpoint"}),
+        ("exported", 150, {"ArchiveError", "loaded, forward raised", "loaded, forward returned"}),
         ("damaged", 150, {"ArchiveError", "loaded, with the same weights and results"}),
     ],
 )

@@ -46,7 +46,7 @@ def _members(value: object) -> dict[object, object] | None:
     return value if isinstance(value, dict) and value else None
 
 
-def _leaves(root: object) -> Iterator[tuple[str, object]]:
+def leaves(root: object) -> Iterator[tuple[str, object]]:
     """A container that is held more than once is listed where it first is."""
     pending, first = [("", root)], dict[int, str]()
     while pending:
@@ -73,14 +73,14 @@ def _entry(key: str, value: object) -> Entry:
 
 
 def inspect_weights(path: str, format_: Format) -> Contents:
-    leaves = list(_leaves(embervm.load(path)))
-    tensors = {id(value): value.numel() for _, value in leaves if isinstance(value, Tensor)}
+    found = list(leaves(embervm.load(path)))
+    tensors = {id(value): value.numel() for _, value in found if isinstance(value, Tensor)}
     return {
         "file": path,
         "format": format_.name.lower().replace("_", " "),
         "tensor_count": len(tensors),
         "value_count": sum(tensors.values()),
-        "entries": [_entry(*leaf) for leaf in leaves],
+        "entries": [_entry(*leaf) for leaf in found],
     }
 
 

@@ -33,8 +33,9 @@ def dtype(record: Record) -> object:
 def _described(code: str, details: list[object]) -> object:
     match details:
         case [None, None, None, *_, [_, [bytes(unit), int(count), *_]]] if code[1] in "Mm":
-            return np.dtype(code if unit == b"generic" else f"{code}[{count}{unit.decode()}]")
-        case [None, None, None, *_] if re.match("[<>|=].[0-9]", code):
+            is_usable = unit != b"generic" and count > 0
+            return np.dtype(f"{code}[{count}{unit.decode()}]") if is_usable else NotImplemented
+        case [None, None, None, *_] if re.match("[<>|=][^Mm][0-9]", code):
             return np.dtype(code)
         case [[np.dtype() as base, tuple(shape)], None, None, *_]:
             return _bounded(np.dtype((base, shape)))

@@ -1,4 +1,4 @@
-"""`vmap`, which a graph keeps until it is decomposed. Attention masks are commonly built with it.
+"""`vmap`, which a graph keeps until it is decomposed.
 
 Between its markers, nodes are written for one element of the batch. A batched value here has a
 leading dimension for each level of nesting, of size 1 where it does not vary. Elementwise

@@ -89,10 +89,13 @@ def rebuild_quantized(
     tensor = rebuild_tensor(Stored(integers, stored.shared), offset, sizes, strides)
     scheme, scale, zero_point, *axis = unbox(parameters)
     if scheme is dtypes.per_tensor_affine:
-        tensor._array = quantizer.per_tensor(dtype, scale, zero_point).holding(tensor._array)
+        found = quantizer.per_tensor(dtype, float(scale), index(zero_point))
     else:  # old files have lists of numbers
-        channels = np.asarray(scale), np.asarray(zero_point), axis[0], tuple(sizes)
-        tensor._array = quantizer.per_channel(dtype, *channels).holding(tensor._array)
+        scales, zero_points = np.asarray(scale, float), np.asarray(zero_point)
+        if zero_points.dtype.kind not in "iuf":
+            raise ArchiveError("its pickle has zero points that are no numbers")
+        found = quantizer.per_channel(dtype, scales, zero_points, index(axis[0]), tuple(sizes))
+    tensor._array = found.holding(tensor._array)
     return tensor
 
 

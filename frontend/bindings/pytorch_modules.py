@@ -80,6 +80,8 @@ class Mirroring:
         return native(value)
 
     def _fill(self, ours: Module, theirs: TorchModule) -> None:
+        if vars(theirs)["_backward_hooks"] or vars(theirs)["_backward_pre_hooks"]:
+            raise CompileError(f"{type(theirs).__name__} has backward hooks, which would not run")
         Module.__init__(ours)
         own = vars(ours)
         for table in ("_parameters", "_buffers", "_modules"):

@@ -5,11 +5,12 @@ from __future__ import annotations
 import re
 import sys
 from functools import reduce
-from types import MethodType, ModuleType
+from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from embervm.ops.autograd.pytorch_tensors import borrow
 from embervm.ops.core import pytorch
+from embervm.ops.dispatch.functions import function_named
 from embervm.ops.registry import table
 from embervm.vm.runtime.module import Module
 
@@ -33,7 +34,7 @@ _CODE_CLASSES = ("dtype", "layout", "memory_format")
 
 # What Python, or PyTorch's machinery, keeps in a class or runs when one is derived from it.
 _UNCOPIED = {"__dict__", "__weakref__", "__slots__", "__init_subclass__", "_abc_impl"}
-_UNCOPIED |= {"__prepare_scriptable__"}
+_UNCOPIED |= {"__prepare_scriptable__", "__call__", "__getattr__", "__setattr__", "__delattr__"}
 
 
 def _ours(path: str) -> Any:
@@ -48,6 +49,8 @@ def native(thing: Any) -> Any:
         return borrow(thing)
     if isinstance(thing, type) and issubclass(thing, pytorch.library().nn.Module):
         return module_class(thing)
+    if isinstance(thing, pytorch.library()._ops.OpOverloadPacket):
+        return function_named(thing._qualified_op_name)
     if isinstance(thing, pytorch.library().Size):
         return _ours("Size")(thing)
     if type(thing).__module__.startswith("torch.") and hasattr(thing, "_torchdynamo_inline"):
@@ -76,14 +79,27 @@ def native(thing: Any) -> Any:
     return thing
 
 
+def _rehomed(member: object, cell: CellType) -> object:
+    """A method whose `super()` starts from the class in `cell`."""
+    if not (isinstance(member, FunctionType) and "__class__" in member.__code__.co_freevars):
+        return member
+    cells = zip(member.__code__.co_freevars, member.__closure__ or ())
+    closure = tuple(cell if name == "__class__" else own for name, own in cells)
+    copy = FunctionType(member.__code__, member.__globals__, None, member.__defaults__, closure)
+    copy.__kwdefaults__, copy.__annotations__ = member.__kwdefaults__, member.__annotations__
+    vars(copy).update(vars(member))
+    return copy
+
+
 def module_class(theirs: type) -> type[Module]:
     """embervm's class for one of PyTorch's layers. Any other gets a copy, on such bases."""
     if "_embervm_class" not in vars(theirs):
         is_layer = theirs is getattr(pytorch.library().nn, theirs.__name__, None)
         ours = getattr(_ours("nn"), theirs.__name__, None) if is_layer else None
         if ours is None:
-            members = {name: v for name, v in vars(theirs).items() if name not in _UNCOPIED}
-            members["__qualname__"] = theirs.__qualname__
+            cell, own = CellType(), vars(theirs).items()
+            members = {name: _rehomed(v, cell) for name, v in own if name not in _UNCOPIED}
+            members |= {"__qualname__": theirs.__qualname__, "__classcell__": cell}
             ours = type(theirs.__name__, tuple(map(native, theirs.__bases__)), members)
         theirs._embervm_class = ours  # type: ignore[attr-defined]
     found: type[Module] = vars(theirs)["_embervm_class"]

@@ -7,19 +7,25 @@ call on them, and makes the same call of embervm, which the tracer records.
 from __future__ import annotations
 
 import functools
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from embervm.frontend.bindings.pytorch_modules import Mirroring, TorchModule
+from embervm.frontend.bindings.script import script
 from embervm.frontend.semantics.foreign import native
 from embervm.frontend.tracing.tracer import warn
 from embervm.ops.autograd.pytorch_tensors import under_pytorchs_modes
 from embervm.ops.core import dtypes, pytorch
+from embervm.ops.core.modes import state, watched_by
 from embervm.ops.core.pytorch import TorchTensor
 from embervm.ops.core.tensor import Size, Tensor
 from embervm.vm.runtime.module import Module
 
 Function = Callable[..., object]
+
+_PATCHING = threading.RLock()
+_HARMLESS = ("profiler.", "aten.lift_fresh.", "aten.empty.")  # marks, and the making of constants
 
 
 def _mapped(value: object, change: Callable[[object], object]) -> object:
@@ -95,6 +101,30 @@ class Redirection(Mirroring):
         finally:
             self._is_listening = before
 
+    @contextmanager
+    def _heard_in_pytorch(self) -> Iterator[None]:
+        """No mode hears `jit.is_tracing`, or a call of a function that PyTorch has scripted."""
+        core, thread = pytorch.library()._C, threading.get_ident()
+        is_tracing, call = core._is_tracing, vars(core.ScriptFunction)["__call__"]
+
+        def is_ours() -> bool:
+            return self._is_listening and threading.get_ident() == thread
+
+        def redirected(callee: Function, /, *args: object, **keywords: object) -> object:
+            if not is_ours() or (python := native(callee)) is callee:
+                return call(callee, *args, **keywords)
+            with self._listening(False), watched_by(state.function_modes, None):
+                compiled = script(python)
+            return self._call_ours(compiled, *args, **keywords)
+
+        with _PATCHING:
+            core._is_tracing = lambda: (is_ours() and state.tracer is not None) or is_tracing()
+            core.ScriptFunction.__call__ = redirected
+            try:
+                yield
+            finally:
+                core._is_tracing, core.ScriptFunction.__call__ = is_tracing, call
+
     def _hear(
         self,
         func: Function,
@@ -103,7 +133,8 @@ class Redirection(Mirroring):
         keywords: Mapping[str, object] | None = None,
     ) -> object:
         torch = pytorch.library()
-        if not self._is_listening or func in (torch._C._set_grad_enabled, torch.device):
+        is_setting = func in (torch._C._set_grad_enabled, torch.device)
+        if not self._is_listening or is_setting or str(func).startswith("profiler."):
             return func(*args, **keywords or {})
         if not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled()):
             warn("The trace has the forward of an autograd.Function, but not its own backward")
@@ -117,10 +148,10 @@ class Redirection(Mirroring):
         keywords: Mapping[str, object] | None = None,
     ) -> object:
         """An operator that reaches PyTorch's kernels unheard would become a constant."""
-        if self._is_listening:
+        if self._is_listening and not str(func).startswith(_HARMLESS):
             self._refusal = NotImplementedError(
-                f"the traced code has PyTorch compute {func} out of the tracer's sight, as a C++ "
-                "extension or a function of torch.jit does; compile that with embervm.jit instead"
+                f"the traced code has PyTorch compute {func} out of the tracer's sight, as C++ "
+                "extensions and vmap do"
             )
             raise self._refusal
         return func(*args, **keywords or {})
@@ -138,7 +169,7 @@ class Redirection(Mirroring):
             handles = [_mapped(arg, self._theirs) for arg in args]
             named = {name: _mapped(value, self._theirs) for name, value in keywords.items()}
             try:
-                with self._mode(), self._guard(), self._listening(True):
+                with self._heard_in_pytorch(), self._mode(), self._guard(), self._listening(True):
                     result = theirs(*handles, **named)
             finally:
                 if self._refusal:  # which TorchScript replaces, and the code may have caught

@@ -98,6 +98,7 @@ class Shared(Tensor, overrides=False):
 
     @_array.setter
     def _array(self, array: Array) -> None:
+        storage_of(self).exposed = True
         self._theirs.data = pytorch.tensor_over(array)
 
     @property

@@ -20,6 +20,13 @@ class Scaled(torch.nn.Conv1d):
     def forward(self, x):
         return super().forward(x) * self.weight.size(0)
 
+    def __call__(self, x):
+        with torch.profiler.record_function("scaled"):
+            return super().__call__(x)
+
+    def train(self, mode=True):
+        return super().train(mode)
+
 
 class Net(torch.nn.Module):
     def __init__(self):
@@ -234,13 +241,19 @@ def test_a_trace_follows_sizes_and_compiled_code_and_refuses_what_it_cannot_see(
         with torch.no_grad():
             ramp = torch.arange(x.shape[1]).to(x.device, x.dtype)
         x = inner(x[:, : x.size(1) // 2].T.clone())
-        x[0] = 1 - x.max(0).values
+        x[0] = torch.from_numpy(np.ones(1, np.float32)) - x.max(0).values
         return F.pad(x, (0, x.shape[0])).view(x.size(0), -1), ramp
 
     traced, x = embervm.jit.trace(function, torch.randn(2, 4)), torch.randn(3, 8)
     assert_close(traced(x), function(x))
+    traced = embervm.jit.trace(lambda x: function(x, theirs), torch.randn(2, 4))
+    assert_close(traced(x), function(x, theirs))
+    traced = embervm.jit.trace(lambda x: x + torch.jit.is_tracing(), x, check_trace=False)
+    assert_close(traced(x), x + 1)
+    assert not torch.jit.is_tracing()
+    unseen = torch.jit.CompilationUnit("def f(x):\n  return x + 1\n").f
     with pytest.raises(NotImplementedError, match="out of the tracer's sight"):
-        embervm.jit.trace(lambda x: function(x, theirs), x)
+        embervm.jit.trace(lambda x: unseen(x), x)
     with pytest.warns(embervm.jit.TracerWarning, match="its own backward"):
         embervm.jit.trace(Clipped.apply, x)
     with pytest.warns(embervm.jit.TracerWarning, match="Python boolean"):

@@ -18,10 +18,13 @@ def load(
     """Load a `.pt2` file from a path or a binary file. Its `module()` runs it.
 
     `extra_files` gets the text of all that the file has. With `mmap`, weights are mapped,
-    copy-on-write. Operators have one meaning in every opset, so `expected_opset_version` is unused.
+    copy-on-write.
     """
     with opened(f) as stream:
         program = ExportedProgram(Container(stream, mmap))
+        for namespace, expected in (expected_opset_version or {}).items():
+            if (found := program.opset_version.get(namespace, expected)) != expected:
+                raise ArchiveError(f"it has version {found} of {namespace}, not {expected}")
         if extra_files is not None:
             try:
                 extra_files |= {name: data.decode() for name, data in program.extra_files.items()}

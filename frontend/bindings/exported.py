@@ -86,6 +86,7 @@ class ExportedProgram:
             package = read_package(container)
             self._module = _module(package.program, package.weights)
         self._sample_inputs, self.extra_files = package.sample_inputs, package.extra_files
+        self.opset_version = package.program.opsets
 
     def module(self) -> ExportedModule:
         return self._module

@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 from embervm.frontend.archive.exported.schema import Literal, malformed
 from embervm.ops.core import dtypes, types
+from embervm.ops.core.limits import checkpoint
 from embervm.ops.core.types import BOOL, COMPLEX, FLOAT, INT, NUMBER, STR, TENSOR, Type
 from embervm.ops.registry.binding import Binding, Mismatch, is_repeated, resolve
 from embervm.ops.registry.table import overloads
@@ -28,6 +29,7 @@ _CLASSES: dict[type, Type] = {
     dtypes.layout: types.LAYOUT,
     dtypes.memory_format: types.MEMORY_FORMAT,
 }
+_MOST_OPTIONS = 32
 _CONVERSIONS = {INT: "aten::Int", FLOAT: "aten::Float", BOOL: "aten::Bool"}
 
 
@@ -38,17 +40,23 @@ def type_of(operand: Operand) -> Type:
     return operand.type if isinstance(operand, Value) else _CLASSES[type(operand)]
 
 
+def item_type(items: Sequence[Type]) -> Type:
+    """Of a container that holds these. A union takes time by the square of its options."""
+    if len(set(items)) > _MOST_OPTIONS:
+        return types.ANY
+    return types.union_of(*items) if items else TENSOR
+
+
 class Emitter(Builder):
+    def emit(self, node: Node) -> list[Value]:
+        checkpoint(node.detail)  # a short file may ask for many nodes, or long messages
+        return super().emit(node)
+
     def value(self, operand: Operand) -> Value:
         if isinstance(operand, list):
-            item = types.union_of(*(self._natural(each) for each in operand)) if operand else TENSOR
+            item = item_type([type_of(each) for each in operand])
             return self.converted(operand, types.list_of(item))
         return operand if isinstance(operand, Value) else self.constant(operand, type_of(operand))
-
-    def _natural(self, item: Operand) -> Type:
-        if isinstance(item, list):
-            raise malformed("a list of lists stands where its type cannot be told")
-        return type_of(item)
 
     def converted(self, operand: Operand, wanted: Type) -> Value:
         """As an operator's argument, which may be any number where one kind is declared."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from embervm.frontend.archive.container.reader import ArchiveError
 from embervm.frontend.archive.exported.batching import BatchingLowering
-from embervm.frontend.archive.exported.emitter import type_of
+from embervm.frontend.archive.exported.emitter import item_type, type_of
 from embervm.frontend.archive.exported.graphs import Lacking
 from embervm.frontend.archive.exported.guards import Input, Path, check_arguments
 from embervm.frontend.archive.exported.listing import Listing
@@ -15,6 +15,7 @@ from embervm.frontend.archive.exported.rules import RULES
 from embervm.frontend.archive.exported.schema import Argument, Name, Program, malformed
 from embervm.frontend.archive.torchscript.named_tuples import named_tuple_class
 from embervm.ops.core import types
+from embervm.ops.core.limits import checkpoint
 from embervm.ops.core.types import NamedTupleType, Type
 from embervm.vm.ir.checker import InvalidGraph, check_graph
 from embervm.vm.ir.graph import Graph, NodeKind, Value
@@ -48,6 +49,7 @@ class Convention:
         """Of each leaf, as the caller would write it."""
 
         def within(tree: Tree, label: str) -> Iterator[str]:
+            checkpoint(label)
             if tree.kind is Kind.LEAF:
                 yield label
             for key, child in zip(tree.keys, tree.children):
@@ -62,7 +64,7 @@ def _count(trees: Sequence[Tree]) -> int:
 
 
 def _parameter_names(wishes: Sequence[str]) -> list[str]:
-    """`names` may be any text, which a named tuple makes safe in the same way."""
+    """A wish may be any text. What would not do for a field is named by its position."""
     fields: tuple[str, ...] = named_tuple_class("", ["self", *wishes])._fields  # type: ignore[attr-defined]
     return list(fields[1:])
 
@@ -75,7 +77,7 @@ class _Forward(BatchingLowering):
         self.owners: dict[str, Value] = {}  # submodules, by their dotted names
 
     def container_type(self, tree: Tree, items: Sequence[Type]) -> Type:
-        item = types.union_of(*items) if items else types.TENSOR
+        item = item_type(items)
         if tree.kind in LISTS:
             return types.list_of(item)
         if tree.kind in MAPPINGS:
@@ -218,6 +220,8 @@ def lower_forward(
         check_graph(graph := lowering.build(owner))
     except InvalidGraph as error:
         raise malformed(str(error)) from None
+    except RecursionError:  # the parser's limit takes a chain such as `a + b + c` for one level
+        raise ArchiveError("it has a size or a guard that is too long") from None
     except Lacking as error:
         raise ArchiveError(f"it returns {error}, which embervm does not have") from None
     return graph, lowering.listing, lowering.lacking

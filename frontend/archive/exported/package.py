@@ -79,7 +79,7 @@ def _raw_weight(name: str, meta: object, data: Array, shared: Storage) -> Tensor
         raise ArchiveError(f"its weight {name!r} is a sparse or mkldnn tensor, which embervm lacks")
     sizes, strides = (_numbers(field(meta, key, list)) for key in ("sizes", "strides"))
     (offset,) = _numbers([field(meta, "storage_offset", dict)])
-    if len(sizes) != len(strides) or len(sizes) > 64:
+    if len(sizes) != len(strides) or len(sizes) > schema.MOST_DIMENSIONS:
         raise malformed(f"the weight {name!r} has {len(sizes)} sizes and {len(strides)} strides")
     if not len(data) and min(sizes, default=1) > 0:  # it was exported without its values
         count = offset + sum((n - 1) * abs(step) for n, step in zip(sizes, strides)) + 1

@@ -163,7 +163,7 @@ def _decoded(node: object, named_tuples: Mapping[str, list[str]], depth: int) ->
     elif kind is Kind.TUPLE and (names := _field_names(context)) and len(names) == len(children):
         kind, keys = Kind.OBJECT, names
     if len({*map(_key, keys)}) != len(children) or len(keys) != len(children):
-        raise malformed(f"a {name} has {len(children)} items, and the keys {keys}")
+        raise malformed(f"a {name} has {len(children)} items, but not as many keys")
     return Tree(kind, children, [_key(key) for key in keys], name)
 
 

@@ -17,6 +17,7 @@ T = TypeVar("T")
 
 VERSION = 8
 VMAP = "torch._functorch.predispatch."  # how the targets of its markers begin
+MOST_DIMENSIONS = 64
 _PARSED = 24  # bytes in memory for each byte of JSON, at the worst
 _DEEPEST_GRAPH = DEEPEST_BLOCK // 4  # a subgraph may take several blocks
 
@@ -118,6 +119,7 @@ class Program:
     integers: dict[str, Size]  # the inputs that are ints
     ranges: dict[str, tuple[int | None, int | None]]
     guards: list[str]
+    opsets: dict[str, object]
 
     def __reduce__(self) -> tuple[object, ...]:
         return read_program, (self.text,)
@@ -248,6 +250,8 @@ def size(value: object) -> Size:
 
 def tensor_meta(meta: object) -> TensorMeta:
     sizes = [size(each) for each in field(meta, "sizes", list)]
+    if len(sizes) > MOST_DIMENSIONS:
+        raise malformed(f"a tensor has {len(sizes)} dimensions")
     return TensorMeta(dtype_numbered(field(meta, "dtype", int)), sizes)
 
 
@@ -298,4 +302,5 @@ def read_program(text: bytes) -> Program:
             for key, bounds in field(top, "range_constraints", dict, {}).items()
         },
         _strings(field(top, "guards_code", list, [])),
+        field(top, "opset_version", dict, {}),
     )

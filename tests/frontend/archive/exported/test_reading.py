@@ -87,6 +87,7 @@ def test_a_wrong_checksum_is_noticed():
             ),
             "AOTInductor",
         ),
+        (exports.edited("layers", lambda p: p.update(guards_code=["1+" * 9000 + "1"])), "too long"),
         (io.BytesIO(checkpoint([1])), "it is a checkpoint"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -94,6 +95,11 @@ def test_a_wrong_checksum_is_noticed():
 def test_what_cannot_load_is_told_why(file, what):
     with pytest.raises(ArchiveError, match=what):
         embervm.export.load(file)
+
+
+def test_an_opset_can_be_demanded():
+    with pytest.raises(ArchiveError, match="of aten, not 1"):
+        embervm.export.load(exports.path("layers"), expected_opset_version={"aten": 1})
 
 
 def test_it_is_named_at_the_wrong_door():

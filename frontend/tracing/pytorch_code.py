@@ -154,7 +154,8 @@ class Redirection(Mirroring):
                 "extensions and vmap do"
             )
             raise self._refusal
-        return func(*args, **keywords or {})
+        with self._listening(False):
+            return func(*args, **keywords or {})
 
     def _call_ours(self, function: Function, /, *args: object, **keywords: object) -> object:
         with self._listening(False), under_pytorchs_modes():

@@ -61,10 +61,8 @@ class Breakpoint(NamedTuple):
         return new_line is not None and self.covers(new_line)
 
     def covers(self, position: Position) -> bool:
-        return any(
-            f"/{place.source.filename}".endswith(f"/{self.name}") and place.line == self.line
-            for place in (position, position.origin or position)
-        )
+        places = f"{position.source.filename}:{position.line}", authored(position)[0]
+        return any(f"/{place}".endswith(f"/{self.name}:{self.line}") for place in places)
 
 
 def _has_nan(values: list[object]) -> bool:

@@ -31,7 +31,8 @@ def tagger(tmp_path):
         top = archive.namelist()[0].partition("/")[0]
         for name in checkpoint.namelist():
             if rest := name.partition("/data")[2]:
-                archive.writestr(f"{top}/traced_inputs{rest}", checkpoint.read(name))
+                data = checkpoint.read(name) if rest == ".pkl" else b""
+                archive.writestr(f"{top}/traced_inputs{rest}", data)
     embervm.jit.load(io.BytesIO(path.read_bytes())).save(path)
     return path
 
@@ -41,17 +42,33 @@ def test_inspect_shows_the_recorded_inputs(cli, tagger):
     assert "Inputs\n  ids: int64[3]\n  shifts: (float32[2], float64[1])\n" in shown
 
 
+@pytest.mark.torch
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_the_shapes_of_pytorchs_own_trace(cli):
+    import torch
+
+    torch.jit.trace(torch.nn.Linear(3, 2), torch.ones(5, 3)).save("traced.pt")
+    assert "input: float32[5, 3]" in cli("inspect", "traced.pt").out
+    assert np.shape(json.loads(cli("run", "traced.pt", "random", "--json").out)) == (5, 2)
+
+
 def test_run_makes_random_inputs_of_the_recorded_shapes(cli, tagger, policy):
-    calls = [[], ["random"], ["random", "random"], ["[1, 4, 2]", "shifts=random"]]
+    calls = [
+        ["[0, 3, 3]", "random"],
+        ["random"],
+        ["random", "random"],
+        ["[1, 4, 2]", "shifts=random"],
+    ]
     results = [json.loads(cli("run", tagger, *words, "--json", "--seed=1").out) for words in calls]
     assert {np.shape(result) for result in results} == {(3, 2)}
     assert results[0] != results[1] == results[2] != results[3]
+    assert "the input `random`" in cli("run", tagger).err
     refused = cli("run", policy, "random")
     assert refused.status == 2 and "records no such input" in refused.err
 
 
 def test_profile_by_module(cli, tagger):
-    found = json.loads(cli("profile", tagger, "--json").out)
+    found = json.loads(cli("profile", tagger, "random", "--json").out)
     modules = {row["name"]: row for row in found["modules"]}
     assert {name: (row["type"], row["calls"]) for name, row in modules.items()} == {
         "table": ("Embedding", 1),
@@ -61,11 +78,11 @@ def test_profile_by_module(cli, tagger):
     }
     parts = sum(modules[name]["own_seconds"] for name in ("head", "head.0", "head.1"))
     assert modules["head"]["seconds"] == pytest.approx(parts)
-    assert "head.1" in (shown := cli("profile", tagger).out) and "mangle" not in shown
+    assert "head.1" in (shown := cli("profile", tagger, "random").out) and "mangle" not in shown
 
 
 def test_the_debugger_stops_at_a_layer(cli, tagger):
-    shown = cli("debug", tagger, stdin="break head.1\ncontinue\nwhere\n").out
+    shown = cli("debug", tagger, "random", stdin="break head.1\ncontinue\nwhere\n").out
     assert "-> Linear.forward of layer head.1 at" in shown and "head.0" not in shown
 
 

@@ -59,13 +59,13 @@ def _random(shape: Sequence[int], dtype: dtypes.dtype | None) -> Tensor:
 
 
 def random_like(example: object) -> object:
-    """Arguments of the same shapes and dtypes. Whole numbers stay within the example's range."""
+    """Arguments of the same shapes and dtypes. Whole numbers keep the example's range, if any."""
 
     def drawn(tensor: Tensor) -> Tensor:
-        if dtypes.is_inexact(tensor.dtype.numpy):
-            return _random(tensor.shape, tensor.dtype).to(tensor.dtype)
-        if tensor.is_quantized or not tensor.numel():
+        if tensor.is_quantized:
             return tensor
+        if dtypes.is_inexact(tensor.dtype.numpy) or not tensor.any():
+            return _random(tensor.shape, tensor.dtype).to(tensor.dtype)
         lowest, highest = int(tensor.min()), min(int(tensor.max()), 2**62)
         whole: Tensor = embervm.randint(min(lowest, highest), highest + 1, tensor.shape)
         return whole.to(tensor.dtype)

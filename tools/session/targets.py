@@ -56,6 +56,7 @@ class Target:
     function: Function
     receiver: ScriptObject | None = None
     examples: Callable[[], Sequence[object]] = tuple  # gives the arguments that the file records
+    has_values: bool = False  # whether those are more than shapes, and so make a call
 
     @property
     def callee(self) -> ScriptFunction:
@@ -67,12 +68,12 @@ class Target:
         callee, bound = self.callee, [self.receiver] if self.receiver else []
         parameters = self.function.parameters[len(bound) :]
         try:
-            args, keywords = (
-                parse_inputs(words, parameters, self.examples) if words else (self.examples(), {})
-            )
+            args, keywords = parse_inputs(words, parameters, self.examples)
+            args = list(self.examples()) if self.has_values and not words else args
             values = callee._imported(Importer(PYTHON), args, keywords)
         except SignatureError as error:
-            raise UsageError(error) from None
+            advice = "\n  the input `random` has the shapes that the file records"
+            raise UsageError(f"{error}{advice * bool(not words and self.examples())}") from None
         except (UsageError, TypeError) as error:
             raise UsageError(f"{error}\n  the signature is {callee.schema}") from None
         try:
@@ -144,7 +145,7 @@ def open_target(path: str, method: str | None, runs: bool = True) -> Target:
     if is_exported(path):
         program = embervm.export.load(path)
         target = method_of(program.module()._c, method, path)
-        return replace(target, examples=program._sample_arguments)
+        return replace(target, examples=program._sample_arguments, has_values=True)
     if not is_source(path):
         return method_of(jit.load(path)._c if runs else read_inert(path)[1], method, path)
     session = source_session(path, Path(path).stem)

@@ -265,8 +265,14 @@ def _refuse(name: str) -> NoReturn:
     raise ArchiveError(f"a pickle of plain values names {name!r}")
 
 
-def read_plain_pickle(content: bytes, storages: Callable[[str], Array] = _refuse) -> object:
-    """A pickle of numbers, text and containers; and of tensors, if it has `storages`."""
-    unpickler = _ArchiveUnpickler(io.BytesIO(content), storages, _refuse)
+class _PlainUnpickler(_ArchiveUnpickler):
+    def persistent_load(self, identifier: Any) -> Stored:
+        _, kind, _key, _device, count, *_ = identifier
+        return Stored(np.zeros(index(count), kind.dtype.numpy), Storage())
+
+
+def read_plain_pickle(content: bytes) -> object:
+    """A pickle that names no class, and has no storages: its tensors hold zeros."""
+    unpickler = _PlainUnpickler(io.BytesIO(content), _refuse, _refuse)
     unpickler.look_into([value := unpickler.value("pickle")])
     return value

@@ -15,7 +15,6 @@ from functools import cached_property
 from operator import index
 from typing import Any, NamedTuple
 
-from embervm.frontend.archive.container.reader import ArchiveError
 from embervm.frontend.archive.pickles.unpickler import read_plain_pickle
 from embervm.ops.core.limits import LimitError
 from embervm.vm.ir.source import Position, Source
@@ -39,6 +38,8 @@ Mark = tuple[int, Range]
 
 
 def _marks(content: Any) -> list[Mark]:
+    if not isinstance(content, tuple):
+        raise TypeError("no marks")
     table: Sequence[str] | None = None
     if content[:1] == (_WITH_TABLE,):
         _, table, content = content
@@ -90,7 +91,7 @@ class DebugInfo:
     def marks(self) -> list[Mark]:
         """With offsets in characters."""
         marks: list[Mark] = []
-        with suppress(ArchiveError, LimitError, TypeError, ValueError, LookupError):
+        with suppress(RuntimeError, LimitError, MemoryError, TypeError, ValueError, LookupError):
             marks = _marks(read_plain_pickle(self._pickled))
         data, converted, bytes_done, characters = self._code.encode(), [], 0, 0
         for offset, range_ in marks:

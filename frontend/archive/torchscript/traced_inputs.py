@@ -4,13 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-import numpy as np
-
 from embervm.frontend.archive.container.reader import ArchiveError
 from embervm.frontend.archive.pickles.unpickler import read_plain_pickle
 from embervm.frontend.archive.torchscript.dialect import ArchiveScope
 from embervm.frontend.archive.torchscript.program import TRACED_INPUTS
-from embervm.ops.core.dtypes import Array
 from embervm.vm.ir.objects import ClassType
 
 
@@ -24,15 +21,10 @@ def example_members(cls: ClassType) -> Mapping[str, bytes]:
 
 
 def example_inputs(cls: ClassType, method: str) -> list[object] | None:
-    """The arguments that a method was traced on, if its archive has them."""
-    members = example_members(cls)
-
-    def storage(key: str) -> Array:
-        return np.frombuffer(bytearray(members[f"{TRACED_INPUTS}/{key}"]), np.uint8)
-
+    """The arguments that a method was traced on. PyTorch keeps their shapes, not their values."""
     try:
-        examples = read_plain_pickle(members[f"{TRACED_INPUTS}.pkl"], storage)
-    except (KeyError, ArchiveError):
+        examples = read_plain_pickle(example_members(cls)[f"{TRACED_INPUTS}.pkl"])
+    except (KeyError, ArchiveError, MemoryError):
         return None
     found = examples.get(method) if isinstance(examples, dict) else None
     return found if isinstance(found, list) else None

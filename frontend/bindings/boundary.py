@@ -49,7 +49,7 @@ def export_value(
     if not isinstance(value, ScriptObject):
         return ClosureWrapper(value) if from_script is Closure else value
     cls: type[object] | None = value._script_type.python_class
-    if cls is None or value._script_type.is_module:
+    if cls is None or value._script_type.is_module or value.wrapper is not None:
         from embervm.frontend.bindings.wrappers import (
             wrapper_of,  # wrappers export values in their turn
         )
@@ -75,6 +75,20 @@ def _is_written_for_pytorch(function: object) -> bool:
     return hasattr(function, "_torchscript_modifier") or pytorch.defines(function)
 
 
+def python_arguments(
+    signature: Signature, exported: list[Any]
+) -> tuple[list[object], dict[str, object]]:
+    """One value for each parameter, as the positional and keyword arguments of a call."""
+    args, keywords = list[object](), dict[str, object]()
+    for parameter, given in zip(signature.parameters, exported):
+        value = constant_for_python(given, parameter.type)
+        if parameter.keyword_only or parameter.name == signature.kwargs:
+            keywords.update({parameter.name: value} if parameter.keyword_only else value)
+        else:
+            args += value if parameter.name == signature.varargs else [value]
+    return args, keywords
+
+
 class PythonCallee:
     """A call out to Python. Values cross the boundary both ways, and the result is checked."""
 
@@ -96,15 +110,7 @@ class PythonCallee:
             return self._call(export_to_pytorch(list(values), Loan()))
 
     def _call(self, args: list[Any]) -> object:
-        keywords: dict[str, object] = {}
-        if signature := self.signature:
-            given, args = zip(signature.parameters, args), []
-            for parameter, exported in given:
-                value = constant_for_python(exported, parameter.type)
-                if parameter.keyword_only or parameter.name == signature.kwargs:
-                    keywords.update({parameter.name: value} if parameter.keyword_only else value)
-                else:
-                    args += value if parameter.name == signature.varargs else [value]
+        args, keywords = python_arguments(self.signature, args) if self.signature else (args, {})
         result = self.function(*args, **keywords)
         try:
             return import_value(result, self.result, PYTHON)

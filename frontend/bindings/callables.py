@@ -111,7 +111,7 @@ class ScriptFunction(FunctionWrapper, Savable):
     def _overloads(self) -> list[ScriptFunction]:
         definition, name = self._function.definition, self._function.name
         variants = variants_of(definition) if definition else []
-        return [ScriptFunction(function_of(variant, name), *self._bound) for variant in variants]
+        return [type(self)(function_of(variant, name), *self._bound) for variant in variants]
 
     @cached_property
     def _run(self) -> Specialiser:

@@ -2,112 +2,54 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
+from types import MethodType
 from typing import Any
 
-from embervm.frontend.bindings.boundary import PYTHON, export_value
+from embervm.frontend.bindings.boundary import PYTHON
 from embervm.frontend.bindings.callables import ScriptFunction
+from embervm.frontend.bindings.members import (
+    Members,
+    ObjectWrapper,
+    compiles,
+    get_member,
+    set_member,
+)
+from embervm.frontend.bindings.patches import (
+    Patches,
+    WatchedHooks,
+    is_patched,
+    method_of,
+    module_tree,
+    note_change,
+)
 from embervm.frontend.bindings.persistence import Savable, pickled, unpickled
 from embervm.frontend.lowering.compiler import define_methods
-from embervm.frontend.scripting.modules import script_object
-from embervm.frontend.semantics.values import import_value
+from embervm.frontend.scripting.functions import callers_names
+from embervm.frontend.scripting.modules import ModuleType, script_tree
+from embervm.frontend.semantics.foreign import is_copy_of_pytorchs
 from embervm.vm.ir.graph import Graph
-from embervm.vm.ir.objects import ClassType, ScriptObject
+from embervm.vm.ir.objects import ScriptObject
 from embervm.vm.ir.source import CompileError
+from embervm.vm.runtime.hooks import (
+    ALL_HOOKS,
+    BACKWARD_HOOKS,
+    FORWARD_HOOKS,
+    STATE_HOOKS,
+    Hook,
+    Hooks,
+)
 from embervm.vm.runtime.module import Module
 
-
-def _get(wrapper: Any, name: str) -> Any:
-    found = _member(wrapper, name)
-    # Libraries look for protocols under such names: `__array_interface__` gives NumPy an address.
-    if name.startswith("__") and name.endswith("__") and not isinstance(found, str | int | float):
-        raise AttributeError(f"Python cannot read the attribute '{name}' of a script's object")
-    return found
-
-
-def _member(wrapper: Any, name: str) -> Any:
-    object_: ScriptObject = vars(wrapper)["_c"]
-    cls = object_._script_type
-    if name in object_.slots:
-        return export_value(object_.slots[name])
-    if name in cls.constants:
-        return cls.constants[name]
-    if getter := cls.getter(name):
-        return ScriptFunction(getter, object_)()
-    if not name.startswith("__") and (method := cls.method(name)):
-        return vars(wrapper).setdefault(name, ScriptFunction(method, object_))
-    if name in cls.statics:
-        return cls.statics[name]
-    raise AttributeError(f"'{cls.short_name}' object has no attribute '{name}'")
-
-
-def _compiles(cls: ClassType, name: str) -> bool:
-    """A method that no script calls may be plain Python, and then runs as that."""
-    try:
-        method = cls.method(name)
-        return bool(method and method.definition and method.graph)
-    except CompileError:
-        return False
-
-
-def _set(object_: ScriptObject, name: str, value: Any) -> bool:
-    """Assign to a script attribute; False if there is none of that name."""
-    cls = object_._script_type
-    if name in cls.constants:
-        raise AttributeError(f"'{name}' is a constant of {cls.short_name}, and cannot be assigned")
-    if setter := cls.setter(name):
-        ScriptFunction(setter, object_)(value)
-    elif name in cls.attributes:
-        try:
-            object_.slots[name] = import_value(value, cls.attributes[name], PYTHON)
-        except TypeError as error:
-            raise RuntimeError(f"the attribute '{name}' {error}") from None
-    return setter is not None or name in cls.attributes
-
-
-class ObjectWrapper:
-    """An instance of an archive's class, which Python has no class for."""
-
-    _c: ScriptObject
-
-    def __init__(self, object_: ScriptObject) -> None:
-        vars(self)["_c"] = object_
-
-    __getattr__ = _get
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if not _set(self._c, name, value):
-            raise AttributeError(f"{self._c._script_type.short_name} has no attribute '{name}'")
-
-    def __repr__(self) -> str:
-        return repr(self._c)
-
-
-class _Members(MutableMapping[str, Any]):
-    """Some attributes of a script object, in place of one of a Module's tables."""
-
-    def __init__(self, object_: ScriptObject, names: list[str]) -> None:
-        self.object, self.names = object_, dict.fromkeys(names)
-
-    def __getitem__(self, name: str) -> Any:
-        if name not in self.names:
-            raise KeyError(name)
-        return export_value(self.object.slots.get(name))
-
-    def __setitem__(self, name: str, value: Any) -> None:
-        if not (name in self.names and _set(self.object, name, value)):
-            raise RuntimeError(f"'{name}' cannot be added to a module that is already compiled")
-
-    def __delitem__(self, name: str) -> None:
-        raise RuntimeError(f"'{name}' cannot be removed from a module that is already compiled")
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.names)
-
-    def __len__(self) -> int:
-        return len(self.names)
+_PYTHON_HOOKS = BACKWARD_HOOKS + STATE_HOOKS  # which are never compiled
+_OVERRIDABLE = {name for name in vars(Module) if not name.startswith("__")} - {
+    "forward",
+    "extra_repr",
+    "_get_name",
+}
 
 
 class ScriptModule(Module, Savable):
@@ -123,20 +65,26 @@ class ScriptModule(Module, Savable):
         def initialise_then_compile(self: ScriptModule, *args: Any, **keywords: Any) -> None:
             initialise(self, *args, **keywords)
             if type(self) is cls:
-                self._bind(script_object(self, PYTHON))
+                root, scripter = script_tree(self, PYTHON)
+                hooks = {table: vars(self)[table] for table in _PYTHON_HOOKS}
+                self._bind(root)
+                self._take_hooks(hooks)
+                carry_over(pair for pair in scripter.sources if pair[0] is not self)
 
         cls.__init__ = initialise_then_compile  # type: ignore[method-assign,assignment]
 
     def _bind(self, object_: ScriptObject) -> None:
         cls, own = object_._script_type, vars(self)
         Module.__init__(self)
+        own.update({table: WatchedHooks() for table in FORWARD_HOOKS + BACKWARD_HOOKS})
         for name in [*cls.attributes, *cls.constants]:
             own.pop(name, None)
         own.update(
             _c=object_,
-            _parameters=_Members(object_, cls.parameters),
-            _buffers=_Members(object_, cls.buffers),
-            _modules=_Members(object_, cls.submodules),
+            _patches=Patches(),
+            _parameters=Members(object_, cls.parameters),
+            _buffers=Members(object_, cls.buffers),
+            _modules=Members(object_, cls.submodules),
             _non_persistent_buffers_set=set(cls.transient_buffers),
         )
         if "training" not in cls.attributes:  # a frozen module has none
@@ -144,33 +92,67 @@ class ScriptModule(Module, Savable):
         # A subclass's Python methods would otherwise hide their compiled forms.
         for name in ["forward", *(cls.methods if type(self) is not ScriptModule else ())]:
             if method := cls.method(name):
-                own[name] = ScriptFunction(method, object_)
+                own[name] = method_of(self, method)
         for name in cls.pre_hooks:
             self.register_forward_pre_hook(self._hook(name))
         for name in cls.hooks:
             self.register_forward_hook(self._hook(name))
         object_.wrapper = self
 
-    def _hook(self, name: str) -> Any:
-        return lambda module, *args: _get(self, name)(*args)
+    def _hook(self, name: str) -> Hook:
+        self._patches.compiled_hooks.append(lambda module, *args: get_member(self, name)(*args))
+        hook: Hook = self._patches.compiled_hooks[-1]
+        return hook
+
+    def _take_hooks(self, tables: Mapping[str, Hooks], skipped: Sequence[Hook] = ()) -> None:
+        for table, hooks in tables.items():
+            for key, hook in hooks.items():
+                if hook not in skipped:
+                    vars(self)[table][key] = hook
 
     def __getattr__(self, name: str) -> Any:
         if "_c" not in vars(self):
             return super().__getattr__(name)
-        python_class = self._c._script_type.python_class
-        member = None if name.startswith("__") else getattr(python_class, name, None)
-        if inspect.isfunction(member) and not _compiles(self._c._script_type, name):
-            return inspect.getattr_static(python_class, name).__get__(self)
+        cls = self._c._script_type
+        member = None if name.startswith("__") else getattr(cls.python_class, name, None)
+        if isinstance(cls, ModuleType) and name in cls.own_methods:
+            if not compiles(cls, name):
+                return MethodType(cls.own_methods[name], self)
+        elif inspect.isfunction(member) and name not in cls.statics and not compiles(cls, name):
+            return inspect.getattr_static(cls.python_class, name).__get__(self)
         try:
-            return _get(self, name)
+            return get_member(self, name)
         except AttributeError:
             if member is None:
                 raise
             return member
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if "_c" not in vars(self) or not _set(self._c, name, value):
+        if "_c" not in vars(self):
             super().__setattr__(name, value)
+        elif name in FORWARD_HOOKS + BACKWARD_HOOKS:
+            vars(self)[name] = WatchedHooks(value)
+            note_change()
+        elif not set_member(self._c, name, value) and not self._replace_method(name, value):
+            super().__setattr__(name, value)
+
+    def _replace_method(self, name: str, value: object) -> bool:
+        """Have compiled callers call the value instead; False if there is no such method."""
+        cls = self._c._script_type
+        if (method := cls.methods.get(name)) is None:
+            return False
+        if name in cls.expanded:
+            raise AttributeError(f"'{name}' is compiled into its callers, and cannot be replaced")
+        vars(self)[name], replaced = value, self._patches.replaced
+        (replaced.discard if value is method_of(self, method) else replaced.add)(name)
+        note_change()
+        return True
+
+    def __delattr__(self, name: str) -> None:
+        if "_c" in vars(self) and (method := self._c._script_type.methods.get(name)):
+            self._replace_method(name, method_of(self, method))
+        else:
+            super().__delattr__(name)
 
     def __dir__(self) -> list[str]:
         cls = self._c._script_type
@@ -184,7 +166,7 @@ class ScriptModule(Module, Savable):
         return str(self._c._script_type.short_name)
 
     def _forward(self) -> ScriptFunction:
-        forward: ScriptFunction = _get(self, "forward")
+        forward: ScriptFunction = get_member(self, "forward")
         return forward
 
     @property
@@ -200,56 +182,139 @@ class ScriptModule(Module, Savable):
         return self._forward().inlined_graph
 
     def define(self, src: str) -> None:
-        """Add methods given as source text."""
+        """Add methods given as source text. They see the names around the call."""
+        scope = PYTHON.within(*callers_names())
         if "_c" not in vars(self):
-            vars(self).setdefault("_defined", []).append(src)
+            vars(self).setdefault("_defined", []).append((src, scope))
             return
-        for name in define_methods(self._c._script_type, src, PYTHON):
+        for name in define_methods(self._c._script_type, src, scope, may_replace=False):
             self._c._script_type.methods[name].graph  # noqa: B018
 
-    def _like(self, object_: ScriptObject) -> ScriptModule:
+    def _like(self, object_: ScriptObject, memo: dict[int, object]) -> ScriptModule:
         """A wrapper of this one's class for another object, with what Python code has set on it."""
         if object_.wrapper is None:
             (twin := object.__new__(type(self)))._bind(object_)
+            memo[id(self)] = twin
             own = {k: v for k, v in vars(self).items() if not isinstance(v, ScriptFunction)}
             vars(twin).update(own | vars(twin))
+            twin._take_hooks(
+                {table: own[table] for table in ALL_HOOKS}, self._patches.compiled_hooks
+            )
+            for name in self._patches.replaced:
+                twin._replace_method(name, copy.deepcopy(vars(self)[name], memo))
         wrapper: ScriptModule = object_.wrapper
         return wrapper
 
     def _compiled(self) -> ScriptObject:
+        """For `save` and `freeze`, which would lose what Python has put in the way of calls."""
         compiled: ScriptObject = self._c
+        for module in module_tree(compiled):
+            if is_patched(module.wrapper, FORWARD_HOOKS):
+                raise RuntimeError(
+                    f"{module.wrapper.original_name} has a hook or a method that was set after it "
+                    "was compiled, and that only Python can run; remove it first"
+                )
         return compiled
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _unpickled_module, (pickled(self._c),)
+        return _unpickled_module, (pickled(self._compiled()),)
 
     def __copy__(self) -> ScriptModule:
-        return self._like(ScriptObject(self._c._script_type, dict(self._c.slots)))
+        return self._like(ScriptObject(self._c._script_type, dict(self._c.slots)), {})
 
     def __deepcopy__(self, memo: dict[int, Any]) -> ScriptModule:
         from embervm.frontend.bindings.copying import deep_copy
 
-        return self._like(deep_copy(self._c, memo))
+        deep_copy(self._c, memo)
+        for module in module_tree(self._c):
+            if module.wrapper is not None:
+                module.wrapper._like(memo[id(module)], memo)
+        twin: ScriptModule = memo[id(self._c)].wrapper
+        return twin
 
-    # A compiled container still lists its items.
+    # A compiled container still lists its items, unless its class has methods of its own for that.
 
-    def _items(self) -> dict[str, Any]:
+    def _items(self) -> MutableMapping[str, Any]:
         if not self._c._script_type.container:
             raise TypeError(f"{self.original_name} is not a container")
-        return dict(self._modules or self._parameters)
+        return self._modules or self._parameters
+
+    def _special(self, name: str) -> Callable[..., Any] | None:
+        cls = self._c._script_type
+        try:
+            method = cls.method(name)
+        except CompileError:  # it has no source
+            return None
+        if method and (not cls.python_class or compiles(cls, name)):
+            return method_of(self, method)
+        return MethodType(getattr(cls.python_class, name), self) if method else None
 
     def __bool__(self) -> bool:
         return True
 
     def __len__(self) -> int:
-        return len(self._items())
+        return int(own()) if (own := self._special("__len__")) else len(self._items())
 
     def __iter__(self) -> Iterator[Any]:
+        if own := self._special("__iter__"):
+            items: Iterable[object] = own()
+            return iter(items)
+        if not self._c._script_type.container and self._special("__getitem__"):
+            return map(self.__getitem__, range(len(self)))
         items = self._items()
         return iter(items if self._c._script_type.container == "Dict" else items.values())
 
-    def __getitem__(self, key: Any) -> Any:
+    def __contains__(self, item: object) -> bool:
+        return bool(own(item)) if (own := self._special("__contains__")) else item in iter(self)
+
+    def __getitem__(self, key: int | slice | str) -> Any:
+        if own := self._special("__getitem__"):
+            return own(key)
         return self._items()[key] if isinstance(key, str) else list(self._items().values())[key]
+
+    def __setitem__(self, key: int | str, item: object) -> None:
+        if own := self._special("__setitem__"):
+            own(key, item)
+        else:
+            self._items()[key if isinstance(key, str) else list(self._items())[key]] = item
+
+
+class _CompiledMember:
+    """Hides a member of a Python base, so that the compiled module is asked for it."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, module: ScriptModule | None, owner: type) -> object:
+        return self if module is None else ScriptModule.__getattr__(module, self.name)
+
+
+def _wrapper_class(cls: type[Module]) -> type[ScriptModule]:
+    """Overrides of `state_dict`, `train` and their kin use `super()`, so it derives from theirs."""
+    own = [base for base in cls.__mro__ if not base.__module__.startswith("embervm.")]
+    if not any(name in _OVERRIDABLE for base in own for name in vars(base)) or is_copy_of_pytorchs(
+        cls
+    ):
+        return ScriptModule
+    if "_wrapper_class" not in vars(cls):
+        hidden = {
+            name for name in dir(cls) if not (name.startswith("__") or hasattr(ScriptModule, name))
+        }
+        members = {name: _CompiledMember() for name in hidden} | {"__call__": Module.__call__}
+        setattr(cls, "_wrapper_class", type(cls.__name__, (ScriptModule, cls), members))  # noqa: B010
+    found: type[ScriptModule] = vars(cls)["_wrapper_class"]
+    return found
+
+
+def carry_over(sources: Iterable[tuple[Module, ScriptObject]]) -> None:
+    """Give newly compiled modules the hooks and overrides of their sources that stay Python."""
+    for source, object_ in sources:
+        cls = _wrapper_class(type(source))
+        hooks = {table: vars(source)[table] for table in _PYTHON_HOOKS if vars(source)[table]}
+        if object_.wrapper is None and cls is not ScriptModule:
+            object.__new__(cls)._bind(object_)
+        if hooks:
+            wrapper_of(object_)._take_hooks(hooks)
 
 
 def wrapper_of(object_: ScriptObject) -> Any:

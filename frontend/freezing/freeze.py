@@ -249,7 +249,7 @@ def freeze(
     if mod.training:
         raise RuntimeError("Freezing needs a module in eval mode; call .eval() on it first")
     frozen: ScriptModule = wrapper_of(
-        _Freezer(deep_copy(mod._c, {}), preserved_attrs or ()).freeze()
+        _Freezer(deep_copy(mod._compiled(), {}), preserved_attrs or ()).freeze()
     )
     return frozen
 

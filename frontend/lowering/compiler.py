@@ -48,12 +48,19 @@ def evaluate(expression: ast.expr, around: Definition) -> Any:
     return interpret(function_of(definition).code, False)
 
 
-def _state_getter(definition: Definition) -> Function | None:
-    """For `__setstate__`, the method whose result it takes."""
-    owner = definition.owner
-    return (
-        owner.method("__getstate__") if owner and definition.node.name == "__setstate__" else None
+def _implied_type(definition: Definition, position: int) -> Type | None:
+    """Of a parameter of a method that the run time calls: `__setstate__`, or a hook."""
+    if (owner := definition.owner) is None:
+        return None
+    if definition.node.name == "__setstate__" and (getter := owner.method("__getstate__")):
+        return getter.result
+    hooks = (
+        m.definition for name, m in owner.methods.items() if name in owner.pre_hooks + owner.hooks
     )
+    if definition in hooks and (forward := owner.method("forward")):
+        required = (p.type for p in forward.parameters[1:] if p.default is REQUIRED)
+        return types.tuple_of(*required) if position == 1 else forward.result
+    return None
 
 
 def declared_signature(definition: Definition) -> Signature:
@@ -69,8 +76,8 @@ def declared_signature(definition: Definition) -> Signature:
             type_: Type = definition.owner
         elif definition.owner and node.name in _COMPARISONS and name not in annotations:
             type_ = definition.owner  # as containers call it, to sort and to search
-        elif name not in annotations and (getter := _state_getter(definition)):
-            type_ = getter.result
+        elif name not in annotations and (implied := _implied_type(definition, len(parameters))):
+            type_ = implied
         elif name in annotations:
             type_ = resolve_at(annotations[name], definition, arg.annotation or arg)
             if definition.is_library and types.TENSOR in type_.options:
@@ -101,12 +108,16 @@ def declared_signature(definition: Definition) -> Signature:
     return Signature(parameters, result, star, stars)
 
 
-def define_methods(owner: ClassType, text: str, scope: Scope) -> list[str]:
+def define_methods(
+    owner: ClassType, text: str, scope: Scope, may_replace: bool = True
+) -> list[str]:
     """Add methods given as source text."""
     source, names = Source(text, "<string>"), []
     for node in parse_module(source).body:
         if not isinstance(node, ast.FunctionDef):
             raise CompileError("the text must hold function definitions only")
+        if node.name in owner.methods and not may_replace:
+            raise CompileError(f"the method '{node.name}' is already compiled")
         definition = Definition(node, source, scope, owner=owner)
         owner.methods[node.name] = function_of(definition, f"{owner.name}.{node.name}")
         names.append(node.name)

@@ -8,7 +8,7 @@ from embervm.frontend.printing.unit import Unit
 from embervm.frontend.scripting.scope import PythonScope
 from embervm.frontend.semantics.values import import_value, infer_type
 from embervm.ops.core.types import NamedTupleType, Type
-from embervm.vm.ir.objects import NAME_LISTS, ClassType, EnumType, InterfaceType
+from embervm.vm.ir.objects import ENUM_MIXINS, NAME_LISTS, ClassType, EnumType, InterfaceType
 
 
 def class_bases(unit: Unit, thing: Type | type[BaseException]) -> str:
@@ -27,6 +27,12 @@ def class_bases(unit: Unit, thing: Type | type[BaseException]) -> str:
     if base:
         unit.beyond("inheritance")
     return unit.name(base) if base else ""
+
+
+def enum_note(thing: object) -> str:
+    """TorchScript's enums have no other base. It passes over this comment, which names one."""
+    cls = thing.python_class if isinstance(thing, EnumType) else object
+    return next((f"  # {name}" for name, base in ENUM_MIXINS.items() if issubclass(cls, base)), "")
 
 
 def class_fields(unit: Unit, thing: Type | type[BaseException]) -> list[str]:

@@ -45,6 +45,12 @@ def enclosing_locals(thing: Any) -> Mapping[str, Any]:
     return dict(frame.f_locals) if frame else {}
 
 
+def callers_names(frames_up: int = 0) -> tuple[Names, Names]:
+    """The locals and globals of the code that called the function which asks."""
+    frame = sys._getframe(frames_up + 2)
+    return dict(frame.f_locals), frame.f_globals
+
+
 def _undecorated(function: Any) -> tuple[Any, list[ModeBlock]]:
     """The function inside `@no_grad()` and its kin, embervm's or PyTorch's, and those blocks."""
     blocks = []

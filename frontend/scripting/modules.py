@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import copy
 import inspect
 import typing
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import chain, count
 from typing import Any
 
 from embervm.frontend.lowering.compiler import define_methods, function_of
@@ -23,6 +26,7 @@ from embervm.ops.core.types import Type
 from embervm.vm.ir.objects import ScriptObject
 from embervm.vm.ir.source import CompileError
 from embervm.vm.runtime import containers
+from embervm.vm.runtime.function import Function
 from embervm.vm.runtime.module import Module
 
 _CONTAINERS = {
@@ -41,6 +45,17 @@ class ModuleType(PythonClassType):
     def __init__(self, cls: type, scope: Scope) -> None:
         super().__init__(cls, scope, is_module=True)
         self.container = container_kind(cls)
+        self.own_methods: dict[
+            str, Callable[..., object]
+        ] = {}  # those that are set on the instance
+        self.behaviour: object = None  # all that its code comes from, but for its attributes
+
+    def find(self, name: str, after: type | None = None) -> tuple[object, type | None]:
+        if after or name not in self.own_methods:
+            return super().find(name, after)
+        function, order = self.own_methods[name], self.python_class.__mro__
+        owners = (base for base in order if any(m is function for m in vars(base).values()))
+        return function, next(owners, self.python_class)
 
     def is_scriptable(self, base: type, name: str) -> bool:
         is_framework = base.__module__.startswith(_FRAMEWORK) or base is object
@@ -58,7 +73,7 @@ class ModuleType(PythonClassType):
 
     def entry_points(self) -> list[str]:
         """The methods that are compiled even if nothing calls them."""
-        members = inspect.getmembers_static(self.python_class)
+        members = [*inspect.getmembers_static(self.python_class), *self.own_methods.items()]
         exported = [name for name, member in members if directive_of(member) is Directive.EXPORT]
         names = dict.fromkeys(["forward", *exported, *self.pre_hooks, *self.hooks])
         return [name for name in names if self.method(name)]
@@ -88,6 +103,15 @@ def _repeats(
                 yield from _repeats(member, seen, (*path, name))
 
 
+def _as_method(module: Module, name: str, value: object) -> Callable[..., object] | None:
+    """The function behind an attribute that is bound to the module itself."""
+    if inspect.ismethod(value) and value.__self__ is module:
+        return value.__func__
+    if isinstance(value, partial) and value.args == (module,) and not value.keywords:
+        return value.func if inspect.isfunction(value.func) else None
+    return None
+
+
 def _first_type(cls: type, name: str, value: object, scope: Scope) -> Type | None:
     """An empty list or dict holds what `__init__` annotates, or else what the methods put in."""
     if type(value) not in (list, dict) or value:
@@ -105,17 +129,34 @@ def _first_type(cls: type, name: str, value: object, scope: Scope) -> Type | Non
 class Scripter:
     """Converts one tree. Modules of one structure share a type, and so their compiled code."""
 
-    def __init__(self, scope: Scope, inference: InferredTypes | None = None) -> None:
+    def __init__(
+        self,
+        scope: Scope,
+        inference: InferredTypes | None = None,
+        prepared: dict[int, Module] | None = None,
+    ) -> None:
         self.scope = scope
         self.inference = inference  # without it, an attribute keeps the type of its value
+        self.prepared = prepared if prepared is not None else {}  # it outlasts an attempt
         self.objects: dict[int, ScriptObject] = {}
-        self.types: dict[Hashable, ModuleType] = {}
+        self.sources: list[tuple[Module, ScriptObject]] = []
+        self.types: dict[object, ModuleType] = {}
+
+    def prepare(self, module: Module) -> Module:
+        if id(module) not in self.prepared:
+            prepare = getattr(type(module), "__prepare_scriptable__", None)
+            self.prepared[id(module)] = (
+                prepare(module) if prepare and "_c" not in vars(module) else module
+            )
+        return self.prepared[id(module)]
 
     def convert(self, module: Module) -> ScriptObject:
+        module = self.prepare(module)
         if scripted := vars(module).get("_c"):
             return typing.cast(ScriptObject, scripted)
         if id(module) not in self.objects:
             self.objects[id(module)] = self.describe(module)
+            self.sources.append((module, self.objects[id(module)]))
         return self.objects[id(module)]
 
     def describe(self, module: Module) -> ScriptObject:
@@ -129,7 +170,9 @@ class Scripter:
             annotated = self.annotated_type(*declared[name]) if name in declared else None
             if isinstance(value, Attribute):
                 value, annotated = value.value, resolve(value.type, scope_of(cls, self.scope))
-            if isinstance(value, Module):
+            if method := _as_method(module, name, value):
+                type_.own_methods[name] = method
+            elif isinstance(value, Module):
                 slots[name] = child = self.convert(value)
                 type_.attributes[name] = annotated or child._script_type
             elif name in constants and name not in module._parameters:
@@ -167,39 +210,71 @@ class Scripter:
 
     def shared(self, type_: ModuleType, module: Module) -> ModuleType:
         pre_hooks, hooks = [*module._forward_pre_hooks.values()], [*module._forward_hooks.values()]
-        texts = vars(module).get("_defined", [])
-        key = (
+        texts = [text for text, _ in vars(module).get("_defined", [])]
+        type_.behaviour = (
             type_.python_class,
-            *type_.attributes.items(),
-            repr([type_.constants, type_.parameters, type_.buffers, texts]),
-            frozenset([*type_.transient_buffers, *type_.repeats]),
+            *texts,
             *((name, id(value)) for name, value in type_.statics.items()),
+            *type_.own_methods.items(),
             *(tuple(map(id, group)) for group in (pre_hooks, hooks)),
         )
+        key: tuple[object, ...] = (
+            type_.behaviour,
+            *type_.attributes.items(),
+            repr([type_.constants, type_.parameters, type_.buffers]),
+            frozenset([*type_.transient_buffers, *type_.repeats]),
+        )
         if key not in self.types:
+            if "forward" in type_.statics:
+                type_.methods["forward"] = _forward_from(type_, type_.statics.pop("forward"))
             type_.pre_hooks = [_hook_method(type_, hook) for hook in pre_hooks]
             type_.hooks = [_hook_method(type_, hook) for hook in hooks]
-            for text in texts:
-                define_methods(type_, text, scope_of(type_.python_class, self.scope))
+            for text, scope in vars(module).get("_defined", []):
+                define_methods(type_, text, scope)
         return self.types.setdefault(key, type_)
 
 
-def _hook_method(owner: ModuleType, hook: Any) -> str:
-    if not inspect.isfunction(hook):
-        raise CompileError("only plain functions, without options, can be scripted as hooks")
-    name = str(hook.__name__)
-    owner.methods[name] = function_of(
-        definition_of(hook, owner.scope, owner, None, owner.enclosing), f"{owner.name}.{name}"
+def _forward_from(owner: ModuleType, function: object) -> Function:
+    """A plain function that was assigned to `forward` does not take the module."""
+    if not inspect.isfunction(function):
+        raise CompileError(
+            f"the 'forward' that is set on an instance of {owner.short_name} cannot be compiled; "
+            "it must be a function, or a method of that instance"
+        )
+    definition = definition_of(function, owner.scope, owner)
+    node = definition.node = copy.copy(definition.node)
+    node.args = copy.copy(node.args)
+    receiver = ast.copy_location(
+        ast.arg("self_" if "self" in definition.free_names else "self"), node
     )
+    if node.args.posonlyargs:
+        node.args.posonlyargs = [receiver, *node.args.posonlyargs]
+    else:
+        node.args.args = [receiver, *node.args.args]
+    return function_of(definition, f"{owner.name}.forward")
+
+
+def _hook_method(owner: ModuleType, hook: object) -> str:
+    """Hooks become methods. Each needs a name of its own, which a lambda does not have at all."""
+    if not inspect.isfunction(hook):
+        raise CompileError(
+            "only plain functions, without options, can be compiled as hooks; "
+            "remove the hook, or register it on the compiled module"
+        )
+    wish = hook.__name__ if hook.__name__.isidentifier() else "hook"
+    taken = {*owner.methods, *owner.attributes, *owner.constants, *dir(owner.python_class)}
+    name = next(n for n in chain([wish], (f"{wish}_{at}" for at in count(1))) if n not in taken)
+    definition = definition_of(hook, owner.scope, owner, None, owner.enclosing)
+    owner.methods[name] = function_of(definition, f"{owner.name}.{name}")
     return name
 
 
-def script_object(module: Module, scope: Scope) -> ScriptObject:
+def script_tree(module: Module, scope: Scope) -> tuple[ScriptObject, Scripter]:
     """Convert a tree, and compile what its root can reach, so that errors come now."""
-    inference = InferredTypes()
+    inference, prepared = InferredTypes(), dict[int, Module]()
 
     def attempt() -> tuple[ScriptObject, Scripter]:
-        root = (scripter := Scripter(scope, inference)).convert(module)
+        root = (scripter := Scripter(scope, inference, prepared)).convert(module)
         if isinstance(type_ := root._script_type, ModuleType):
             for name in [*type_.entry_points(), *type_.methods]:
                 type_.methods[name].graph  # noqa: B018
@@ -208,4 +283,4 @@ def script_object(module: Module, scope: Scope) -> ScriptObject:
     root, scripter = inference.attempt(attempt)
     for type_ in scripter.types.values():
         type_.inference = None
-    return root
+    return root, scripter

@@ -100,7 +100,13 @@ def module_class(theirs: type) -> type[Module]:
             cell, own = CellType(), vars(theirs).items()
             members = {name: _rehomed(v, cell) for name, v in own if name not in _UNCOPIED}
             members |= {"__qualname__": theirs.__qualname__, "__classcell__": cell}
+            members["_pytorch_class"] = theirs
             ours = type(theirs.__name__, tuple(map(native, theirs.__bases__)), members)
         theirs._embervm_class = ours  # type: ignore[attr-defined]
     found: type[Module] = vars(theirs)["_embervm_class"]
     return found
+
+
+def is_copy_of_pytorchs(cls: type) -> bool:
+    """Its methods are for compiling. Run as Python, they would expect PyTorch's tensors."""
+    return hasattr(cls, "_pytorch_class")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import enum
 import inspect
 from collections.abc import Mapping
@@ -50,6 +51,17 @@ _NUMBERS: dict[Type, tuple[Any, tuple[Type, ...]]] = {
 }
 
 
+class SharedContainer:
+    """A run-time list or dict that Python holds. Scripts get it without a copy."""
+
+    def __init__(self, contents: Any, type_: Type) -> None:
+        self.contents, self.type = contents, type_
+
+
+class AttributeCopy:
+    """Marks the subclasses of list, dict and set in which Python gets an attribute's container."""
+
+
 def is_int64(number: int) -> bool:
     return -(2**63) <= number < 2**63
 
@@ -77,6 +89,8 @@ def infer_type(value: Any, scope: Scope, explain: bool = False) -> Type | None:
     value = _object_of(value)
     if isinstance(value, ScriptObject):
         return value._script_type
+    if isinstance(value, SharedContainer):
+        return value.type
     if pytorch.is_tensor(value):
         return TENSOR
     value = native(value) if pytorch.defines(type(value)) else value  # a dtype, a device, a Size
@@ -187,6 +201,8 @@ class Importer:
 
     def container(self, value: Any, wanted: Type) -> Any:
         name, args = wanted.name, wanted.args
+        if isinstance(value, SharedContainer):
+            return value.contents if value.type is wanted else NotImplemented
         if name == "List" and isinstance(value, list | tuple | range):
             ready = {READY_CLASSES.get(args[0])}
             if set(map(type, value)) == ready and (
@@ -238,6 +254,7 @@ class Importer:
         raise TypeError(f"must be {wanted}, but is {_described(value, self.scope)}")
 
     def untyped(self, value: Any) -> Any:
+        value = copy.copy(value) if isinstance(value, AttributeCopy) else value
         if type(value) in (list, tuple, set):
             return type(value)(map(self.untyped, value))
         if isinstance(value, dict):

@@ -14,7 +14,7 @@ from embervm.frontend.bindings.boundary import PYTHON
 from embervm.frontend.bindings.callables import ScriptFunction
 from embervm.frontend.bindings.pytorch_modules import is_pytorch_module
 from embervm.frontend.bindings.script import script
-from embervm.frontend.bindings.wrappers import ScriptModule, wrapper_of
+from embervm.frontend.bindings.wrappers import ScriptModule, carry_over, wrapper_of
 from embervm.frontend.scripting.classes import qualified_name
 from embervm.frontend.scripting.modules import Scripter, container_kind
 from embervm.frontend.semantics.directives import Directive, directive_of, is_tracing
@@ -48,6 +48,8 @@ class TracedType(ClassType):
         self.buffers = [name for name, t in module._buffers.items() if t is not None]
         self.attributes = dict.fromkeys([*self.parameters, *self.buffers], types.TENSOR)
         self.attributes["training"] = types.BOOL
+        settings = ((k, v) for k, v in vars(module).items() if isinstance(v, int | float | str))
+        self.statics = {name: value for name, value in settings if name not in self.attributes}
 
 
 class _Mirror(Scripter):
@@ -57,6 +59,9 @@ class _Mirror(Scripter):
         super().__init__(PYTHON)
         self.root = self.convert(module)
         self.root._script_type.pre_hooks, self.root._script_type.hooks = [], []  # they are traced
+
+    def prepare(self, module: Module) -> Module:
+        return module  # a trace runs the modules as they are
 
     def traced_submodules(self) -> dict[int, ScriptObject]:
         traced = (
@@ -266,6 +271,7 @@ def trace_module(
             if name in checks:
                 example = _example(checks[name], example_inputs_is_kwarg)
                 check(traced, python, retrace, example, check_tolerance)
+    carry_over(mirror.sources)
     module: ScriptModule = wrapper_of(mirror.root)
     return module
 

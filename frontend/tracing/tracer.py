@@ -17,6 +17,8 @@ import numpy as np
 
 from embervm.frontend.bindings.boundary import PYTHON, PythonCallee
 from embervm.frontend.bindings.callables import ScriptFunction
+from embervm.frontend.bindings.patches import is_patched
+from embervm.frontend.bindings.wrappers import ScriptModule
 from embervm.frontend.semantics.values import Importer, infer_type
 from embervm.frontend.tracing.recording import SETTERS, Call, Recording, is_number, structure_type
 from embervm.ops.core import types
@@ -217,6 +219,11 @@ class Tracer:
         return result
 
     def call_module(self, module: Module, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        if isinstance(module, ScriptModule) and is_patched(module):
+            raise RuntimeError(
+                f"the compiled module {module.original_name} has a hook or a method that was set "
+                "from Python; trace without it, and set it on the result"
+            )
         if (object_ := self._submodules.get(id(module))) is None:
             return call_with_hooks(module, module.forward, args, keywords)
         recording, outer = self.recording, self.recording.calls

@@ -60,7 +60,8 @@ def _either(own: type[Exception], other: type[Exception]) -> type[Exception]:
         return _rebuild, (own, other, error.args), vars(error)
 
     members = {"__module__": own.__module__, "__qualname__": own.__qualname__, "__reduce__": reduce}
-    return _twins.setdefault(key, type(own.__name__, (own, other), members))
+    bases = (other,) if issubclass(other, own) else (own, other)
+    return _twins.setdefault(key, type(own.__name__, bases, members))
 
 
 def _rebuild(own: Any, other: Any, args: tuple[Any, ...]) -> Exception:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from enum import Enum
+from enum import Enum, IntEnum, StrEnum
 from types import GenericAlias
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +20,8 @@ NAME_LISTS = {
     "__forward_pre_hooks__": "pre_hooks",
     "__forward_hooks__": "hooks",
 }
+# What the members of an enum can be besides, the more particular first.
+ENUM_MIXINS: dict[str, type] = {cls.__name__: cls for cls in (IntEnum, StrEnum, int, float, str)}
 
 
 class ClassType(Type):
@@ -44,6 +46,8 @@ class ClassType(Type):
         self.pre_hooks: list[str] = []  # names of methods, as are the hooks
         self.hooks: list[str] = []
         self.methods: dict[str, Function] = {}
+        self.expanded: set[str] = set()  # the methods that callers have compiled into themselves
+        self.likes: set[Type] = set()  # other classes that were found to have the same definition
 
     @property
     def short_name(self) -> str:
@@ -78,7 +82,9 @@ class ClassType(Type):
         raise AttributeError(name)
 
     def accepts(self, other: Type) -> bool:
-        return other.base is not None and types.is_subtype(other.base, self)
+        return other in self.likes or (
+            other.base is not None and types.is_subtype(other.base, self)
+        )
 
 
 class InterfaceType(ClassType):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import pickle
 import struct
 from collections import OrderedDict
@@ -16,6 +17,7 @@ from embervm.frontend.archive.container.identify import LEGACY_CHECKPOINT
 from embervm.frontend.archive.container.reader import ArchiveError, File
 from embervm.frontend.archive.container.writer import Sequential, replacing, write_zip
 from embervm.frontend.archive.pickles.pickler import Pickler, stored_elements
+from embervm.frontend.semantics.values import AttributeCopy
 from embervm.ops.core import dtypes
 from embervm.ops.core.tensor import Parameter, Size, Tensor
 
@@ -50,6 +52,8 @@ class _CheckpointPickler(Pickler):
             self.call("torch.serialization._get_layout", repr(value))
         elif isinstance(value, Size):
             self.call("torch.Size", tuple(value))
+        elif isinstance(value, AttributeCopy):
+            self.write(copy.copy(value))
         elif value is ...:
             self.name("builtins.Ellipsis")
         else:

@@ -42,6 +42,14 @@ def storage_class(qualified: str) -> StorageClass | None:
     return next((StorageClass(d) for d in known if qualified == f"torch.{d.title}Storage"), None)
 
 
+def _without_values(dtype: dtypes.dtype, count: int) -> Array:
+    """The bytes for a storage of the meta device. NaN shows wherever one is used unfilled."""
+    reserve(count * dtype.itemsize)
+    return np.full(count, np.nan if dtypes.is_inexact(dtype.numpy) else 0, dtype.numpy).view(
+        np.uint8
+    )
+
+
 def rebuild_tensor(
     stored: Stored,
     offset: int,
@@ -203,9 +211,14 @@ class Unpickler(pickle._Unpickler):
             raise LimitError("its pickle repeats its containers more often than the limit allows")
 
     def persistent_load(self, identifier: Any) -> Stored:
-        _, kind, key, _device, count, *_ = identifier
+        _, kind, key, device, count, *_ = identifier
         if key not in self.stored:
-            self.stored[key] = self.storages(key), Storage()
+            data = (
+                _without_values(kind.dtype, index(count))
+                if device == "meta"
+                else self.storages(key)
+            )
+            self.stored[key] = data, Storage()
         data, shared = self.stored[key]
         size = index(count) * kind.dtype.itemsize
         if not 0 <= size <= len(data):

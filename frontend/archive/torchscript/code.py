@@ -10,7 +10,7 @@ from embervm.frontend.archive.torchscript.transcription import needs_upgrade, tr
 from embervm.frontend.archive.torchscript.upgraders import NEWEST_VERSION
 from embervm.frontend.printing import Unit, function_text, words
 from embervm.frontend.printing.calls import is_loaded
-from embervm.frontend.printing.classes import class_bases, class_fields
+from embervm.frontend.printing.classes import class_bases, class_fields, enum_note
 from embervm.frontend.printing.unit import Named
 from embervm.frontend.scripting.classes import PythonClassType
 from embervm.frontend.scripting.modules import ModuleType
@@ -134,7 +134,10 @@ class CodeWriter:
                 methods = self.methods.get(thing, {}) if isinstance(thing, ClassType) else {}
                 body = [*lines, *(line for name in sorted(methods) for line in methods[name])]
                 bases = class_bases(self.unit, thing)
-                lines = [f"class {short}{f'({bases})' * bool(bases)}:", *words.indented(body)]
+                lines = [
+                    f"class {short}{f'({bases})' * bool(bases)}:{enum_note(thing)}",
+                    *words.indented(body),
+                ]
             files.setdefault(f"code/{module.replace('.', '/')}.py", []).extend(lines)
         members: dict[str, bytes] = {}
         for name, lines in sorted(files.items()):

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import ast
 import enum
+import keyword
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate
 from typing import Any
 
@@ -27,7 +28,7 @@ from embervm.ops.core import types
 from embervm.ops.core.nesting import DEEPEST_EXPRESSION, DEEPEST_TYPE
 from embervm.ops.core.types import NamedTupleType, Type
 from embervm.ops.registry.schema import OPAQUE_TYPES
-from embervm.vm.ir.objects import NAME_LISTS, ClassType, EnumType, InterfaceType
+from embervm.vm.ir.objects import ENUM_MIXINS, NAME_LISTS, ClassType, EnumType, InterfaceType
 from embervm.vm.ir.source import CompileError, Source
 from embervm.vm.runtime.function import COMPILING, Function
 
@@ -66,6 +67,31 @@ def _optional_members(container: Container, names: Iterable[str]) -> dict[str, b
         return {}
 
 
+def _plain_path(module: str) -> str:
+    """A path that parses, of the same length: debug information refers to places in the text."""
+
+    def plain(part: str) -> str:
+        part = re.sub(
+            r"^[0-9]", lambda digit: "ABCDEFGHIJ"[int(digit[0])], re.sub(r"\W", "_", part)
+        )
+        return part.swapcase() if keyword.iskeyword(part) else part
+
+    return ".".join(map(plain, module.split(".")))
+
+
+def _respelling(modules: Collection[str]) -> Callable[[str], str]:
+    """PyTorch writes the path of a Python module as it is, though it be `my-model.3f2a`."""
+    plain = {module: _plain_path(module) for module in modules}
+    if len(set(plain.values())) < len(plain):
+        raise ArchiveError("the names of two of its code files differ only in their punctuation")
+    odd = sorted((module for module in plain if plain[module] != module), key=len, reverse=True)
+    if not odd:
+        return str
+    return partial(
+        re.compile(f"({'|'.join(map(re.escape, odd))})(?=\\.)").sub, lambda path: plain[path[0]]
+    )
+
+
 class Program:
     def __init__(self, container: Container, version: int) -> None:
         self.version = version
@@ -79,15 +105,18 @@ class Program:
         self._syntax: dict[str, dict[str, ast.ClassDef | ast.FunctionDef]] = {}
         self._found: dict[str, Type | Function | type] = {}
         self._unfinished: set[str] = set()
-        for name in container.members:
-            if is_code(name):
-                try:
-                    text = container.read(name).decode()
-                except UnicodeDecodeError as error:
-                    raise ArchiveError(f"its member {name!r} is not UTF-8: {error}") from None
-                debug = _optional_members(container, [name + SUFFIX]).values()
-                origin = next((DebugInfo(text, pickled) for pickled in debug), None)
-                self.sources[name[5:-3].replace("/", ".")] = Source(text, name, 1, origin)
+        modules = {
+            name: name[5:-3].replace("/", ".") for name in container.members if is_code(name)
+        }
+        self._respell = _respelling(modules.values())
+        for name, module in modules.items():
+            try:
+                text = container.read(name).decode()
+            except UnicodeDecodeError as error:
+                raise ArchiveError(f"its member {name!r} is not UTF-8: {error}") from None
+            debug = _optional_members(container, [name + SUFFIX]).values()
+            origin = next((DebugInfo(text, pickled) for pickled in debug), None)
+            self.sources[_plain_path(module)] = Source(self._respell(text), name, 1, origin)
 
     def check_complete(self) -> None:
         """Names are resolved late, but that one is missing should be known at once."""
@@ -119,6 +148,7 @@ class Program:
                 name = qualified.removeprefix(_CPP_CLASSES)
                 raise CompileError(f"it needs the C++ class {name!r}, which embervm does not have")
             return OPAQUE_TYPES[qualified]
+        qualified = self._respell(qualified)
         module, _, name = qualified.rpartition(".")
         with COMPILING:
             if qualified not in self._found and (node := self.definitions(module).get(name)):
@@ -169,7 +199,7 @@ class Program:
             if reserved := next(filter(_RESERVED.fullmatch, values), None):
                 raise ValueError(f"a member cannot be called {reserved!r}")
             value_type = infer_type(next(iter(values.values()), 0), self.scope) or types.ANY
-            members: Any = enum.Enum(node.name, values)  # type: ignore[misc]
+            members = _enum_class(node, values, source)
             self._found[name] = remember(members, EnumType(name, members, value_type))
         elif base == "NamedTuple":
             self._found[name] = _named_tuple(name, node, around)
@@ -201,6 +231,15 @@ class Program:
                 setattr(cls, NAME_LISTS[name], list(map(str, literal(value, around))))
             else:
                 cls.constants[name] = literal(value, around)
+
+
+def _enum_class(node: ast.ClassDef, values: dict[str, object], source: Source) -> type[enum.Enum]:
+    start, end = source.line_span(node.col_offset)
+    mixin = ENUM_MIXINS.get(source.text[start:end].partition("#")[2].strip())
+    is_enum = mixin is not None and issubclass(mixin, enum.Enum)
+    make: Any = mixin if is_enum else enum.Enum
+    cls: type[enum.Enum] = make(node.name, values, type=None if is_enum else mixin)
+    return cls
 
 
 def _named_tuple(name: str, node: ast.ClassDef, around: Definition) -> Type:

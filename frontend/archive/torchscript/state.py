@@ -54,7 +54,7 @@ class StatePickler(Pickler):
                 if (tag := self.unit.type(type_)) and not isinstance(value, set):
                     self.atom(tag)
         elif isinstance(value, ScriptObject):
-            self._object(value)
+            self._object(value, type_)
         elif isinstance(value, Opaque):
             self.name(value.qualified_name)
             self.parts.append(pickle.EMPTY_TUPLE + pickle.NEWOBJ)
@@ -72,8 +72,9 @@ class StatePickler(Pickler):
                 if isinstance(container, dict):
                     self.typed(container[item], type_.args[1])
 
-    def _object(self, object_: ScriptObject) -> None:
+    def _object(self, object_: ScriptObject, declared: Type) -> None:
         cls = object_._script_type
+        cls = declared if isinstance(declared, ClassType) and cls in declared.likes else cls
         if cls not in self.getters:
             has_state = {"__getstate__", "__setstate__"} <= {*public_methods(cls)}
             self.getters[cls] = has_state and cls.method("__getstate__")

@@ -74,6 +74,8 @@ def expand(lowering: Lowering, definition: Definition, arguments: Arguments) -> 
     forward = owner.methods.get("forward") if owner and owner.is_module else None
     if owner and forward and forward.definition and forward.definition.node is definition.node:
         return _call_as_method(lowering, owner, graph, operands)
+    if owner:
+        owner.expanded.add(name)
     return splice(lowering, graph, varying_values(operands))
 
 

@@ -17,7 +17,6 @@ import numpy as np
 
 from embervm.frontend.archive.checkpoints import arrays
 from embervm.frontend.archive.checkpoints.records import Record, attributes_in
-from embervm.frontend.archive.container.reader import ArchiveError
 from embervm.frontend.archive.pickles.unpickler import (
     StorageClass,
     Stored,
@@ -92,10 +91,10 @@ def _retyped_tensor(
     hooks: object,
     dtype: dtypes.dtype | Record,
     metadata: dict[str, bool] | None = None,
-) -> Tensor:
+) -> object:
     """Newer dtypes have no storage class, so their storage is bytes."""
     if isinstance(dtype, Record):
-        raise ArchiveError(f"it holds a tensor of {dtype._name}, which embervm does not have")
+        return NotImplemented
     typed = replace(stored, elements=stored.elements.view(dtype.numpy))
     return rebuild_tensor(typed, offset, sizes, strides, requires_grad, hooks, metadata)
 
@@ -178,9 +177,10 @@ PLAIN: dict[str, Maker] = {
     **WEIGHTS,
     "builtins.frozenset": _taking(frozenset, list),
     "builtins.range": _taking(range, int),
-    "builtins.slice": _taking(slice, int, NoneType),
+    "builtins.slice": _taking(slice, int, float, str, NoneType),
     "collections.defaultdict": _taking(_defaultdict, Record, NoneType),
     "collections.deque": _taking(deque, tuple, list, int, NoneType),
+    "torch.torch_version.TorchVersion": _taking(str, str),
     "decimal.Decimal": _taking(lambda text: import_module("decimal").Decimal(text), str),
     "fractions.Fraction": _fraction,
     **{

@@ -59,7 +59,13 @@ def _bounded(element: NumpyDtype) -> object:
     return NotImplemented
 
 
-def from_buffer(data: object, element: object, shape: object, order: object = "C") -> object:
+def from_buffer(
+    data: object,
+    element: object,
+    shape: object,
+    order: object = "C",
+    axes: tuple[int, ...] | None = None,
+) -> object:
     if isinstance(data, str):  # as Python 2 wrote bytes
         data = data.encode("latin-1")
     if not (isinstance(data, bytes | bytearray) and isinstance(element, np.dtype)):
@@ -69,7 +75,8 @@ def from_buffer(data: object, element: object, shape: object, order: object = "C
     if not all(type(n) is int for n in shape) or math.prod(shape) * element.itemsize != len(data):
         raise ValueError(f"an array of shape {shape} cannot have {len(data)} bytes")
     reserve(len(data))
-    return np.ndarray(shape, element, data, order="F" if order == "F" else "C").copy("K")
+    stored = np.ndarray(shape, element, data, order="F" if order == "F" else "C")
+    return (stored if axes is None else stored.transpose(axes)).copy("K")
 
 
 def array(record: Record) -> object:

@@ -28,6 +28,7 @@ from embervm.ops.core.limits import reserve
 # As Python 2, and other versions of PyTorch, NumPy and Python, spell them.
 _MODULES = {
     "__builtin__": "builtins",
+    "exceptions": "builtins",
     "copy_reg": "copyreg",
     "torch.cuda": "torch",
     "numpy.core.multiarray": "numpy._core.multiarray",
@@ -84,9 +85,11 @@ class _Reader(Unpickler):
         if found := allowed.constant(qualified):
             return found
         if self.weights_only and qualified not in allowed.WEIGHTS:
+            is_tensor = qualified.startswith("torch._utils._rebuild_")
+            reason = "a kind of tensor that embervm lacks" if is_tensor else "which is no weight"
             raise WeightsOnlyError(
-                f"it pickles {qualified!r}, which weights_only=True refuses. Without that option "
-                "it loads, and still nothing is imported"
+                f"it pickles {qualified!r}, {reason}. Without weights_only=True it loads, and "
+                "still nothing is imported"
             )
         return ... if qualified == "builtins.Ellipsis" else Record(qualified)
 

@@ -7,7 +7,6 @@ import pickle
 import struct
 from collections import OrderedDict
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
@@ -31,7 +30,7 @@ _SYSTEM = {
 }
 
 
-def _qualified(thing: Any) -> str:
+def _qualified(thing: type) -> str:
     return f"{thing.__module__.removesuffix('._local')}.{thing.__name__}"
 
 
@@ -110,7 +109,7 @@ class _CheckpointPickler(Pickler):
     def reduced(
         self,
         value: object,
-        args: Any,
+        args: Iterable[object],
         state: object = None,
         items: Iterable[object] | None = None,
         entries: Iterable[tuple[object, object]] | None = None,
@@ -122,7 +121,7 @@ class _CheckpointPickler(Pickler):
         self.items(dict(entries or ()))
         self.state(state)
 
-    def numpy(self, value: np.ndarray[Any, Any] | np.generic | np.dtype[Any]) -> None:
+    def numpy(self, value: np.ndarray | np.generic | np.dtype) -> None:
         element = value if isinstance(value, np.dtype) else value.dtype
         if element.hasobject or isinstance(value, np.ma.MaskedArray):
             raise ArchiveError("it holds a masked array or one of objects; save a list instead")

@@ -13,7 +13,7 @@ from embervm.frontend.archive.exported.listing import Listing
 from embervm.frontend.archive.exported.pytrees import LISTS, MAPPINGS, Kind, Tree, read_tree
 from embervm.frontend.archive.exported.rules import RULES
 from embervm.frontend.archive.exported.schema import Argument, Name, Program, malformed
-from embervm.frontend.archive.torchscript.named_tuples import named_tuple_class
+from embervm.frontend.archive.torchscript.named_tuples import field_names, named_tuple_class
 from embervm.ops.core import types
 from embervm.ops.core.limits import checkpoint
 from embervm.ops.core.types import NamedTupleType, Type
@@ -61,12 +61,6 @@ class Convention:
 
 def _count(trees: Sequence[Tree]) -> int:
     return sum(part.kind is Kind.LEAF for tree in trees for part in tree.walk())
-
-
-def _parameter_names(wishes: Sequence[str]) -> list[str]:
-    """A wish may be any text. What would not do for a field is named by its position."""
-    fields: tuple[str, ...] = named_tuple_class("", ["self", *wishes])._fields  # type: ignore[attr-defined]
-    return list(fields[1:])
 
 
 class _Forward(BatchingLowering):
@@ -152,7 +146,7 @@ class _Forward(BatchingLowering):
         if _count(convention.arguments) != len(convention.inputs):
             raise malformed("its arguments do not pair up with its inputs")
         declared, leaves = iter(convention.inputs), []
-        names = _parameter_names(convention.names)
+        names = field_names(["self", *convention.names])[1:]  # they may be any text
         for tree, name, label in zip(convention.arguments, names, convention.names):
             parameter = Value(self.argument_type(tree, declared, wanted), name=name)
             self.block.parameters.append(parameter)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import ast
 import collections.abc
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from embervm.frontend.lowering.core.context import Lowering, special
 from embervm.frontend.lowering.core.operands import Operand
@@ -22,6 +22,8 @@ from embervm.ops.dispatch.mode_blocks import ModeBlock
 from embervm.vm.ir.primitives import primitive
 from embervm.vm.runtime.function import Function
 
+T = TypeVar("T")
+
 
 class Form:
     """A name that only the compiler gives meaning to."""
@@ -30,13 +32,13 @@ class Form:
         self.__name__ = name
 
 
-def _static(lowering: Lowering, node: ast.expr, kind: type) -> Any:
+def _static(lowering: Lowering, node: ast.expr, kind: type[T]) -> T:
     if not isinstance(thing := static_value(node, lowering.definition.scope), kind):
         raise lowering.error(f"{spelled(node)} is not a {kind.__name__}")
     return thing
 
 
-def _exception(lowering: Lowering, node: ast.expr) -> Any:
+def _exception(lowering: Lowering, node: ast.expr) -> type[Exception]:
     if not issubclass(cls := _static(lowering, node, type), Exception):
         raise lowering.error(f"{spelled(node)} is not an exception class")
     return cls
@@ -46,7 +48,7 @@ def _nothing(lowering: Lowering, node: ast.expr) -> None:
     return None
 
 
-_DETAILS: dict[str, Callable[[Lowering, Any], Any]] = {
+_DETAILS: dict[str, Callable[[Lowering, Any], object]] = {
     "Cell": _nothing,
     "CellGet": lambda lowering, node: resolve_at(node, lowering.definition, node),
     "CellSet": _nothing,
@@ -67,7 +69,7 @@ def _primitive_form(name: str) -> Form:
         try:
             detail = _DETAILS[name](lowering, node.args[0])
             operator = primitive(name, given, detail)
-            wanted = [p.type for p in detail.parameters] if name == "Closure" else given
+            wanted = [p.type for p in detail.parameters] if isinstance(detail, Function) else given
         except (AssertionError, AttributeError, IndexError):
             operator = None
         fits = (
@@ -90,7 +92,7 @@ class _Restoring(ModeBlock):
         pass
 
 
-EXTENSIONS: dict[str, Any] = {
+EXTENSIONS: dict[str, object] = {
     **{name: _primitive_form(name) for name in _DETAILS},
     **{
         f"restoring_{mode.label}": type(

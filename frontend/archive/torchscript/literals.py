@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import enum
+from collections.abc import Sequence
 from typing import Any
 
 from embervm.frontend.semantics.annotations import static_value
@@ -26,8 +27,8 @@ def literal(node: ast.expr, around: Definition) -> Any:
         raise around.error(f"this is not a valid constant: {error}", node) from None
 
 
-def _value(node: ast.expr | None, around: Definition) -> Any:
-    def values(nodes: list[Any]) -> list[Any]:
+def _value(node: ast.expr | None, around: Definition) -> object:
+    def values(nodes: Sequence[ast.expr | None]) -> list[object]:
         return [_value(item, around) for item in nodes]
 
     match node:

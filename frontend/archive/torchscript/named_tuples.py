@@ -5,15 +5,15 @@ from __future__ import annotations
 import keyword
 from collections.abc import Iterable
 from operator import itemgetter
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 
-class _NamedTuple(tuple[Any, ...]):
+class _NamedTuple(tuple[object, ...]):
     __slots__ = ()
     _fields: ClassVar[tuple[str, ...]]
-    _field_defaults: ClassVar[dict[str, Any]] = {}
+    _field_defaults: ClassVar[dict[str, object]] = {}
 
-    def __new__(cls, /, *items: Any, **named: Any) -> Self:
+    def __new__(cls, /, *items: object, **named: object) -> Self:
         if named or len(items) != len(cls._fields):
             rest = cls._fields[len(items) :]
             if not rest or named.keys() != set(rest):
@@ -22,18 +22,18 @@ class _NamedTuple(tuple[Any, ...]):
         return tuple.__new__(cls, items)
 
     @classmethod
-    def _make(cls, iterable: Iterable[Any]) -> Self:
+    def _make(cls, iterable: Iterable[object]) -> Self:
         return cls(*iterable)
 
-    def _asdict(self) -> dict[str, Any]:
+    def _asdict(self) -> dict[str, object]:
         return dict(zip(self._fields, self))
 
-    def _replace(self, /, **changes: Any) -> Self:
+    def _replace(self, /, **changes: object) -> Self:
         return type(self)(**self._asdict() | changes)
 
     __replace__ = _replace
 
-    def __getnewargs__(self) -> tuple[Any, ...]:
+    def __getnewargs__(self) -> tuple[object, ...]:
         return tuple(self)
 
     def __repr__(self) -> str:
@@ -41,12 +41,19 @@ class _NamedTuple(tuple[Any, ...]):
         return f"{type(self).__name__}({', '.join(listed)})"
 
 
-def named_tuple_class(name: str, wishes: Iterable[str]) -> type:
+def field_names(wishes: Iterable[str]) -> tuple[str, ...]:
     """A field whose name Python would refuse, such as one of its own, is named by its position."""
-    members: dict[str, Any] = {}
+    names: dict[str, None] = {}
     for at, wish in enumerate(wishes):
         is_plain = wish.isidentifier() and not (wish.startswith("_") or keyword.iskeyword(wish))
-        members[wish if is_plain and wish not in members else f"_{at}"] = property(itemgetter(at))
-    fields = tuple(members)
+        names[wish if is_plain and wish not in names else f"_{at}"] = None
+    return tuple(names)
+
+
+def named_tuple_class(name: str, wishes: Iterable[str]) -> type:
+    fields = field_names(wishes)
+    members: dict[str, object] = {
+        field: property(itemgetter(at)) for at, field in enumerate(fields)
+    }
     members |= {"__slots__": (), "_fields": fields, "__match_args__": fields}
     return type(name, (_NamedTuple,), members)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
 
 from embervm.ops.core.tensor import Tensor
 from embervm.ops.dispatch.functions import aten
@@ -10,13 +10,18 @@ from embervm.ops.dispatch.functions import aten
 NEWEST_VERSION = 10
 
 
-def _is_floating(operand: Any) -> Any:
+def _is_floating(operand: object) -> bool:
     if isinstance(operand, Tensor):
-        return operand.is_floating_point() or operand.is_complex()
+        return bool(operand.is_floating_point() or operand.is_complex())
     return isinstance(operand, float | complex)
 
 
-def div(self: Any, other: Any, rounding_mode: Any = None, out: Any = None) -> Any:
+def div(
+    self: Tensor | complex,
+    other: Tensor | complex,
+    rounding_mode: str | None = None,
+    out: Tensor | None = None,
+) -> object:
     """Integer tensors divided toward zero."""
     if not (isinstance(self, Tensor) or isinstance(other, Tensor)):
         return aten.div(self, other)
@@ -25,21 +30,21 @@ def div(self: Any, other: Any, rounding_mode: Any = None, out: Any = None) -> An
     return aten.div(self, other, rounding_mode="trunc", out=out)
 
 
-def div_(self: Any, other: Any, rounding_mode: Any = None) -> Any:
+def div_(self: Tensor, other: Tensor | complex, rounding_mode: str | None = None) -> object:
     if rounding_mode is not None or _is_floating(self) or _is_floating(other):
         return aten.div_(self, other, rounding_mode=rounding_mode)
     return aten.div_(self, other, rounding_mode="trunc")
 
 
 def full(
-    size: Any,
-    fill_value: Any,
-    dtype: Any = None,
-    layout: Any = None,
-    device: Any = None,
-    pin_memory: Any = None,
-    out: Any = None,
-) -> Any:
+    size: list[int],
+    fill_value: float,
+    dtype: int | None = None,
+    layout: Tensor | None = None,
+    device: object = None,
+    pin_memory: bool | None = None,
+    out: Tensor | None = None,
+) -> object:
     """Without a dtype, the result was floating."""
     if dtype is None and out is None:
         return aten.full(size, float(fill_value))
@@ -47,39 +52,39 @@ def full(
 
 
 def linspace(
-    start: Any,
-    end: Any,
-    steps: Any = None,
-    dtype: Any = None,
-    layout: Any = None,
-    device: Any = None,
-    pin_memory: Any = None,
-    out: Any = None,
-) -> Any:
+    start: complex,
+    end: complex,
+    steps: int | None = None,
+    dtype: int | None = None,
+    layout: Tensor | None = None,
+    device: object = None,
+    pin_memory: bool | None = None,
+    out: Tensor | None = None,
+) -> object:
     return aten.linspace(start, end, 100 if steps is None else steps, dtype=dtype, out=out)
 
 
 def logspace(
-    start: Any,
-    end: Any,
-    steps: Any = None,
-    base: Any = 10.0,
-    dtype: Any = None,
-    layout: Any = None,
-    device: Any = None,
-    pin_memory: Any = None,
-    out: Any = None,
-) -> Any:
+    start: complex,
+    end: complex,
+    steps: int | None = None,
+    base: float = 10.0,
+    dtype: int | None = None,
+    layout: Tensor | None = None,
+    device: object = None,
+    pin_memory: bool | None = None,
+    out: Tensor | None = None,
+) -> object:
     return aten.logspace(start, end, 100 if steps is None else steps, base, dtype=dtype, out=out)
 
 
 # Each applies below its version. (Version 10 only gave `gelu` an argument that has a default.)
-_UPGRADERS = {
+_UPGRADERS: dict[str, tuple[int, Callable[..., object]]] = {
     f"aten::{function.__name__}": (version, function)
     for version, function in [(4, div), (4, div_), (5, full), (8, linspace), (9, logspace)]
 }
 
 
-def upgrader(name: str, version: int) -> Any:
+def upgrader(name: str, version: int) -> Callable[..., object] | None:
     below, function = _UPGRADERS.get(name, (0, None))
     return function if version < below else None

@@ -98,7 +98,7 @@ def plain_values():
         *(bytearray(b"\xff"), bytearray(), frozenset({1}), range(1, 9, 2), slice(None, 2), ...),
         *(defaultdict(list, a=[1]), defaultdict(), Counter("aab"), deque([1], 5), deque()),
         *(datetime(2020, 1, 2, tzinfo=UTC), timedelta(3), Path("a/b"), PureWindowsPath("c:/d")),
-        *(Fraction(1, 3), Decimal("1.50")),
+        *(Fraction(1, 3), Decimal("1.50"), np.arange(12).reshape(2, 3, 2).transpose(1, 0, 2)),
     ]
 
 

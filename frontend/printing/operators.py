@@ -63,7 +63,7 @@ def _callee(operator: Operator, count: int) -> str:
             return _TORCHSCRIPT_BUILTINS[name]
     elif name in _BUILTINS and count == 1:
         return _BUILTINS[name]
-    elif has_two_meanings(name) and not operator.tensor_positions:
+    elif has_two_meanings(name) and not operator.is_dispatched:
         return f"ops.{name.replace('::', '.')}"
     namespace, _, short = name.partition("::")
     return f"torch.{short}" if namespace == "aten" else f"ops.{namespace}.{short}"

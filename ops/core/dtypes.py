@@ -71,21 +71,24 @@ class dtype(Code):
         self.itemsize = self.numpy.itemsize
         self.is_floating_point = is_floating(self.numpy)
         self.is_complex = self.numpy.kind == "c"
-        self.is_signed = self.numpy.kind not in "ub"
+        self.is_signed = self.numpy.kind not in "ub" and name != "float8_e8m0fnu"
         _FROM_NUMPY.setdefault(self.numpy, self)
         CONSTANTS.update(dict.fromkeys(synonyms, self))
 
 
 _FROM_NUMPY: dict[NumpyDtype, dtype] = {}
 BFLOAT16: NumpyDtype = np.dtype(ml_dtypes.bfloat16)
+_FLOAT8_CODES = {"e5m2": 23, "e4m3fn": 24, "e5m2fnuz": 25, "e4m3fnuz": 26, "e8m0fnu": 44}
+FLOAT8 = frozenset(np.dtype(getattr(ml_dtypes, f"float8_{form}")) for form in _FLOAT8_CODES)
+EXTENDED = FLOAT8 | {BFLOAT16}  # the floats that NumPy itself lacks
 
 
 def is_floating(element: NumpyDtype) -> builtins.bool:
-    return element.kind == "f" or element == BFLOAT16
+    return element.kind == "f" or element in EXTENDED
 
 
 def is_inexact(element: NumpyDtype) -> builtins.bool:
-    return element.kind in "fc" or element == BFLOAT16
+    return element.kind in "fc" or element in EXTENDED
 
 
 def quantized_element(name: str, integer: Any, quantizer: object = None) -> NumpyDtype:
@@ -108,6 +111,8 @@ bfloat16 = dtype(15, "bfloat16", "BFloat16", BFLOAT16)
 uint16 = dtype(27, "uint16", "UInt16", np.uint16)
 uint32 = dtype(28, "uint32", "UInt32", np.uint32)
 uint64 = dtype(29, "uint64", "UInt64", np.uint64)
+for _form, _code in _FLOAT8_CODES.items():
+    dtype(_code, f"float8_{_form}", f"Float8_{_form}", getattr(ml_dtypes, f"float8_{_form}"))
 qint8 = dtype(12, "qint8", "QInt8", quantized_element("qint8", np.int8))
 quint8 = dtype(13, "quint8", "QUInt8", quantized_element("quint8", np.uint8))
 qint32 = dtype(14, "qint32", "QInt32", quantized_element("qint32", np.int32))
@@ -202,14 +207,16 @@ def can_cast(source: NumpyDtype, target: NumpyDtype) -> builtins.bool:
 
 
 def widened(element: NumpyDtype) -> NumpyDtype:
-    """The type to compute in: 16-bit floats compute in float32 and round once."""
-    return float32.numpy if element.itemsize == 2 and is_floating(element) else element
+    """The type to compute in: narrow floats compute in float32 and round once."""
+    return float32.numpy if element.itemsize <= 2 and is_floating(element) else element
 
 
 @cache
 def promote_types(a: NumpyDtype, b: NumpyDtype) -> NumpyDtype:
     if a == b:
         return a
+    if a in FLOAT8 or b in FLOAT8:
+        raise RuntimeError(f"Promotion for Float8 Types is not supported, but got {a} and {b}")
     low, high = sorted((a, b), key=category)
     if category(low) < 2 <= category(high):
         return high

@@ -10,9 +10,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Protocol, TypeGuard
 
-import numpy as np
-
-from embervm.ops.core.dtypes import BFLOAT16, Array
+from embervm.ops.core.dtypes import EXTENDED, Array
 
 
 class TorchTensor(Protocol):
@@ -42,6 +40,9 @@ def is_imported() -> bool:
     return getattr(sys.modules.get("torch"), "__name__", None) == "torch"
 
 
+_EXTENDED = {element.name: element for element in EXTENDED}
+
+
 def library() -> ModuleType:
     return sys.modules["torch"]
 
@@ -69,10 +70,11 @@ def memory_of(tensor: TorchTensor) -> Array:
     if not tensor.is_cpu:
         raise TypeError(f"embervm takes PyTorch's tensors on the CPU, not on {tensor.device}")
     try:
-        if tensor.dtype is torch.bfloat16:
-            return tensor.detach().view(torch.int16).numpy(force=True).view(BFLOAT16)
+        if (element := _EXTENDED.get(str(tensor.dtype).removeprefix("torch."))) is not None:
+            bits = getattr(torch, f"int{8 * element.itemsize}")
+            return tensor.detach().view(bits).numpy(force=True).view(element)
         return tensor.numpy(force=True)
-    except (TypeError, RuntimeError) as error:  # sparse, nested, quantized, or of 8-bit floats
+    except (TypeError, RuntimeError) as error:  # sparse, nested or quantized
         raise TypeError(f"embervm cannot share this tensor of PyTorch's: {error}") from None
 
 
@@ -81,7 +83,9 @@ def tensor_over(array: Array) -> TorchTensor:
     if array.dtype.names:
         raise TypeError("a quantized tensor cannot be given to PyTorch; dequantize() it first")
     array = array if array.flags.writeable else array.copy()  # PyTorch has no read-only tensors
-    is_bfloat16 = array.dtype == BFLOAT16
-    tensor: TorchTensor = torch.from_numpy(array.view(np.int16) if is_bfloat16 else array)
+    is_extended = array.dtype in EXTENDED
+    tensor: TorchTensor = torch.from_numpy(
+        array.view(f"i{array.itemsize}") if is_extended else array
+    )
     # Without `detach`, this would be a view, and those refuse some writes in place.
-    return tensor.view(torch.bfloat16).detach() if is_bfloat16 else tensor
+    return tensor.view(getattr(torch, array.dtype.name)).detach() if is_extended else tensor

@@ -472,7 +472,7 @@ def from_numpy(ndarray: Array) -> Tensor:
 
 def _cut_off(array: Array) -> Array:
     """The same memory as a storage of its own, so that `as_strided` cannot see what is around."""
-    if array.dtype.kind == "V":  # Python's buffers have no name for bfloat16
+    if array.dtype.kind == "V" or array.dtype in dtypes.EXTENDED:  # which buffers cannot name
         return _cut_off(array.view(f"u{array.itemsize}")).view(array.dtype)
     return np.asarray(array.data)
 

@@ -212,7 +212,7 @@ def wrapper(name: str, function: bool = True, method: bool = False) -> Callable[
 
 
 # Operators that stand for Python's own syntax and built-ins, though they can take tensors.
-_OF_THE_LANGUAGE = re.compile("[A-Z].*|copy|dict|floordiv_?|len|slice")
+_OF_THE_LANGUAGE = re.compile("[A-Z].*|copy|data|dict|floordiv_?|len|slice")
 
 
 def public_function(name: str) -> Callable[..., Any] | None:

@@ -9,7 +9,7 @@ from embervm.ops.core import types
 from embervm.ops.core.types import BOOL, COMPLEX, FLOAT, INT, NUMBER, TENSOR, Type
 from embervm.ops.registry.operator import Operator
 from embervm.ops.registry.schema import REQUIRED, Argument
-from embervm.ops.registry.variants import out_variant
+from embervm.ops.registry.variants import out_variants
 
 # Implicit conversions. The cheapest overload wins, and the first declared among equals.
 _COSTS: dict[tuple[Type, Type], int] = {
@@ -138,8 +138,12 @@ def resolve(
     spread: bool = True,
 ) -> Binding:
     """Choose an overload, or raise a Mismatch that says why each does not fit."""
-    if "out" in keywords:
-        candidates = [*candidates, *filter(None, map(out_variant, candidates))]
+    if "out" in keywords or list(keywords.values()).count(TENSOR) > 1:
+        variants = (variant for operator in candidates for variant in out_variants(operator))
+        candidates = [
+            *candidates,
+            *(v for v in variants if v.schema.parameters[-1].name in keywords),
+        ]
     fitting, reasons = [], []
     for operator in candidates:
         try:

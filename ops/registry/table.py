@@ -6,19 +6,25 @@ import re
 import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from functools import cache
+from itertools import chain
 from typing import Any, TypeVar
 
 from embervm.ops.core import layouts
 from embervm.ops.registry.declarations import check_declaration
 from embervm.ops.registry.operator import Kernel, Kind, Operator, Tag
 from embervm.ops.registry.schema import parse_schema
-from embervm.ops.registry.variants import in_place_variant, out_variant
+from embervm.ops.registry.variants import in_place_variant, out_variants
 
 F = TypeVar("F", bound=Kernel)
 
 _overloads: dict[str, list[Operator]] = {}
 _unchecked: set[str] = set()
 _synonyms: dict[str, str] = {}
+_OTHER_TENSORS = {
+    "sparse": r"sparse|coalesce|_csr|::_?(c?row_|c?col_)?(indices|values)(_copy)?$|"
+    r"::(_nnz|_dim[IV]|hspmm|smm|sspaddmm|_spdiags|_spsolve|_to_dense|native_norm)$",
+    "mkldnn": "(?i)mkl|onednn",
+}
 _NOTHING: frozenset[Any] = frozenset()  # shared, since Python would make thousands
 
 
@@ -129,7 +135,7 @@ def overloads(name: str) -> list[Operator]:
 def lookup(full_name: str) -> Operator:
     """The one operator called `full_name`, such as "aten::add.Tensor"."""
     candidates = overloads(full_name.partition(".")[0])
-    for operator in [*candidates, *filter(None, map(out_variant, candidates))]:
+    for operator in chain(candidates, chain.from_iterable(map(out_variants, candidates))):
         if operator.full_name == full_name:
             return operator
     raise LookupError(f"there is no operator {full_name}")
@@ -145,3 +151,10 @@ def declarations() -> Iterator[tuple[str, list[Operator]]]:
 
 def operators() -> list[Operator]:
     return [found for name in list(_overloads) for found in overloads(name) if found.name == name]
+
+
+def absence(name: str) -> str:
+    """What to say of an operator that is not in the table."""
+    kind = next((kind for kind, names in _OTHER_TENSORS.items() if re.search(names, name)), None)
+    reason = f": it is for {kind} tensors, which embervm does not support" if kind else ""
+    return f"embervm has no operator {name}{reason}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import itertools
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -115,17 +116,40 @@ def _check_separate(target: Tensor, inputs: list[Tensor]) -> None:
         )
 
 
+# What PyTorch calls the outputs of some operators, in place of their results' names.
+_OUTPUT_NAMES = [
+    names.split()
+    for names in (
+        *("max max_values", "min min_indices", "out indices", "output indices"),
+        *("X M", "eigvals eigvecs", "out save_mean save_invstd"),
+    )
+]
+
+
 @once_per_operator
-def out_variant(functional: Operator) -> Operator | None:
+def out_variants(functional: Operator) -> list[Operator]:
+    """With `out`, which is a tuple for several results; and as archives have those, one by one."""
     schema = functional.schema
     fresh = all(r.type is types.TENSOR and not r.aliases for r in schema.results)
     if not (schema.results and fresh and functional.is_dispatched):
-        return None
+        return []
+    count, own = len(schema.results), [result.name for result in schema.results]
+    several = [own, [f"out{i}" for i in range(count)], *_OUTPUT_NAMES] if count > 1 else []
+    taken = {"", *(parameter.name for parameter in schema.parameters)}
+    fitting = [names for names in several if len(names) == count and taken.isdisjoint(names)]
+    spellings = dict.fromkeys(map(tuple, [["out"], *fitting]))
+    return [_out_variant(functional, outputs) for outputs in spellings]
+
+
+def _out_variant(functional: Operator, outputs: Sequence[str]) -> Operator:
+    schema, given = functional.schema, len(outputs)
     count = len(schema.results)
-    type_ = types.TENSOR if count == 1 else types.tuple_of(*[types.TENSOR] * count)
-    alias = frozenset({"out"})
-    out = Argument("out", type_, keyword_only=True, aliases=alias, written=True)
-    name = schema.name + ("_out" if "." in schema.name else ".out")
+    type_ = types.TENSOR if count == given else types.tuple_of(*[types.TENSOR] * count)
+    outs = [
+        Argument(output, type_, keyword_only=True, aliases=frozenset({output}), written=True)
+        for output in outputs
+    ]
+    name = schema.name + ("_" if "." in schema.name else ".") + "_".join(outputs)
     # A factory makes its result in the dtype of `out`.
     names = [parameter.name for parameter in schema.parameters]
     dtype_at = names.index("dtype") if {"dtype", "layout"} <= set(names) else None
@@ -133,7 +157,7 @@ def out_variant(functional: Operator) -> Operator | None:
     def kernel(*args: Any) -> Any:
         from embervm.ops.dispatch.dispatcher import caller  # which itself needs this module
 
-        inputs, targets = list(args[:-1]), tensors_in(args[-1])
+        inputs, targets = list(args[:-given]), tensors_in(args[-given:])
         for target in targets:
             check_writable(target._array)
             if Tag.separate_out in functional.tags:
@@ -152,9 +176,12 @@ def out_variant(functional: Operator) -> Operator | None:
                     _check_separate(target, tensors_in(inputs))
             check_fits(result._array, target._array)
             target.copy_(result)
-        return args[-1]
+        return args[-1] if given == 1 else args[-given:]
 
-    results = tuple(replace(r, aliases=alias, written=True) for r in schema.results)
+    results = tuple(
+        replace(result, aliases=out.aliases, written=True)
+        for result, out in zip(schema.results, itertools.cycle(outs))
+    )
     return Operator(
         name + functional.text[functional.text.index("(") :],
         kernel,
@@ -162,7 +189,9 @@ def out_variant(functional: Operator) -> Operator | None:
         functional.tags - {Tag.never_raises},
         functional=functional,
         adapted=True,
-        signature=replace(schema, name=name, parameters=(*schema.parameters, out), results=results),
+        signature=replace(
+            schema, name=name, parameters=(*schema.parameters, *outs), results=results
+        ),
     )
 
 

@@ -100,7 +100,7 @@ def _made_up_samples(operator):
 def _bound(operator, args, keywords):
     """The schema's arguments for a sample, or None if it is for another overload."""
     forms = {key: form_of(value) for key, value in [*enumerate(args), *keywords.items()]}
-    if not operator.is_dispatched and not keywords:
+    if (operator.schema.variadic or not operator.is_dispatched) and not keywords:
         return list(args) if _is_exact(operator, args) else None
     try:
         positional = [form_type(forms[i]) for i in range(len(args))]

@@ -22,7 +22,7 @@ FILE_TYPES = (".npy", ".npz", ".json")
 
 def _array(tensor: Tensor) -> Array:
     array = tensor.numpy(force=True)
-    return array.astype(np.float32) if array.dtype == dtypes.BFLOAT16 else array
+    return array.astype(np.float32) if array.dtype in dtypes.EXTENDED else array
 
 
 def _members(value: object) -> dict[object, object] | None:

@@ -135,7 +135,7 @@ class Container:
         roots = [e.filename for e in entries if e.filename.rpartition("/")[2] in ROOT_MEMBERS]
         if not roots:
             raise ArchiveError(why_not_an_archive([entry.filename for entry in entries]))
-        top = min(roots, key=len).rpartition("/")[0]
+        self.folder = top = min(roots, key=len).rpartition("/")[0]
         top += "/" * bool(top)
         self.members = {e.filename[len(top) :]: e for e in entries if e.filename.startswith(top)}
         sizes = {name: entry.file_size for name, entry in self.members.items()}

@@ -24,7 +24,7 @@ from embervm.frontend.semantics.scope import PREDEFINED
 from embervm.frontend.semantics.signatures import resolve_at
 from embervm.ops.core import types
 from embervm.ops.dispatch.functions import OpFunction, function_named
-from embervm.ops.kernels.builtins.torchscript_text import AS_IN_PYTHON, has_two_meanings
+from embervm.ops.kernels.builtins.torchscript_text import AS_IN_PYTHON
 from embervm.ops.registry import table
 from embervm.vm.engines.errors import Error
 from embervm.vm.ir.graph import NodeKind
@@ -170,7 +170,7 @@ class ArchiveScope(PythonScope):
             return Path(f"{root}.{parts[0]}")  # `torch.autograd.grad` is `aten::grad`
         if parts[0] == "embervm" and name in extensions.EXTENSIONS:
             return extensions.EXTENSIONS[name]
-        if root == "ops" and has_two_meanings(f"{parts[0]}::{name}"):
+        if self.program.means_pythons(root, f"{parts[0]}::{name}"):
             return OpFunction(f"{AS_IN_PYTHON}{parts[0]}::{name}")
         return self.operator(f"{parts[0]}::{name}")
 

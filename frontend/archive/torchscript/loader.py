@@ -84,6 +84,8 @@ def _find_class(program: Program, kind: type[_Restored], name: str) -> Any:
         found = program.find(name) if name.startswith("__torch__.") else None
     except CompileError as error:
         raise ArchiveError(str(error)) from None
+    if name == "torch._utils._rebuild_sparse_tensor":
+        raise ArchiveError("it holds a sparse tensor, which embervm does not support")
     make: Any = found.python_class if isinstance(found, Type) else None
     if isinstance(found, EnumType):
         return EnumClass(make)

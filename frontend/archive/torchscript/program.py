@@ -27,6 +27,7 @@ from embervm.frontend.syntax.cached import ParsedFiles
 from embervm.ops.core import types
 from embervm.ops.core.nesting import DEEPEST_EXPRESSION, DEEPEST_TYPE
 from embervm.ops.core.types import NamedTupleType, Type
+from embervm.ops.kernels.builtins.torchscript_text import ALWAYS_TORCHSCRIPTS, has_two_meanings
 from embervm.ops.registry.schema import OPAQUE_TYPES
 from embervm.vm.ir.objects import ENUM_MIXINS, NAME_LISTS, ClassType, EnumType, InterfaceType
 from embervm.vm.ir.source import CompileError, Source
@@ -95,6 +96,9 @@ def _respelling(modules: Collection[str]) -> Callable[[str], str]:
 class Program:
     def __init__(self, container: Container, version: int) -> None:
         self.version = version
+        # PyTorch, and embervm after 0.1, write an identifier wherever they write a byte order.
+        marks = {"byteorder", ".data/serialization_id"} & container.members.keys()
+        self.is_from_first_release = marks == {"byteorder"} and container.folder == "archive"
         self.constants: tuple[Any, ...] = ()
         self.scope = ArchiveScope(self)
         self.sources: dict[str, Source] = {}  # by the dotted name of what they define things in
@@ -117,6 +121,11 @@ class Program:
             debug = _optional_members(container, [name + SUFFIX]).values()
             origin = next((DebugInfo(text, pickled) for pickled in debug), None)
             self.sources[_plain_path(module)] = Source(self._respell(text), name, 1, origin)
+
+    def means_pythons(self, root: str, name: str) -> bool:
+        """Whether an operator with two meanings has Python's when it is spelled from `root`."""
+        is_recent = self.is_from_first_release and name not in ALWAYS_TORCHSCRIPTS
+        return (root == "ops" or is_recent) and has_two_meanings(name)
 
     def check_complete(self) -> None:
         """Names are resolved late, but that one is missing should be known at once."""

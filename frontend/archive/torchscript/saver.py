@@ -70,6 +70,7 @@ def archive_members(compiled: ScriptObject | Function, unit: Unit) -> Members:
         **example_members(root._script_type),
         "version": b"%d\n" % code.version,
         "byteorder": b"little",
+        ".data/serialization_id": b"embervm",
     }
 
 

@@ -55,6 +55,8 @@ def _replacement(unit: Unit, definition: Any, node: ast.AST) -> str | None:
         case _, ["CONSTANTS", name] if re.fullmatch("c[0-9]+", name):
             for value in program.constants[int(name[1:]) :][:1]:
                 return unit.constant(value, actual_type(value, types.ANY))
+        case _, ["torch", name] if program.means_pythons("torch", f"aten::{name}"):
+            return f"ops.aten.{name}"
         case _, ["ops", "embervm", name]:
             unit.beyond(f"ops.embervm.{name}")
         case _, [root, _, *_] as parts if root == ROOT:

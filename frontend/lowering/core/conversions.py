@@ -248,7 +248,7 @@ class Converter(Emitter):
                 return self.op_by_case(name, args, keywords, at)
         candidates = archive_overloads(name) if self.is_archive else table.overloads(name)
         if not candidates:
-            raise self.error(f"embervm has no operator {name}")
+            raise self.error(table.absence(name))
         given, named = [v.type for v in args], {key: v.type for key, v in keywords.items()}
         try:
             binding = resolve(candidates, given, named, spread=not self.is_archive)
@@ -262,7 +262,8 @@ class Converter(Emitter):
             if args[0] in self.copied_globals:
                 raise self.error("a global container cannot be changed; pass it in, or copy it")
             self.learn_from([binding.operator] * (BOOL in args[0].type.args), args)
-        return self.call_binding(binding, args, keywords)
+        result = self.call_binding(binding, args, keywords)
+        return args[0] if self.is_archive and name == "aten::append" else result
 
     def op_by_case(
         self, name: str, args: Sequence[Value], keywords: Mapping[str, Value], at: int

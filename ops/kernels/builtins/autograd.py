@@ -14,6 +14,8 @@ _RUNS_HOOKS = {"tags": {Tag.autograd}, "writes": {Heap.EVERYTHING}}
 expression("prim::requires_grad(Tensor a) -> bool", "a.requires_grad")
 expression("aten::is_leaf(Tensor self) -> bool", "self.is_leaf")
 expression("aten::is_inference(Tensor self) -> bool", "storage_of(self).inference")
+expression("aten::_version(Tensor self) -> int", "self._version", tags={Tag.autograd})
+expression("aten::output_nr(Tensor self) -> int", "self._output", tags={Tag.autograd})
 expression("prim::data(Tensor(a) a) -> Tensor(a)", "a.data")
 # A missing gradient is None, as in Python, though TorchScript's type for it is Tensor.
 expression("prim::grad(Tensor a) -> Tensor(*)?", "a.grad", tags={Tag.autograd})

@@ -80,3 +80,13 @@ def is_torch_function_all_disabled() -> bool:
 )
 def is_torch_function_mode_enabled() -> bool:
     return bool(get_mode(Mode.WATCHED)) and is_mode_listening()
+
+
+# Questions about the process, which have one answer in compiled code.
+for _name, _answer in {
+    "is_scripting": True,
+    "_get_tracing_state": False,
+    "is_vulkan_available": False,
+    "_nnpack_available": False,
+}.items():
+    primitive(f"aten::{_name}() -> bool", tags=_TOTAL, adapted=True)(lambda answer=_answer: answer)

@@ -75,6 +75,15 @@ def floor_divide(a: Number, b: Number) -> Number:
     return quotient // 1.0 if math.isfinite(quotient) else quotient
 
 
+def power(a: float, b: float) -> Number:
+    if a == 0 and b < 0:
+        raise ZeroDivisionError("0.0 cannot be raised to a negative power")
+    try:
+        return math.pow(a, b)
+    except (ArithmeticError, ValueError):
+        return ieee("power", a, b)
+
+
 expression = expressions(
     {
         "wrap": wrap,
@@ -83,7 +92,7 @@ expression = expressions(
         "ieee": ieee,
         "nan": math.nan,
         "floor_divide": floor_divide,
-        "power": or_ieee(math.pow, "power"),
+        "power": power,
         "complex_power": or_ieee(lambda a, b: pow(complex(a), b), "power"),
         "hypot": math.hypot,
     }
@@ -147,7 +156,7 @@ _binary("aten::divmod", _INTS, "(int, int)", "(wrap(a // b), a % b)", raises=Tru
 _binary("aten::divmod", _REALS, "(float, float)", "divmod(a, b)", raises=True)
 _binary("aten::divmod", _SCALARS, "(Scalar, Scalar)", "(wrap(a // b), a % b)", raises=True)
 
-_binary("aten::pow", _INTS + _REALS, "float", "power(a, b)")
+_binary("aten::pow", _INTS + _REALS, "float", "power(a, b)", raises=True)
 _binary("aten::pow", _COMPLEX, "complex", "complex_power(a, b)")
 _binary("aten::pow", _SCALARS, "float", "power(a, b)", raises=True)
 expression("aten::pow.modular(int base, int exp, int mod) -> int", "pow(base, exp, mod)")

@@ -15,6 +15,7 @@ from embervm.ops.core.tensor import AnyTensor, Tensor
 from embervm.ops.dispatch.functions import aten, wrapper
 from embervm.ops.kernels.support.axes import axes
 from embervm.ops.kernels.support.reducing import require_one_dtype
+from embervm.ops.registry.operator import Tag
 from embervm.ops.registry.table import composite
 
 # A letter, or for a dimension under an ellipsis its negative position there.
@@ -174,6 +175,11 @@ def einsum_function(equation: Any, *operands: Any) -> AnyTensor:
     if isinstance(operands[0], Tensor):
         return aten.einsum(equation, operands)
     return aten.einsum(equation, operands[0])
+
+
+@composite("aten::einsum.sublist(Tensor a, ...) -> Tensor", tags={Tag.script_only})
+def einsum_by_sublists(a: Tensor, *operands: Tensor | list[int]) -> Tensor:
+    return einsum_function(a, *operands)
 
 
 @composite(

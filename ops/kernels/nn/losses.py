@@ -177,6 +177,10 @@ def _shares(target: Tensor, weight: Tensor | None, ignore_index: int) -> tuple[T
     return classes, counted if weight is None else weight.detach().take(classes) * counted
 
 
+def counted_weight(target: Tensor, weight: Tensor | None, ignore_index: int) -> Tensor:
+    return _shares(target, weight, ignore_index)[1].sum()
+
+
 def _nll_grad(
     grad: Tensor,
     self_shape: list[int],
@@ -250,7 +254,7 @@ def cross_entropy_loss(
         return result
     uniform = -_weighted(scores, by_class).mean(dim).masked_fill(target == ignore_index, 0)
     if reduction == MEAN:
-        uniform = uniform.sum() / _shares(target, weight, ignore_index)[1].sum()
+        uniform = uniform.sum() / counted_weight(target, weight, ignore_index)
     return result * (1 - smoothing) + reduced(uniform, reduction) * smoothing
 
 

@@ -1,4 +1,4 @@
-"""Making quantized tensors, reading them, and imitating them in floating point."""
+"""Making quantized tensors, and reading them."""
 
 from __future__ import annotations
 
@@ -20,9 +20,7 @@ from embervm.ops.core.quantizer import (
     quantizer_of,
     uniform_quantizer_of,
 )
-from embervm.ops.core.tensor import Tensor, box, item, unbox
-from embervm.ops.kernels.support.axes import existing_axis
-from embervm.ops.kernels.support.precision import check_floating
+from embervm.ops.core.tensor import item
 from embervm.ops.registry.table import op
 
 _BY_INTEGER = {dtype.numpy[0]: dtype for dtype in (dtypes.qint8, dtypes.quint8, dtypes.qint32)}
@@ -163,57 +161,3 @@ def q_per_channel_scales(self: Array) -> Array:
 @op("aten::q_per_channel_zero_points(Tensor self) -> Tensor")
 def q_per_channel_zero_points(self: Array) -> Array:
     return _channels_of(self).channel_arrays()[1]
-
-
-def _imitated(
-    values: Array, scale: Any, zero_point: Any, axis: int | None, low: int, high: int
-) -> tuple[Array, Array]:
-    """The values after a round trip through integers, and which of them were not clamped."""
-    check_floating(values.dtype, "fake_quantize")
-    require(low <= high, "`quant_min` should be less than or equal to `quant_max`.")
-    shape = [1] * values.ndim
-    if axis is not None:
-        shape[existing_axis(axis, values.ndim)] = values.shape[axis]
-    scale, zero_point = (np.asarray(v, np.float32).reshape(shape) for v in (scale, zero_point))
-    require(
-        ((low <= zero_point) & (zero_point <= high)).all(),
-        "`zero_point` must be between `quant_min` and `quant_max`.",
-    )
-    integers = np.rint(values.astype(np.float32) * (1 / scale)) + zero_point
-    clamped = integers.clip(low, high)
-    return ((clamped - zero_point) * scale).astype(values.dtype), np.asarray(clamped == integers)
-
-
-def _straight_through(
-    grad: Tensor,
-    self: Tensor,
-    scale: Any,
-    zero_point: Any,
-    axis: int | None,
-    quant_min: int,
-    quant_max: int,
-) -> Tensor:
-    _, kept = _imitated(self._array, unbox(scale), unbox(zero_point), axis, quant_min, quant_max)
-    return grad * box(kept)
-
-
-_RANGE = "int quant_min, int quant_max) -> Tensor"
-
-
-@op(
-    f"aten::fake_quantize_per_tensor_affine(Tensor self, float scale, int zero_point, {_RANGE}",
-    "aten::fake_quantize_per_tensor_affine.tensor_qparams(Tensor self, Tensor scale, "
-    f"Tensor zero_point, {_RANGE}",
-    "aten::fake_quantize_per_channel_affine(Tensor self, Tensor scale, Tensor zero_point, "
-    f"int axis, {_RANGE}",
-    grads={"self": _straight_through},
-)
-def fake_quantize(
-    self: Array,
-    scale: Any,
-    zero_point: Any,
-    quant_min: int,
-    quant_max: int,
-    axis: int | None = None,
-) -> Array:
-    return _imitated(self, scale, zero_point, axis, quant_min, quant_max)[0]

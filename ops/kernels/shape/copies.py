@@ -97,8 +97,16 @@ def as_element(value: Number, element: NumpyDtype) -> Number:
 
 
 def convertible(array: Array, element: NumpyDtype) -> Array:
-    """`array` without the imaginary part that a cast to `element` discards."""
-    return array.real if array.dtype.kind == "c" and element.kind not in "cb" else array
+    """`array`, such that NumPy's cast to `element` gives what PyTorch's does."""
+    if array.dtype.kind == "c" and element.kind not in "cb":
+        array = array.real
+    if element.itemsize == 1 and element in dtypes.FLOAT8 and array.dtype != element:
+        array = array.astype(np.float32)
+        if element.name == "float8_e4m3fn":  # which saturates
+            return array.clip(*_limits(element))
+        if element.name == "float8_e8m0fnu":  # which has neither a sign nor a zero
+            return np.maximum(abs(array), 2.0**-127)
+    return array
 
 
 @op("aten::clone(Tensor self, *, MemoryFormat? memory_format=None) -> Tensor", grads=UNCHANGED)

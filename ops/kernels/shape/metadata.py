@@ -6,14 +6,19 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from embervm.ops.core import dtypes
+from embervm.ops.core import arrays, dtypes, layouts
 from embervm.ops.core.arrays import element_strides
 from embervm.ops.core.dtypes import Array, Number, numpy_dtype
 from embervm.ops.core.errors import ArgumentTypeError, require
 from embervm.ops.core.tensor import Tensor, item, truth
 from embervm.ops.dispatch.functions import wrapper
 from embervm.ops.kernels.support.axes import existing_axis
-from embervm.ops.kernels.support.memory import has_format, storage_offset
+from embervm.ops.kernels.support.memory import (
+    CHANNELS_LAST,
+    has_format,
+    is_channels_last,
+    storage_offset,
+)
 from embervm.ops.registry.operator import Kind, Tag
 from embervm.ops.registry.table import expressions, op, primitive, synonym
 
@@ -54,6 +59,10 @@ for _schema, _text in {
     "aten::is_signed(Tensor self) -> bool": "self.dtype.kind not in 'ub'",
     "aten::is_conj(Tensor self) -> bool": "False",
     "aten::is_neg(Tensor self) -> bool": "False",
+    "aten::_is_zerotensor(Tensor self) -> bool": "False",
+    "aten::is_distributed(Tensor self) -> bool": "False",
+    "aten::dense_dim(Tensor self) -> int": "self.ndim",
+    "aten::sparse_dim(Tensor self) -> int": "0",
     "aten::is_pinned(Tensor self) -> bool": "False",
     "aten::is_same_size(Tensor self, Tensor other) -> bool": "self.shape == other.shape",
     "aten::is_contiguous(Tensor self) -> bool": "self.flags.c_contiguous",
@@ -108,6 +117,17 @@ def is_set_to(self: Array, tensor: Array) -> bool:
     return same_place and element_strides(self) == element_strides(tensor)
 
 
+@op("aten::is_non_overlapping_and_dense(Tensor self) -> bool")
+def is_dense(self: Array) -> bool:
+    geometry = arrays.geometry_of(self)
+    return layouts.is_dense(geometry, layouts.preserved(self.shape, geometry))
+
+
+@op("aten::is_strides_like_format(Tensor self, MemoryFormat memory_format) -> bool")
+def suggests_format(self: Array, memory_format: int) -> bool:
+    return len(CHANNELS_LAST.get(memory_format, ())) == self.ndim and is_channels_last(self)
+
+
 @primitive("aten::data_ptr(Tensor self) -> int")
 def data_ptr(self: Tensor) -> int:
     return int(self._array.ctypes.data) if self._array.size else 0
@@ -144,6 +164,22 @@ def implicit_number(a: Array) -> Number:
 def implicit_float(a: Array) -> float:
     implicit_number(a)
     return to_float(a)
+
+
+@op("aten::ComplexImplicit(Tensor a) -> complex")
+def implicit_complex(a: Array) -> complex:
+    return complex(implicit_number(a))
+
+
+@op("aten::_tensor_to_list(Tensor self) -> int[]")
+def tensor_to_list(self: Array) -> list[int]:
+    require(self.ndim == 1 and self.dtype.kind == "i", "expected a vector of integers")
+    return list(self.tolist())
+
+
+@op("aten::_list_to_tensor(int[] self) -> Tensor")
+def list_to_tensor(self: list[int]) -> Array:
+    return np.array(self, np.int32)
 
 
 @op("aten::IntImplicit(Tensor a) -> int")

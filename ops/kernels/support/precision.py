@@ -15,8 +15,8 @@ from embervm.ops.kernels.support.reducing import working
 from embervm.ops.registry.operator import Kernel
 
 F = TypeVar("F", bound=Kernel)
-NARROW = frozenset({dtypes.float16.numpy, dtypes.BFLOAT16})
-_NARROW_DTYPES = (dtypes.float16, dtypes.bfloat16)
+NARROW = dtypes.EXTENDED | {dtypes.float16.numpy}
+_NARROW_DTYPES = frozenset(map(dtypes.from_numpy_dtype, NARROW))
 
 
 def in_float32(kernel: Callable[..., Any], first: Array, *others: Any) -> Any:

@@ -58,7 +58,7 @@ def test_a_flipped_weight_is_caught_by_its_checksum(content):
 
 def test_every_needed_member_is_missed(content):
     members = members_of(content)
-    for name in members.keys() - {"archive/byteorder"}:
+    for name in members.keys() - {"archive/byteorder", "archive/.data/serialization_id"}:
         with pytest.raises(ArchiveError):
             load(zipped({other: members[other] for other in members if other != name}))
 

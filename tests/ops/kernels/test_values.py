@@ -1,9 +1,11 @@
 """Operators on numbers, text and containers, chosen by type as the compiler chooses them."""
 
 import cmath
+import io
 import itertools
 import math
 import operator
+import zipfile
 
 import pytest
 
@@ -244,3 +246,41 @@ def test_output(capsys):
     assert capsys.readouterr().out == "a 1.0 [True]\na 1. [True]\n"
     with pytest.warns(UserWarning, match="careful"):
         run("warn", "careful")
+
+
+def test_zero_has_no_negative_power(engine):
+    @embervm.jit.script
+    def total(count: int, exponent: int) -> float:
+        result = 0.0
+        for base in range(count, -1, -1):
+            result += base**exponent
+        return result
+
+    assert total(2, 2) == 5
+    with pytest.raises(ZeroDivisionError):
+        total(3000, -1)
+
+
+def test_saved_scripts_keep_pythons_meaning():
+    @embervm.jit.script
+    def methods(text: str):
+        last = {"a": embervm.ones(1), "b": embervm.ones(1)}.popitem()[0]
+        return text.strip(), text.upper(), text.zfill(5), last
+
+    def saved_as_file(compiled):
+        embervm.jit.save(compiled, file := io.BytesIO())
+        return file
+
+    def as_first_release(file):
+        with zipfile.ZipFile(file) as new, zipfile.ZipFile(old := io.BytesIO(), "w") as archive:
+            for name in new.namelist():
+                if not name.endswith("serialization_id"):
+                    archive.writestr(name, new.read(name).replace(b"ops.aten.", b"torch."))
+        return old
+
+    def load(file):
+        return embervm.jit.load(io.BytesIO(file.getvalue()))
+
+    old = as_first_release(saved := saved_as_file(methods))
+    for file in (saved, old, saved_as_file(load(old))):
+        assert load(file)("-é\r") == ("-é", "-É\r", "-00é\r", "b")

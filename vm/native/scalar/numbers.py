@@ -162,7 +162,6 @@ for _name in _FROM_LIBM.split():
     _total(f"aten::{_name}", "f", partial(_math, _name))
 for _name in ("atan2", "hypot", "nextafter", "copysign"):
     _total(f"aten::{_name}", "ff", partial(_math, _name))
-_total("aten::pow", _NUMBERS, partial(_math, "llvm.pow.f64"))
 _total("aten::fmod", "ff", operator.mod)
 _total("aten::log", "ff", lambda a, base: _math("llvm.log.f64", a) / _math("llvm.log.f64", base))
 _total("aten::degrees", "f", lambda a: a * (180 / math.pi))
@@ -170,3 +169,9 @@ _total("aten::radians", "f", lambda a: a * (math.pi / 180))
 _total("aten::isnan", "f", lambda a: a.ne(a))
 _total("aten::isinf", "f", lambda a: _absolute(a).eq(math.inf))
 _total("aten::isfinite", "f", lambda a: _absolute(a) < math.inf)
+
+
+@lowers("aten::pow", _NUMBERS)
+def _power(site: Site, a: Word, b: Word) -> Word:
+    site.require(~(a.as_float().eq(0.0) & (b.as_float() < 0.0)))
+    return _math("llvm.pow.f64", a, b)

@@ -253,6 +253,14 @@ def _auto_functionalized(lowering: GraphLowering, node: Node) -> list[Value]:
     return [*(lowering.call_target(target, [], given) or [lowering.constant(None)]), *copies]
 
 
+@_lowers("aten::detach_")
+def _detach(lowering: GraphLowering, node: Node) -> list[Value]:
+    """`torch.tensor(...)` is a copy of a constant and then this, which there need not write."""
+    tensor = lowering.value(lowering.operand(_inputs(node, 1)[0]))
+    is_fresh = tensor.made_by("aten::lift_fresh_copy")
+    return lowering.ops("aten::detach" if is_fresh else "aten::detach_", tensor)
+
+
 @_lowers("aten::_assert_scalar", "aten::_assert_async.msg", "aten::_assert_async")
 def _assert(lowering: GraphLowering, node: Node) -> list[Value]:
     condition, *message = _inputs(node, 1)

@@ -80,8 +80,11 @@ def logspace(
 
 # Each applies below its version. (Version 10 only gave `gelu` an argument that has a default.)
 _UPGRADERS: dict[str, tuple[int, Callable[..., object]]] = {
-    f"aten::{function.__name__}": (version, function)
-    for version, function in [(4, div), (4, div_), (5, full), (8, linspace), (9, logspace)]
+    "aten::div": (4, div),
+    "aten::div_": (4, div_),
+    "aten::full": (5, full),
+    "aten::linspace": (8, linspace),
+    "aten::logspace": (9, logspace),
 }
 
 

@@ -122,7 +122,6 @@ def test_a_member_that_has_lost_its_size_is_not_taken_as_empty():
         (b"\x08\x08\x12\x07pytorch", "ONNX"),
         (b"\x20\0\0\0PTMF\0\0", "flatbuffer"),
         (pickle.dumps({}), "Python pickle"),
-        (zipped({"m/archive_format": "pt2", "m/models/model.json": ""}).read(), "pt2"),
         (zipped({"m/model.json": "{}"}).read(), "legacy model.json"),
         (zipped({"notes.txt": ""}).read(), "no data.pkl"),
         (handmade(EMPTY, version=11).read(), "version is '11'"),

@@ -55,6 +55,8 @@ def native(thing: Any) -> Any:
         return _ours("Size")(thing)
     if type(thing).__module__.startswith("torch.") and hasattr(thing, "_torchdynamo_inline"):
         return thing._torchdynamo_inline  # the Python function inside a ScriptFunction
+    if isinstance(thing, FunctionType) and "__script_if_tracing_wrapper" in vars(thing):
+        return vars(thing)["__original_fn"]
     if isinstance(thing, ModuleType):
         package, _, path = thing.__name__.partition(".")
         paths = [path] if package == "torch" else []

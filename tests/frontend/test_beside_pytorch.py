@@ -172,8 +172,14 @@ def in_python(x):
     return torch.sin(x) * np.pi
 
 
+@torch.jit.script_if_tracing
+def twice(x):
+    torch._assert(x.dim() == 1, "a vector")
+    return x * 2
+
+
 def calls_out(x):
-    return in_python(Clipped.apply(x * 2)) * 5
+    return in_python(Clipped.apply(twice(x))) * 5
 
 
 def test_what_stays_python_gets_pytorchs_tensors():

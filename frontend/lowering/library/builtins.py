@@ -289,6 +289,8 @@ def _extreme(name: str) -> None:
         on_tensors = a.type is TENSOR and b.type is TENSOR
         if a.type.name in ("str", "Tuple", "List") or isinstance(a.type, ClassType):
             return lowering.op(f"prim::{name}", lowering.container("List", [a, b]))
+        if {a.type, b.type} == {TENSOR, types.INT}:  # an int if the tensor holds one, for an index
+            a, b = (lowering.op("aten::item", v) if v.type is TENSOR else v for v in (a, b))
         return lowering.op(f"aten::{name}" if on_tensors else f"prim::{name}", a, b)
 
     @builtin(getattr(builtins, name), "*values", "key", "default")

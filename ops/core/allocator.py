@@ -56,8 +56,11 @@ def _numpy(place: int, *parameters: Any) -> Any:
 
 
 @cache
-def _handler(permit: Permit) -> object:
-    """NumPy's own handler, except that each request goes to `permit` first."""
+def _handler(permit: Permit) -> object | None:
+    """NumPy's own handler, except that each request goes to `permit` first.
+
+    A callback is a little machine code, so there is none where executable memory is forbidden.
+    """
     import cffi  # when a callback of ctypes raises, its result is whatever lay on the stack
 
     own = _Handler.from_address(_contents(_numpy(_GET_HANDLER)(), _CAPSULE_NAME))
@@ -79,24 +82,35 @@ def _handler(permit: Permit) -> object:
         _refusal.error = error.with_traceback(None)  # which would keep every frame alive
 
     ffi = cffi.FFI()
-    callbacks: list[Any] = [
-        ffi.callback(f"uintptr_t({', '.join(['uintptr_t'] * count)})", function, 0, remember)
-        for function, count in ((calloc, 2), (calloc, 3), (realloc, 3))
-    ]
+    try:
+        callbacks: list[Any] = [
+            ffi.callback(f"uintptr_t({', '.join(['uintptr_t'] * count)})", function, 0, remember)
+            for function, count in ((calloc, 2), (calloc, 3), (realloc, 3))
+        ]
+    except MemoryError:
+        return None
     addresses = [int(ffi.cast("uintptr_t", callback)) for callback in callbacks]
     handler = _Handler(b"embervm", 1, own.context, *addresses, own.free)
     # An array keeps its handler, and may outlive this module.
     _python("Py_IncRef", None, py_object)((handler, callbacks, _CAPSULE_NAME))
-    capsule = _python("PyCapsule_New", py_object, c_void_p, c_char_p, c_void_p)
+    capsule: Callable[..., object] = _python(
+        "PyCapsule_New", py_object, c_void_p, c_char_p, c_void_p
+    )
     return capsule(ctypes.addressof(handler), _CAPSULE_NAME, None)
 
 
 @contextmanager
-def watching_arrays(permit: Permit) -> Iterator[None]:
-    """Within the block, `permit` is given the size of each new array, and may raise."""
+def watching_arrays(permit: Permit) -> Iterator[bool]:
+    """Within the block, `permit` is given the size of each new array, and may raise.
+
+    It yields whether the host allows that.
+    """
+    if (handler := _handler(permit)) is None:
+        yield False
+        return
     install = _numpy(_SET_HANDLER, py_object)
-    outer = install(_handler(permit))
+    outer = install(handler)
     try:
-        yield
+        yield True
     finally:
         install(outer)

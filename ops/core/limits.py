@@ -7,6 +7,7 @@ and these raise. Only code that is compiled for `Mode.LIMITED` has checkpoints.
 from __future__ import annotations
 
 import math
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -131,7 +132,10 @@ def handle(error: BaseException) -> None:
 @contextmanager
 def enforced(budget: Budget) -> Iterator[None]:
     """Apply a budget, and make every large array ask it first."""
-    with watching_arrays(_permit_array), budget.applied():
+    with watching_arrays(_permit_array) as is_watched, budget.applied():
+        if not is_watched:  # all that the process grows by is then taken for this thread's
+            budget.taken = sys.maxsize
+            budget.look(0)
         try:
             yield
         except MemoryError as error:

@@ -1,6 +1,9 @@
 """`limits` stops what would never end, or would take all memory, and leaves the rest alone."""
 
 import math
+import os
+import subprocess
+import sys
 import textwrap
 import threading
 
@@ -228,3 +231,29 @@ def test_calls_may_nest_as_deep_as_is_stated(engine):
 def test_a_limit_is_a_positive_number(given, error):
     with pytest.raises(error, match=next(iter(given))), limits(**given):
         pass
+
+
+def test_limits_hold_where_executable_memory_is_forbidden():
+    program = """if True:
+        import ctypes, sys
+        if sys.platform != "linux" or ctypes.CDLL(None).prctl(65, 1, 0, 0, 0):  # PR_SET_MDWE
+            sys.exit(77)
+        import embervm
+
+        grow = embervm.jit.CompilationUnit(
+            "def f(n: int):\\n    return len([torch.ones(250_000) for _ in range(n)])"
+        ).f
+        try:
+            with embervm.limits(seconds=60, memory=50 << 20):
+                print(grow(5))
+                grow(500)
+        except embervm.LimitError as error:
+            print(error)
+        """
+    environment = os.environ | {"EMBERVM_ENGINE": "compiled"}
+    done = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, env=environment
+    )
+    if done.returncode == 77:
+        pytest.skip("this host cannot forbid executable memory")
+    assert done.stdout.startswith("5\nthe memory limit of 50 MiB"), done.stderr

@@ -79,7 +79,8 @@ def rebuild_tensor(
         array = np.asarray(array.conj() if metadata.get("conj") else array)
         array = np.asarray(-array if metadata.get("neg") else array)
     tensor = box(array)
-    tensor._storage, tensor._requires_grad = stored.shared, bool(requires_grad)
+    stored.shared.add(tensor)
+    tensor._requires_grad = bool(requires_grad)
     return tensor
 
 

@@ -76,7 +76,7 @@ def _is_written_for_pytorch(function: object) -> bool:
 
 
 def python_arguments(
-    signature: Signature, exported: list[Any]
+    signature: Signature, exported: list[object]
 ) -> tuple[list[object], dict[str, object]]:
     """One value for each parameter, as the positional and keyword arguments of a call."""
     args, keywords = list[object](), dict[str, object]()
@@ -92,7 +92,9 @@ def python_arguments(
 class PythonCallee:
     """A call out to Python. Values cross the boundary both ways, and the result is checked."""
 
-    def __init__(self, function: Any, result: Type, signature: Signature | None = None) -> None:
+    def __init__(
+        self, function: Callable[..., object], result: Type, signature: Signature | None = None
+    ) -> None:
         self.function, self.result, self.signature = function, result, signature
 
     def __repr__(self) -> str:
@@ -103,13 +105,13 @@ class PythonCallee:
             else str(getattr(self.function, "__qualname__", self.function))
         )
 
-    def __call__(self, *values: Any) -> Any:
+    def __call__(self, *values: object) -> Any:
         if not _is_written_for_pytorch(self.function):
             return self._call(export_value(list(values)))
         with pytorch.library().set_grad_enabled(state.modes.records):
             return self._call(export_to_pytorch(list(values), Loan()))
 
-    def _call(self, args: list[Any]) -> object:
+    def _call(self, args: list[object]) -> object:
         args, keywords = python_arguments(self.signature, args) if self.signature else (args, {})
         result = self.function(*args, **keywords)
         try:

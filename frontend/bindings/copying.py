@@ -14,7 +14,7 @@ from embervm.ops.core.tensor import Storage, Tensor, box
 from embervm.vm.ir.objects import Closure, ScriptObject
 
 
-def _survey(value: Any, found: dict[int, Any]) -> None:
+def _survey(value: object, found: dict[int, object]) -> None:
     if id(value) not in found:
         found[id(value)] = value
         if isinstance(value, ScriptObject | Closure):
@@ -24,7 +24,7 @@ def _survey(value: Any, found: dict[int, Any]) -> None:
                 _survey(part, found)
 
 
-def _copy_tensors(tensors: list[Tensor], memo: dict[int, Any]) -> None:
+def _copy_tensors(tensors: list[Tensor], memo: dict[int, object]) -> None:
     """Tensors that share memory get copies that do. A copy has no history."""
     copies: dict[Span, tuple[Array, Storage]] = {}
     places = placements(tensors)

@@ -20,12 +20,15 @@ from embervm.vm.runtime.module import Module
 _SPECIAL_METHODS = "call len getitem setitem contains enter exit add sub mul truediv lt le gt ge"
 
 
-def bound_method(wrapper: Any, function: Function) -> ScriptFunction:
-    is_module = isinstance(wrapper, Module)
-    return method_of(wrapper, function) if is_module else ScriptFunction(function, wrapper._c)
+def bound_method(wrapper: Module | ObjectWrapper, function: Function) -> ScriptFunction:
+    return (
+        method_of(wrapper, function)
+        if isinstance(wrapper, Module)
+        else ScriptFunction(function, wrapper._c)
+    )
 
 
-def get_member(wrapper: Any, name: str) -> Any:
+def get_member(wrapper: Module | ObjectWrapper, name: str) -> Any:
     found = _member(wrapper, name)
     # Libraries look for protocols under such names: `__array_interface__` gives NumPy an address.
     if name.startswith("__") and name.endswith("__") and not isinstance(found, str | int | float):
@@ -33,7 +36,7 @@ def get_member(wrapper: Any, name: str) -> Any:
     return found
 
 
-def _member(wrapper: Any, name: str) -> Any:
+def _member(wrapper: Module | ObjectWrapper, name: str) -> object:
     object_: ScriptObject = vars(wrapper)["_c"]
     cls = object_._script_type
     if name in object_.slots:
@@ -77,7 +80,7 @@ def _assign(object_: ScriptObject, name: str, value: object) -> None:
         weights[names.index(name)] = object_.slots[name]
 
 
-def set_member(object_: ScriptObject, name: str, value: Any) -> bool:
+def set_member(object_: ScriptObject, name: str, value: object) -> bool:
     """Assign to a script attribute; False if there is none of that name."""
     cls = object_._script_type
     if name in cls.constants or not _is_same(cls.statics.get(name, value), value):
@@ -106,7 +109,7 @@ class ObjectWrapper:
         method = next(filter(None, map(self._c._script_type.method, ("__bool__", "__len__"))), None)
         return method is None or bool(bound_method(self, method)())
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if not set_member(self._c, name, value):
             raise AttributeError(f"{self._c._script_type.short_name} has no attribute '{name}'")
 
@@ -140,7 +143,7 @@ class Members(MutableMapping[str, Any]):
             raise KeyError(name)
         return export_value(self.object.slots.get(name))
 
-    def __setitem__(self, name: str, value: Any) -> None:
+    def __setitem__(self, name: str, value: object) -> None:
         if not (name in self.names and set_member(self.object, name, value)):
             raise RuntimeError(f"'{name}' cannot be added to a module that is already compiled")
 

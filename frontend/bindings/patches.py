@@ -37,7 +37,7 @@ def note_change() -> None:
     _revision += 1
 
 
-def _change_hooks(hooks: WatchedHooks, change: Callable[[Any], object]) -> object:
+def _change_hooks(hooks: WatchedHooks, change: Callable[[object], object]) -> object:
     try:
         return change(hooks)
     finally:
@@ -115,7 +115,7 @@ class ScriptMethod(ScriptFunction):
             return current._function.select()(*self._bound, *values)
         return current._run(*values)
 
-    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+    def __call__(self, /, *args: object, **keywords: object) -> Any:
         return ScriptFunction.__call__(self._current() if _revision else self, *args, **keywords)
 
 

@@ -33,7 +33,7 @@ from embervm.vm.runtime.module import Module
 T = TypeVar("T")
 
 
-def script(obj: Any, optimize: object = None, *, example_inputs: object = None) -> Any:
+def script(obj: object, optimize: object = None, *, example_inputs: object = None) -> Any:
     """Compile a function, a module or a class. Errors in it are raised now.
 
     A list, a dict or an instance of a class gives one that scripts share with Python.
@@ -46,7 +46,7 @@ def script(obj: Any, optimize: object = None, *, example_inputs: object = None) 
         raise
 
 
-def _compiled(obj: Any) -> object:
+def _compiled(obj: object) -> object:
     if isinstance(obj, ScriptFunction | ScriptModule | ObjectWrapper | SharedContainer):
         return obj
     if isinstance(obj, list | dict):

@@ -62,7 +62,7 @@ class ScriptModule(Module, Savable):
         initialise = cls.__init__
 
         @functools.wraps(initialise)
-        def initialise_then_compile(self: ScriptModule, *args: Any, **keywords: Any) -> None:
+        def initialise_then_compile(self: ScriptModule, *args: object, **keywords: object) -> None:
             initialise(self, *args, **keywords)
             if type(self) is cls:
                 root, scripter = script_tree(self, PYTHON)

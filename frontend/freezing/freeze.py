@@ -35,7 +35,7 @@ from embervm.vm.passes.mutation import written_values
 from embervm.vm.passes.objects import dissolve_objects
 from embervm.vm.passes.rewriting import Rewriter
 from embervm.vm.passes.simplify import simplify
-from embervm.vm.runtime.function import Function
+from embervm.vm.runtime.function import Function, Signature
 
 _ACCESSES = ("prim::GetAttr", "prim::SetAttr")
 
@@ -57,7 +57,7 @@ class _Method:
         self.graph = copy_graph(source.graph)
         self.root = self.graph.body.parameters[0]
 
-        def declare() -> Any:
+        def declare() -> Signature:
             first, *others = source.parameters
             parameters = [replace(first, type=self.root.type), *others]
             return replace(source.signature, parameters=parameters, result=source.result)
@@ -125,7 +125,7 @@ class _Rooter(Rewriter):
         super().__init__()
         self.remains, self.root = remains, root
 
-    def apply(self, name: str, inputs: list[Value], detail: Any, origin: Node) -> list[Value]:
+    def apply(self, name: str, inputs: list[Value], detail: object, origin: Node) -> list[Value]:
         operator = primitive(name, [value.type for value in inputs], detail)
         return self.emit(operator_node(operator, inputs, origin.position))
 

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
+from typing import TypeGuard
 
 from embervm.ops.core.tensor import Tensor, storage_of
 from embervm.vm.ir.objects import ClassType, ScriptObject
 from embervm.vm.runtime.function import Function
 
 
-def is_module(value: Any) -> bool:
+def is_module(value: object) -> TypeGuard[ScriptObject]:
     return isinstance(value, ScriptObject) and value._script_type.is_module
 
 
-def identities(value: Any, found: set[int]) -> set[int]:
+def identities(value: object, found: set[int]) -> set[int]:
     """Add those of all that can be written through `value`: storages, containers and objects."""
     if isinstance(value, Tensor):
         found.add(id(storage_of(value)))

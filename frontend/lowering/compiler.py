@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 from contextlib import suppress
-from typing import Any
 
 from embervm.frontend.lowering.core.functions import lower_function
 from embervm.frontend.semantics.annotations import Vague, broadcast_length
@@ -37,7 +36,7 @@ def function_of(definition: Definition, name: str | None = None) -> Function:
     return function
 
 
-def evaluate(expression: ast.expr, around: Definition) -> Any:
+def evaluate(expression: ast.expr, around: Definition) -> object:
     """The value of an expression that uses no variables, such as a default."""
     if (value := around.scope.literal(expression, around)) is not NotImplemented:
         return value

@@ -149,7 +149,7 @@ def _apply(code: Variables, node: Node, detail: None) -> str:
 
 
 @_prints("PythonCall")
-def _python_call(code: Variables, node: Node, callee: Any) -> str:
+def _python_call(code: Variables, node: Node, callee: object) -> str:
     code.unit.refuse(f"the Python function '{callee}'")
     return f"^{callee}({', '.join(code.operands(node.inputs))})"
 

@@ -133,14 +133,14 @@ class Unit:
                 return f"ops.embervm.{type_.name}Type" + f"[{', '.join(args)}]" * bool(args)
         return f"{type_.name}[{', '.join(args)}]" if args else type_.name
 
-    def constant(self, value: Any, type_: Type) -> str:
+    def constant(self, value: object, type_: Type) -> str:
         """A reference into constants.pkl."""
         if id(value) not in self._numbers:
             self._numbers[id(value)] = len(self.constants)
             self.constants.append((value, type_))
         return f"CONSTANTS.c{self._numbers[id(value)]}"
 
-    def literal(self, value: Any, type_: Type) -> str:
+    def literal(self, value: object, type_: Type) -> str:
         """An expression for the value, whose type is `type_` or a subtype of it."""
         if value is UNINITIALIZED:
             return f"uninitialized({self.type(type_)})"
@@ -192,7 +192,7 @@ def is_exact(type_: Type) -> bool:
     return type_.name in ("int", "float", "bool", "str", "Tensor")
 
 
-def actual_type(value: Any, declared: Type) -> Type:
+def actual_type(value: object, declared: Type) -> Type:
     """The option of a union, or of Any, that a value is."""
     if declared is not types.ANY:
         fitting = [option for option in declared.options if is_instance(value, option)]

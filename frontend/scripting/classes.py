@@ -86,7 +86,7 @@ class PythonClassType(InferredClass):
     def is_scriptable(self, base: type, name: str) -> bool:
         return base is not object
 
-    def find(self, name: str, after: type | None = None) -> tuple[Any, type | None]:
+    def find(self, name: str, after: type | None = None) -> tuple[object, type | None]:
         """A member as its class body has it, and that class."""
         order = self.python_class.__mro__
         for base in order[order.index(after) + 1 if after else 0 :]:
@@ -124,7 +124,7 @@ class PythonClassType(InferredClass):
             self.methods[key] = function
         return self.methods.get(key)
 
-    def static_member(self, name: str) -> Any:
+    def static_member(self, name: str) -> object:
         member, base = self.find(name)
         if base is None or inspect.isfunction(member) or isinstance(member, property):
             raise AttributeError(name)

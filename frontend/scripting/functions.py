@@ -7,7 +7,7 @@ import contextlib
 import inspect
 import linecache
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from types import CodeType, FrameType
 from typing import Any
@@ -36,7 +36,7 @@ from embervm.vm.ir.source import CompileError, Source
 from embervm.vm.runtime.function import Function, Signature
 
 
-def enclosing_locals(thing: Any) -> Mapping[str, Any]:
+def enclosing_locals(thing: Callable[..., object]) -> Names:
     """The locals of the call that defined a function or class, for names that only annotate."""
     outer = thing.__qualname__.rpartition(".<locals>")[0]
     frame: FrameType | None = sys._getframe() if outer else None
@@ -124,7 +124,7 @@ def _parsed(function: Any) -> tuple[ast.FunctionDef, Source]:
 
 
 def definition_of(
-    python: Any,
+    python: object,
     scope: Scope,
     owner: ClassType | None = None,
     defined_in: type | None = None,
@@ -145,7 +145,7 @@ def definition_of(
     return Definition(node, source, scope, python, owner, defined_in, blocks, overloads=overloads)
 
 
-def function_for(python: Any, definition: Definition, name: str) -> Function:
+def function_for(python: Callable[..., object], definition: Definition, name: str) -> Function:
     directive = directive_of(python)
     if directive in (Directive.IGNORE, Directive.UNUSED):
         return _uncompiled(definition, name, python if directive is Directive.IGNORE else None)
@@ -165,7 +165,9 @@ def result_of(definition: Definition) -> Type:
     return types.TENSOR if returned or always_raises else types.NONE
 
 
-def _uncompiled(definition: Definition, name: str, callee: Any) -> Function:
+def _uncompiled(
+    definition: Definition, name: str, callee: Callable[..., object] | None
+) -> Function:
     """A function whose body calls out to Python or, without a `callee`, raises."""
 
     def declare() -> Signature:

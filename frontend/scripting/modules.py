@@ -61,7 +61,7 @@ class ModuleType(PythonClassType):
         is_framework = base.__module__.startswith(_FRAMEWORK) or base is object
         return not is_framework or (name == "forward" and base is containers.Sequential)
 
-    def static_member(self, name: str) -> Any:
+    def static_member(self, name: str) -> object:
         if name not in self.statics:
             return super().static_member(name)
         member = self.statics[name]
@@ -79,7 +79,7 @@ class ModuleType(PythonClassType):
         return [name for name in names if self.method(name)]
 
 
-def _is_final(annotation: Any) -> bool:
+def _is_final(annotation: object) -> bool:
     text = annotation if isinstance(annotation, str) else ""
     return typing.Final in (annotation, typing.get_origin(annotation)) or "Final[" in text
 
@@ -194,14 +194,14 @@ class Scripter:
         type_.transient_buffers = set(module._non_persistent_buffers_set)
         return ScriptObject(self.shared(type_, module), slots)
 
-    def inferred_type(self, owner: ModuleType, name: str, value: Any) -> Type | None:
+    def inferred_type(self, owner: ModuleType, name: str, value: object) -> Type | None:
         if self.inference is None:
             return infer_type(value, self.scope)
         first = _first_type(owner.python_class, name, value, self.scope)
         return first and owner.infer(name, first)
 
     @staticmethod
-    def annotated_type(annotation: Any, scope: Scope) -> Type | None:
+    def annotated_type(annotation: object, scope: Scope) -> Type | None:
         """An annotation in a class may be for type checkers alone, and is then passed over."""
         try:
             return None if annotation is Any else resolve(annotation, scope)

@@ -17,15 +17,15 @@ from embervm.vm.ir.objects import ClassType
 from embervm.vm.ir.source import Source
 
 
-def _body(*args: Any, **keywords: Any) -> None:
+def _body(*args: object, **keywords: object) -> None:
     raise TypeError("this function exists as script code only, and Python cannot call it")
 
 
 def stub_function(
     node: ast.FunctionDef,
     source: Source,
-    names: dict[str, Any],
-    defaults: Mapping[str, Any],
+    names: dict[str, object],
+    defaults: Mapping[str, object],
     qualified: str,
 ) -> Any:
     """`names` are its globals, and `defaults` the values of its parameters' defaults."""
@@ -39,7 +39,7 @@ def stub_function(
     return function
 
 
-def forget_compiled(thing: Any) -> None:
+def forget_compiled(thing: object) -> None:
     """Have a stub, or the methods of a class of them, compiled afresh at the next use."""
     if isinstance(thing, type):
         if isinstance(type_ := known_type(thing), ClassType):

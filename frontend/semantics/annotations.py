@@ -34,7 +34,7 @@ _PLAIN: dict[object, Type] = {
     Size: types.list_of(types.INT),
 }
 # The name of each generic, and how many arguments it takes.
-_GENERICS: dict[Any, tuple[str, int | None]] = {
+_GENERICS: dict[object, tuple[str, int | None]] = {
     list: ("List", 1),
     collections.abc.Sequence: ("List", 1),
     collections.abc.MutableSequence: ("List", 1),
@@ -57,17 +57,17 @@ _GENERICS: dict[Any, tuple[str, int | None]] = {
 }
 
 
-def _head(annotation: Any) -> Any:
+def _head(annotation: object) -> object:
     is_special = annotation is typing.Optional or annotation is typing.Final
     return annotation if is_special else typing.get_origin(annotation) or annotation
 
 
-def generic_name(annotation: Any) -> str | None:
+def generic_name(annotation: object) -> str | None:
     head = _head(native(annotation))
     return _GENERICS[head][0] if isinstance(head, typing.Hashable) and head in _GENERICS else None
 
 
-def _apply(head: Any, args: Sequence[Any], scope: Scope) -> Type:
+def _apply(head: object, args: Sequence[object], scope: Scope) -> Type:
     """`args` are annotations in any form, or `...`, or the list of a Callable's parameters."""
     if generic_name(head) is None:
         raise CompileError(f"{head!r} is not a generic type that scripts know")
@@ -121,7 +121,7 @@ def static_value(node: ast.expr, scope: Scope) -> Any:
     raise CompileError(f"unknown type name '{spelled(node)}'")
 
 
-def resolve(annotation: Any, scope: Scope) -> Type:
+def resolve(annotation: object, scope: Scope) -> Type:
     """The type that an annotation means. Errors carry no position; the caller knows it."""
     type_ = _resolved(annotation, scope)
     if type_.excess:
@@ -129,7 +129,7 @@ def resolve(annotation: Any, scope: Scope) -> Type:
     return type_
 
 
-def _resolved(annotation: Any, scope: Scope) -> Type:
+def _resolved(annotation: object, scope: Scope) -> Type:
     match annotation := native(annotation):
         case Type():
             return annotation

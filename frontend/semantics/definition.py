@@ -137,5 +137,5 @@ def as_function(node: ast.Lambda) -> ast.FunctionDef:
     return ast.copy_location(ast.FunctionDef("lambda", node.args, body, [], None, None), node)
 
 
-def is_library(python: Any) -> bool:
+def is_library(python: object) -> bool:
     return str(getattr(python, "__module__", "")).startswith("embervm.")

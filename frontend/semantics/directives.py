@@ -22,7 +22,7 @@ class Directive(Enum):
     UNUSED = auto()
 
 
-def directive_of(function: Any) -> Directive | None:
+def directive_of(function: object) -> Directive | None:
     target = getattr(function, "fget", function)
     by_pytorch = str(getattr(target, "_torchscript_modifier", "")).partition(" ")[0].upper()
     return getattr(target, "_script_directive", Directive.__members__.get(by_pytorch))
@@ -44,7 +44,7 @@ def unused(fn: T) -> T:
     return _marked(fn, Directive.UNUSED)
 
 
-def ignore(drop: Any = False) -> Any:
+def ignore(drop: object = False) -> Any:
     """Do not compile this function; scripts call it as Python. They then cannot be saved."""
     if isinstance(drop, bool):
         return unused if drop else ignore
@@ -72,7 +72,7 @@ def overloads_of(function: Callable[..., object]) -> list[Callable[..., object]]
     return [] if function in declared else declared
 
 
-def annotate(the_type: Any, the_value: T) -> T:
+def annotate(the_type: object, the_value: T) -> T:
     """Give a value, such as an empty list, its type."""
     return the_value
 
@@ -87,7 +87,7 @@ def is_tracing() -> bool:
     return state.tracer is not None
 
 
-def fork(func: Callable[..., Any], *args: Any, **kwargs: Any) -> Future:
+def fork(func: Callable[..., object], *args: object, **kwargs: object) -> Future:
     """Call a function, here and now, and keep its result for `wait`."""
     return Future(func(*args, **kwargs))
 

@@ -15,7 +15,7 @@ from embervm.ops.core.types import Type
 from embervm.vm.ir.source import CompileError, Source
 
 
-def annotations_of(definition: Definition) -> dict[str, Any]:
+def annotations_of(definition: Definition) -> dict[str, object]:
     """By parameter name, and "return"; from the function object, its syntax or type comments."""
     if definition.annotations is not None:
         return definition.annotations
@@ -47,7 +47,7 @@ def variants_of(definition: Definition) -> list[Definition]:
     ]
 
 
-def resolve_at(annotation: Any, definition: Definition, node: ast.AST) -> Type:
+def resolve_at(annotation: object, definition: Definition, node: ast.AST) -> Type:
     try:
         return resolve(annotation, definition.scope)
     except CompileError as error:

@@ -54,7 +54,7 @@ _NUMBERS: dict[Type, tuple[Any, tuple[Type, ...]]] = {
 class SharedContainer:
     """A run-time list or dict that Python holds. Scripts get it without a copy."""
 
-    def __init__(self, contents: Any, type_: Type) -> None:
+    def __init__(self, contents: object, type_: Type) -> None:
         self.contents, self.type = contents, type_
 
 
@@ -71,12 +71,12 @@ def repeated(value: object, length: int | None) -> object:
     return [value] * length if length and isinstance(value, int | float) else value
 
 
-def _object_of(value: Any) -> Any:
+def _object_of(value: object) -> object:
     """The script object behind a wrapper, or the value itself."""
     return getattr(value, "__dict__", {}).get("_c") or value
 
 
-def _was_saved_from(wanted: Type, value: Any) -> bool:
+def _was_saved_from(wanted: Type, value: object) -> bool:
     """Whether a class of an archive has the name that saving gives to the value's class."""
     cls = type(value)
     parts = [part for part in wanted.name.split(".") if not part.startswith("___torch_mangle_")]
@@ -84,7 +84,7 @@ def _was_saved_from(wanted: Type, value: Any) -> bool:
     return parts == ["__torch__", *folders, cls.__name__] and not isinstance(value, Module)
 
 
-def infer_type(value: Any, scope: Scope, explain: bool = False) -> Type | None:
+def infer_type(value: object, scope: Scope, explain: bool = False) -> Type | None:
     """The type that a Python value has in a script, if any. `explain` raises its class's error."""
     value = _object_of(value)
     if isinstance(value, ScriptObject):
@@ -149,7 +149,7 @@ class Importer:
             raise TypeError(f"must be {wanted}, but is {_described(value, self.scope)}")
         return converted
 
-    def single(self, value: Any, wanted: Type) -> Any:
+    def single(self, value: Any, wanted: Type) -> object:
         actual = class_type(value.__class__)
         if actual is None and (ours := self.from_pytorch(value)) is not value:
             return self.single(ours, wanted)
@@ -186,7 +186,7 @@ class Importer:
         except TypeError as error:
             raise TypeError(f"is refused: {error}") from None
 
-    def instance(self, value: Any, wanted: Type) -> Any:
+    def instance(self, value: object, wanted: Type) -> Any:
         is_meant = isinstance(value, wanted.python_class or ())
         cls = wanted if _was_saved_from(wanted, value) else infer_type(value, self.scope, is_meant)
         if not (isinstance(cls, ClassType) and types.is_subtype(cls, wanted)):
@@ -199,7 +199,7 @@ class Importer:
                 made.slots[name] = self.convert(getattr(value, name), type_)
         return self.objects[id(value)]
 
-    def container(self, value: Any, wanted: Type) -> Any:
+    def container(self, value: object, wanted: Type) -> Any:
         name, args = wanted.name, wanted.args
         if isinstance(value, SharedContainer):
             return value.contents if value.type is wanted else NotImplemented
@@ -233,13 +233,13 @@ class Importer:
             )
         return value if name == "Future" and hasattr(value, "wait") else NotImplemented
 
-    def item(self, value: Any, wanted: Type) -> Any:
+    def item(self, value: object, wanted: Type) -> Any:
         try:
             return self.convert(value, wanted)
         except TypeError as error:
             raise TypeError(f"has an item that {error}") from None
 
-    def one_of(self, value: Any, wanted: Type) -> Any:
+    def one_of(self, value: object, wanted: Type) -> object:
         """The option that the value already is, or else the first that it converts to."""
         if value is None and types.NONE in wanted.args:
             return None
@@ -253,7 +253,7 @@ class Importer:
                     raise
         raise TypeError(f"must be {wanted}, but is {_described(value, self.scope)}")
 
-    def untyped(self, value: Any) -> Any:
+    def untyped(self, value: Any) -> object:
         value = copy.copy(value) if isinstance(value, AttributeCopy) else value
         if type(value) in (list, tuple, set):
             return type(value)(map(self.untyped, value))

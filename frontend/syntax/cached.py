@@ -19,7 +19,7 @@ from embervm.vm.ir.source import CompileError, Source
 class _TreeReader(pickle.Unpickler):
     """Builds nodes and literals, and can call nothing else."""
 
-    def find_class(self, module: str, name: str) -> Any:
+    def find_class(self, module: str, name: str) -> object:
         found = getattr(ast, name, None) if module == "ast" else None
         if isinstance(found, type) and issubclass(found, ast.AST):
             return found

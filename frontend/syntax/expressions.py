@@ -289,7 +289,7 @@ def comprehension(bracket: Token, element: ast.expr | Entry, *rest: Any) -> ast.
 
 
 @rule
-def strings(*literals: Token | list[Any]) -> ast.expr:
+def strings(*literals: Token | list[object]) -> ast.expr:
     tokens = [literal for literal in literals if isinstance(literal, Token)]
     values: list[Any] = [string_value(token) for token in tokens]
     binary = [token for token, value in zip(tokens, values) if isinstance(value, bytes)]
@@ -302,12 +302,12 @@ def strings(*literals: Token | list[Any]) -> ast.expr:
 
 
 @rule
-def fstring(*pieces: Any) -> list[Any]:
+def fstring(*pieces: object) -> list[object]:
     return list(_flattened(pieces))
 
 
 @rule
-def format_spec(*pieces: Any) -> ast.expr:
+def format_spec(*pieces: object) -> ast.expr:
     return _joined(pieces)
 
 
@@ -328,12 +328,12 @@ def field(
     return [echo, node] if echo else [node]
 
 
-def _flattened(pieces: Iterable[Any]) -> Iterable[Any]:
+def _flattened(pieces: Iterable[object]) -> Iterable[Any]:
     for piece in pieces:
         yield from piece if isinstance(piece, list) else [piece]
 
 
-def _joined(pieces: Iterable[Any]) -> ast.JoinedStr:
+def _joined(pieces: Iterable[object]) -> ast.JoinedStr:
     """Merge each run of text between the fields into one constant."""
     values: list[ast.expr] = []
     for is_text, run in groupby(_flattened(pieces), lambda piece: isinstance(piece, Token)):

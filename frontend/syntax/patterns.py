@@ -76,7 +76,7 @@ def sequence_pattern(_open: Token, items: list[ast.pattern] | None, _close: Toke
 
 
 @rule
-def pattern_entry(*children: Any) -> tuple[Any, Any]:
+def pattern_entry(*children: object) -> tuple[object, object]:
     """A key or keyword and its pattern, or `**` and a name."""
     return children[0], children[-1]
 

@@ -15,7 +15,7 @@ class Builder:
 def rule(build: _Build) -> _Build:
     """Call `build` with the children of the rule of its name. Its node spans all of them."""
 
-    def reduce(children: list[Any]) -> object:
+    def reduce(children: list[object]) -> object:
         node = build(*children)
         if isinstance(node, ast.AST) and children:
             place(node, children[0] or children, children[-1] or children)

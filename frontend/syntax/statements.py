@@ -222,7 +222,7 @@ def handler(
 
 
 @rule
-def handlers(*each: list[Any]) -> list[list[Any]]:
+def handlers(*each: list[object]) -> list[list[object]]:
     return list(each)
 
 

@@ -27,7 +27,7 @@ class TracingCheckError(Exception):
 
 class Example(NamedTuple):
     args: tuple[Any, ...]
-    keywords: dict[str, Any]
+    keywords: dict[str, object]
 
     def copy(self) -> Example:
         """For one more run, which may write to its inputs."""
@@ -44,7 +44,7 @@ def _is_close(a: Tensor, b: Tensor, tolerance: float) -> bool:
     return bool(np.allclose(left, right, rtol=tolerance, atol=1e-5, equal_nan=True))
 
 
-def _steps(graph: Graph) -> Iterator[tuple[Node, list[Any]]]:
+def _steps(graph: Graph) -> Iterator[tuple[Node, list[object]]]:
     """Each node, with a description that does not depend on which graph it is in."""
     numbers = {value: i for i, value in enumerate(graph.body.parameters)}
     for node in walk(graph.body.nodes):
@@ -52,11 +52,13 @@ def _steps(graph: Graph) -> Iterator[tuple[Node, list[Any]]]:
         numbers.update({value: len(numbers) + i for i, value in enumerate(made)})
         if node.kind is not NodeKind.CONSTANT:
             operator = node.operator
-            facts: list[Any] = [(operator.full_name, operator.detail) if operator else node.detail]
+            facts: list[object] = [
+                (operator.full_name, operator.detail) if operator else node.detail
+            ]
             yield node, facts + [v if v.is_constant else numbers[v] for v in node.inputs]
 
 
-def _is_same_fact(a: Any, b: Any) -> bool:
+def _is_same_fact(a: object, b: object) -> bool:
     a, b = (getattr(fact, "constant", fact) for fact in (a, b))
     if isinstance(a, Tensor) and isinstance(b, Tensor):
         return _is_close(a, b, 1e-5)
@@ -70,7 +72,7 @@ def _compare_graphs(first: Graph, second: Graph) -> None:
             raise TracingCheckError(f"Graphs differed across invocations!{place}")
 
 
-def _leaves(result: Any) -> list[Tensor]:
+def _leaves(result: object) -> list[Tensor]:
     """The tensors of a result. Sizes are ints in Python, and tensors in a trace."""
     if isinstance(result, Tensor):
         return [result]
@@ -80,7 +82,7 @@ def _leaves(result: Any) -> list[Tensor]:
     return [box(np.array(result, dtypes.number_dtype(result)))]
 
 
-def _results(function: Callable[..., Any], role: str, example: Example) -> list[Tensor]:
+def _results(function: Callable[..., object], role: str, example: Example) -> list[Tensor]:
     args, keywords = example.copy()
     try:
         return _leaves(function(*args, **keywords))
@@ -105,7 +107,7 @@ def _draws(node: Node) -> bool:
 
 def check(
     traced: ScriptFunction,
-    python: Callable[..., Any],
+    python: Callable[..., object],
     retrace: Callable[[Example], ScriptFunction],
     example: Example,
     tolerance: float,

@@ -33,7 +33,7 @@ _TO_NUMBER = {INT: "aten::Int.Tensor", FLOAT: "aten::Float.Tensor"}
 _EXAMPLE_TYPES = "Only Tensors and (possibly nested) Lists, Dicts, and Tuples of Tensors"
 
 
-def structure_type(value: Any) -> Type:
+def structure_type(value: object) -> Type:
     """The type of nested tuples, lists and dicts of tensors."""
     if isinstance(value, Tensor):
         return TENSOR
@@ -84,8 +84,8 @@ class Recording(Builder):
         # Attributes and constants are no steps: each function that needs one gets it itself.
         self.reads: dict[Value, tuple[Value, str]] = {}
         # By identity. Tensors are held weakly, so tracing needs no more memory than running.
-        self._values: dict[int, tuple[weakref.ref[Any], Value]] = {}
-        self._attributes: dict[int, tuple[Any, ScriptObject, str]] = {}
+        self._values: dict[int, tuple[weakref.ref[Tensor | ScriptObject], Value]] = {}
+        self._attributes: dict[int, tuple[Tensor | ScriptObject, ScriptObject, str]] = {}
 
     def emit(self, node: Node) -> list[Value]:
         node.position = self.position
@@ -162,7 +162,7 @@ class Recording(Builder):
             return boxing.inputs[0]
         return self.call(_TO_NUMBER.get(wanted, "aten::ScalarImplicit"), value)[0]
 
-    def bind(self, thing: Any, value: Value) -> None:
+    def bind(self, thing: object, value: Value) -> None:
         """Note that the tensors in a result are the matching parts of `value`."""
         if isinstance(thing, Tensor | ScriptObject):
             self._values[id(thing)] = weakref.ref(thing), self.cast(value, _exact_type(thing))
@@ -170,7 +170,7 @@ class Recording(Builder):
             for item, part in self._parts(thing, value):
                 self.bind(item, part)
 
-    def _parts(self, thing: Any, value: Value) -> Iterator[tuple[Any, Value]]:
+    def _parts(self, thing: Any, value: Value) -> Iterator[tuple[object, Value]]:
         kind = "Dict" if isinstance(thing, dict) else "List" if type(thing) is list else "Tuple"
         fitting = (option for option in value.type.options if option.name == kind)
         value = self.cast(value, next(fitting, None) or structure_type(thing))

@@ -82,7 +82,7 @@ class _Mirror(Scripter):
         return ScriptObject(type_, slots)
 
 
-def _example(given: Any, is_keywords: bool) -> Example:
+def _example(given: object, is_keywords: bool) -> Example:
     given = map_tensors(given, adopt, np.ndarray)
     if pytorch.is_imported():
         given = map_tensors(given, borrow, pytorch.library().Tensor)
@@ -93,7 +93,7 @@ def _example(given: Any, is_keywords: bool) -> Example:
     return Example((), given)
 
 
-def _named(function: Callable[..., Any], example: Example) -> dict[str, Any]:
+def _named(function: Callable[..., object], example: Example) -> dict[str, object]:
     """The example's arguments by name, in the order of the function's parameters."""
     try:
         declared = list(inspect.signature(function).parameters.values())
@@ -121,8 +121,8 @@ def _check_containers(result: types.Type) -> None:
 
 def _record(
     name: str,
-    run: Callable[..., Any],
-    declared: Callable[..., Any],
+    run: Callable[..., object],
+    declared: Callable[..., object],
     mirror: _Mirror | None,
     strict: bool,
     example: Example,
@@ -219,7 +219,7 @@ def trace(
     return traced
 
 
-def _trace_function(func: Callable[..., Any], strict: bool, example: Example) -> ScriptFunction:
+def _trace_function(func: Callable[..., object], strict: bool, example: Example) -> ScriptFunction:
     label = getattr(func, "__name__", type(func).__name__).replace("<lambda>", "_lambda")
     name = f"{getattr(func, '__module__', None) or '__main__'}.{label}"
     return ScriptFunction(Function.of_graph(_record(name, func, func, None, strict, example)))
@@ -237,10 +237,10 @@ def _trace_method(
 
 def trace_module(
     mod: Module,
-    inputs: Mapping[str, Any],
+    inputs: Mapping[str, object],
     optimize: object = None,
     check_trace: bool = True,
-    check_inputs: Sequence[Mapping[str, Any]] | None = None,
+    check_inputs: Sequence[Mapping[str, object]] | None = None,
     check_tolerance: float = 1e-5,
     strict: bool = True,
     _force_outplace: bool = False,
@@ -276,12 +276,12 @@ def trace_module(
     return module
 
 
-def script_if_tracing(fn: Callable[..., Any]) -> Callable[..., Any]:
+def script_if_tracing(fn: Callable[..., object]) -> Callable[..., Any]:
     """Compile a function when a trace first calls it, which keeps its control flow."""
     compiled = functools.cache(lambda: script(fn))
 
     @functools.wraps(fn)
-    def call(*args: Any, **keywords: Any) -> Any:
+    def call(*args: object, **keywords: object) -> Any:
         if not is_tracing():
             return fn(*args, **keywords)
         with watched_by(state.function_modes, None):

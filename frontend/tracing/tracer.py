@@ -84,7 +84,7 @@ def _user_position() -> Position:
     return Position(Source(line, filename, frame.f_lineno), 0, len(line), frame.f_code.co_name)
 
 
-def _plain(argument: Any, wanted: Type) -> Any:
+def _plain(argument: object, wanted: Type) -> object:
     """An argument as the kernel takes it, with numbers in place of the tensors that mean them."""
     wanted = types.without(wanted, types.NONE)
     if isinstance(argument, list) and wanted.name == "List":
@@ -94,7 +94,7 @@ def _plain(argument: Any, wanted: Type) -> Any:
     return argument
 
 
-def _holds_numbers(result: Any) -> bool:
+def _holds_numbers(result: object) -> bool:
     if isinstance(result, tuple | list | dict):
         return any(map(_holds_numbers, result.values() if isinstance(result, dict) else result))
     return not (result is None or isinstance(result, Tensor))
@@ -103,7 +103,7 @@ def _holds_numbers(result: Any) -> bool:
 class _Following(Importer):
     """Checks arguments, but leaves tensors where they stand for numbers."""
 
-    def single(self, value: Any, wanted: Type) -> Any:
+    def single(self, value: object, wanted: Type) -> object:
         converted = super().single(value, wanted)
         follows = isinstance(value, Tensor) and wanted in (INT, types.FLOAT, types.NUMBER)
         return value if follows and converted is not NotImplemented else converted
@@ -134,7 +134,7 @@ class Tracer:
 
     # Operators
 
-    def operate(self, operator: Operator, args: Sequence[Any]) -> Any:
+    def operate(self, operator: Operator, args: Sequence[object]) -> object:
         if operator.autocast and get_mode(Mode.AUTOCAST):
             with switched(Mode.AUTOCAST, False):
                 return self.operate(operator, autocast_arguments(operator.autocast, args))
@@ -171,7 +171,7 @@ class Tracer:
         (number,) = self.recording.call(_ON_INTS[operator.name], *numbers[:2])
         return self.recording.call("prim::NumToTensor.Scalar", number)
 
-    def _query(self, operator: Operator, args: Sequence[Any], result: Any) -> Any:
+    def _query(self, operator: Operator, args: Sequence[object], result: Any) -> object:
         """A call that gives no tensor. Sizes are followed, and all else is fixed."""
         recording, tensors = self.recording, tensors_in(tuple(args))
         gives_ints = operator.schema.results[0].type in (INT, types.list_of(INT))
@@ -202,7 +202,9 @@ class Tracer:
 
     # Calls
 
-    def call_script(self, callee: ScriptFunction, args: Any, keywords: dict[str, Any]) -> Any:
+    def call_script(
+        self, callee: ScriptFunction, args: Sequence[object], keywords: dict[str, object]
+    ) -> object:
         function = callee._function
         with self._recording() as recording:
             given = [*callee._bound, *callee._imported(_Following(PYTHON), args, keywords)]
@@ -218,7 +220,9 @@ class Tracer:
             self._warn_of_constant(f"Using a result of {callee.name}() that is no tensor")
         return result
 
-    def call_module(self, module: Module, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    def call_module(
+        self, module: Module, args: tuple[object, ...], keywords: dict[str, object]
+    ) -> object:
         if isinstance(module, ScriptModule) and is_patched(module):
             raise RuntimeError(
                 f"the compiled module {module.original_name} has a hook or a method that was set "
@@ -242,7 +246,7 @@ class Tracer:
                 recording.bind(result, call.result)
         return result
 
-    def call_python(self, callee: Callable[..., Any], args: Sequence[Any]) -> Any:
+    def call_python(self, callee: Callable[..., object], args: Sequence[object]) -> object:
         """A call that stays one of Python, as a custom derivative must."""
         with self._recording() as recording:
             tensors = tensors_in(tuple(args))
@@ -264,7 +268,7 @@ class Tracer:
             with self._recording() as recording:
                 recording.bind(tensor._grad, recording.call("prim::grad", value)[0])
 
-    def are_sizes(self, args: Sequence[Any]) -> bool:
+    def are_sizes(self, args: Sequence[object]) -> bool:
         """For constructors that take either a shape or data."""
         items = args[0] if len(args) == 1 and isinstance(args[0], Size) else args
         tensors = (item for item in items if isinstance(item, Tensor) and not item.ndim)
@@ -295,7 +299,7 @@ class Tracer:
 class _Refilling:
     """Calls a function with the arguments that it was traced with, but for new tensors."""
 
-    def __init__(self, function: Callable[..., Any], args: Sequence[Any]) -> None:
+    def __init__(self, function: Callable[..., object], args: Sequence[object]) -> None:
         self.function, self.__self__ = function, getattr(function, "__self__", None)
         self.template = map_tensors(tuple(args), lambda tensor: self)
 

@@ -119,7 +119,7 @@ class ScriptObject:
         self.slots = _Slots() if slots is None else slots
         self.wrapper: Any = None  # what Python code holds in its place
 
-    def _special(self, name: str, otherwise: Any, *args: Any) -> Any:
+    def _special(self, name: str, otherwise: object, *args: object) -> Any:
         method = self._script_type.method(name)
         return method.select()(self, *args) if method else otherwise
 
@@ -162,7 +162,7 @@ class Closure:
         self.function = function
         self.bound = bound
 
-    def _apply_in_script(self, *args: Any) -> Any:
+    def _apply_in_script(self, *args: object) -> Any:
         return self.function.select()(*self.bound, *args)
 
 
@@ -172,7 +172,7 @@ class ClosureWrapper:
     def __init__(self, closure: Closure) -> None:
         self._c = closure
 
-    def __call__(self, *args: Any) -> Any:
+    def __call__(self, *args: object) -> Any:
         return self._c._apply_in_script(*args)
 
 
@@ -185,7 +185,7 @@ class FunctionWrapper:
 class Future:
     """The result of a forked call, which has already run."""
 
-    def __init__(self, result: Any) -> None:
+    def __init__(self, result: object) -> None:
         self._result = result
 
     def wait(self) -> Any:
@@ -196,8 +196,8 @@ class Future:
     def done(self) -> bool:
         return True
 
-    def then(self, callback: Callable[[Future], Any]) -> Future:
+    def then(self, callback: Callable[[Future], object]) -> Future:
         return Future(callback(self))
 
-    def __class_getitem__(cls, item: Any) -> Any:
+    def __class_getitem__(cls, item: object) -> Any:
         return GenericAlias(cls, item)

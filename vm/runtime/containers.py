@@ -62,11 +62,11 @@ class _List(_Container):
             raise IndexError(f"index {index} is out of range")
         return list(self._items())[index]
 
-    def _renumber(self, items: list[Any]) -> None:
+    def _renumber(self, items: list[object]) -> None:
         self._items().clear()
         self.extend(items)
 
-    def _holding(self, named: list[tuple[str, Any]]) -> Self:
+    def _holding(self, named: list[tuple[str, object]]) -> Self:
         """A container of the same class, whatever that class's constructor takes."""
         part = object.__new__(type(self))
         Module.__init__(part)
@@ -74,7 +74,7 @@ class _List(_Container):
         part._items().update(named)
         return part
 
-    def _slice(self, named: list[tuple[str, Any]]) -> Self:
+    def _slice(self, named: list[tuple[str, object]]) -> Self:
         return self._holding([]).extend(item for _, item in named)
 
     def __getitem__(self, index: int | slice) -> Any:
@@ -82,7 +82,7 @@ class _List(_Container):
             return self._slice(list(self._items().items())[index])
         return self._items()[self._name_at(index)]
 
-    def __setitem__(self, index: int, item: Any) -> None:
+    def __setitem__(self, index: int, item: object) -> None:
         self._put(self._name_at(index), item)
 
     def __delitem__(self, index: int | slice) -> None:
@@ -93,24 +93,24 @@ class _List(_Container):
     def __iter__(self) -> Iterator[Any]:
         return iter(self._items().values())
 
-    def __add__(self, other: Iterable[Any]) -> Self:
+    def __add__(self, other: Iterable[object]) -> Self:
         return self._holding([]).extend([*self, *other])
 
-    def __iadd__(self, other: Iterable[Any]) -> Self:
+    def __iadd__(self, other: Iterable[object]) -> Self:
         return self.extend(other)
 
-    def append(self, module: Any) -> Self:
+    def append(self, module: object) -> Self:
         # A slice of a Sequential keeps its names, so the next position's may be taken.
         names = map(str, itertools.count(len(self._items())))
         self._put(next(name for name in names if name not in self._items()), module)
         return self
 
-    def extend(self, modules: Iterable[Any]) -> Self:
+    def extend(self, modules: Iterable[object]) -> Self:
         for item in list(modules):
             self.append(item)
         return self
 
-    def insert(self, index: int, module: Any) -> Self:
+    def insert(self, index: int, module: object) -> Self:
         *items, added = self.append(module)
         items.insert(index, added)
         self._renumber(items)
@@ -128,7 +128,7 @@ class _Dict(_Container):
     def __getitem__(self, key: str) -> Any:
         return self._items()[key]
 
-    def __setitem__(self, key: str, item: Any) -> None:
+    def __setitem__(self, key: str, item: object) -> None:
         self._put(key, item)
 
     def __delitem__(self, key: str) -> None:
@@ -155,7 +155,7 @@ class _Dict(_Container):
     def clear(self) -> None:
         self._items().clear()
 
-    def update(self, modules: Mapping[str, Any] | Iterable[tuple[str, Any]]) -> None:
+    def update(self, modules: Mapping[str, object] | Iterable[tuple[str, object]]) -> None:
         for key, item in dict(modules).items():
             self[key] = item
 
@@ -163,7 +163,7 @@ class _Dict(_Container):
 class Sequential(_List):
     """Calls its modules in order, each on the result of the one before."""
 
-    def __init__(self, *args: Any) -> None:
+    def __init__(self, *args: object) -> None:
         super().__init__()
         if len(args) == 1 and isinstance(args[0], OrderedDict):
             for name, module in args[0].items():
@@ -171,7 +171,7 @@ class Sequential(_List):
         else:
             self.extend(args)
 
-    def _slice(self, named: list[tuple[str, Any]]) -> Self:
+    def _slice(self, named: list[tuple[str, object]]) -> Self:
         return self._holding(named)
 
     def __mul__(self, count: int) -> Self:
@@ -221,12 +221,12 @@ class ParameterDict(_ParameterContainer, _Dict):
         super().__init__()
         self.update(parameters or ())
 
-    def update(self, modules: Mapping[str, Any] | Iterable[tuple[str, Any]]) -> None:
+    def update(self, modules: Mapping[str, object] | Iterable[tuple[str, object]]) -> None:
         """The keys of a plain dict enter in sorted order, as in PyTorch."""
         is_plain = isinstance(modules, Mapping) and not isinstance(modules, OrderedDict)
         super().update(sorted(dict(modules).items()) if is_plain else modules)
 
-    def get(self, key: str, default: Any = None) -> Any:
+    def get(self, key: str, default: object = None) -> Any:
         return self._parameters.get(key, default)
 
     def setdefault(self, key: str, default: Tensor | None = None) -> Any:

@@ -62,7 +62,7 @@ class Module:
             f'Module [{self._get_name()}] is missing the required "forward" function'
         )
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: object, **kwargs: object) -> Any:
         if state.tracer:
             return state.tracer.call_module(self, args, kwargs)
         if (
@@ -120,7 +120,9 @@ class Module:
 
     register_module = add_module
 
-    def _register(self, table: str, role: str, name: str, value: Any, kind: builtins.type) -> None:
+    def _register(
+        self, table: str, role: str, name: str, value: object, kind: builtins.type
+    ) -> None:
         members = vars(self).get(table)
         if members is None:
             raise AttributeError(f"cannot assign {role} before Module.__init__() call")
@@ -303,7 +305,7 @@ class Module:
         return state_dicts.save(self, destination, prefix, keep_vars)
 
     def load_state_dict(
-        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
+        self, state_dict: Mapping[str, object], strict: bool = True, assign: bool = False
     ) -> IncompatibleKeys:
         """Copy values in, or with `assign` adopt the given tensors and their dtypes."""
         return state_dicts.load(self, state_dict, strict, assign)

@@ -1,7 +1,5 @@
 """Activation functions as layers."""
 
-from typing import Any
-
 from embervm.nn import functional as F
 from embervm.nn import init
 from embervm.nn.modules.layer import Device, Dtype, Layer
@@ -49,7 +47,7 @@ class _Fixed(Layer):
 
 
 class _MayOverwrite(Layer):
-    def _shown(self) -> dict[str, Any]:
+    def _shown(self) -> dict[str, object]:
         return self._shown_without(inplace=False)
 
 

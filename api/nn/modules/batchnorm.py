@@ -62,7 +62,7 @@ class _NormBase(_Affine):
         self.reset_running_stats()
         super().reset_parameters()
 
-    def _shown(self) -> dict[str, Any]:
+    def _shown(self) -> dict[str, object]:
         shown = super()._shown()
         shown["track_running_stats"] = shown.pop("track_running_stats")  # PyTorch prints it last
         return shown

@@ -1,7 +1,5 @@
 """Convolutions and their transposes."""
 
-from typing import Any
-
 from embervm.nn import functional as F
 from embervm.nn.modules.layer import (
     Device,
@@ -68,7 +66,7 @@ class _ConvNd(Layer):
     def reset_parameters(self) -> None:
         fill_weight_and_bias(self.weight, self.bias)
 
-    def _shown(self) -> dict[str, Any]:
+    def _shown(self) -> dict[str, object]:
         zeros, ones = (0,) * self._dims, (1,) * self._dims
         return self._shown_without(
             padding=zeros,

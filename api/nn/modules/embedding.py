@@ -53,7 +53,7 @@ class _Table(Layer):
         layer: Self = construct(*embeddings.shape, *args, _weight=embeddings, **kwargs)
         return layer.requires_grad_(not freeze)
 
-    def _shown(self) -> dict[str, Any]:
+    def _shown(self) -> dict[str, object]:
         return self._shown_without(
             padding_idx=None,
             max_norm=None,

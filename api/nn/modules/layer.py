@@ -26,7 +26,7 @@ class Layer(Module):
     __constants__ = []
     _unnamed = 0  # how many of the first settings print as a bare value
 
-    def __init__(self, **settings: Any) -> None:
+    def __init__(self, **settings: object) -> None:
         super().__init__()
         for name, value in settings.items():
             setattr(self, name, value)
@@ -36,13 +36,13 @@ class Layer(Module):
         for name, shape in shapes.items():
             self.register_parameter(name, None if shape is None else new_parameter(shape, dtype))
 
-    def _shown(self) -> dict[str, Any]:
+    def _shown(self) -> dict[str, object]:
         shown = {name: getattr(self, name) for name in self.__constants__ if name[0] != "_"}
         if "bias" in self._parameters:
             shown["bias"] = self.bias is not None
         return shown
 
-    def _shown_without(self, **usual: Any) -> dict[str, Any]:
+    def _shown_without(self, **usual: object) -> dict[str, object]:
         """The settings, less those that have their usual value."""
         settings = Layer._shown(self).items()
         return {name: value for name, value in settings if (name, value) not in usual.items()}
@@ -58,7 +58,7 @@ def new_parameter(shape: Sequence[int], dtype: Dtype) -> Parameter:
     return Parameter(aten.empty(list(shape), dtype=dtype))
 
 
-def per_dimension(sizes: Any, dims: int) -> tuple[Any, ...]:
+def per_dimension(sizes: object, dims: int) -> tuple[Any, ...]:
     return tuple(sizes) if isinstance(sizes, Iterable) else (sizes,) * dims
 
 

@@ -1,7 +1,5 @@
 """Linear maps."""
 
-from typing import Any
-
 from embervm.nn import functional as F
 from embervm.nn.modules.layer import Device, Dtype, Layer, fill_by_fan, fill_weight_and_bias
 from embervm.ops.core.tensor import Tensor
@@ -12,7 +10,7 @@ __all__ = ["Bilinear", "Identity", "Linear"]
 class Identity(Layer):
     """Takes any arguments, so that it can stand in for another layer."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, *args: object, **kwargs: object) -> None:
         super().__init__()
 
     def forward(self, input: Tensor) -> Tensor:

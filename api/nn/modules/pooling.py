@@ -1,7 +1,6 @@
 """Pooling over fixed, adaptive and random windows."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from embervm.nn import functional as F
 from embervm.nn.modules.layer import Layer, Sizes, per_dimension
@@ -63,7 +62,7 @@ class _MaxPool(Layer):
             return_indices=self.return_indices,
         )
 
-    def _shown(self) -> dict[str, Any]:
+    def _shown(self) -> dict[str, object]:
         return self._shown_without(return_indices=False)
 
 
@@ -124,7 +123,7 @@ class _AvgPool(Layer):
             self.divisor_override,
         )
 
-    def _shown(self) -> dict[str, Any]:
+    def _shown(self) -> dict[str, object]:
         return self._shown_without(ceil_mode=False, count_include_pad=True, divisor_override=None)
 
 
@@ -169,7 +168,7 @@ class _AdaptiveMaxPool(Layer):
     def forward(self, input: Tensor) -> Tensor | tuple[Tensor, Tensor]:
         return self._function(input, self.output_size, self.return_indices)
 
-    def _shown(self) -> dict[str, Any]:
+    def _shown(self) -> dict[str, object]:
         return self._shown_without(return_indices=False)
 
 

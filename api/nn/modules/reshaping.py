@@ -1,7 +1,6 @@
 """Layers that rearrange or resize their input."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from embervm.nn import functional as F
 from embervm.nn.modules.layer import Layer, Sizes
@@ -141,7 +140,7 @@ class Upsample(Layer):
             self.recompute_scale_factor,
         )
 
-    def _shown(self) -> dict[str, Any]:
+    def _shown(self) -> dict[str, object]:
         return {**self._shown_without(**dict.fromkeys(self.__constants__)), "mode": repr(self.mode)}
 
 

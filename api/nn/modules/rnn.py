@@ -108,7 +108,7 @@ class RNNBase(_Recurrent):
     def flatten_parameters(self) -> None:
         """Does nothing: only GPU kernels want the weights in one block of memory."""
 
-    def _shown(self) -> dict[str, Any]:
+    def _shown(self) -> dict[str, object]:
         return self._shown_without(
             proj_size=0,
             num_layers=1,
@@ -139,7 +139,7 @@ class RNNBase(_Recurrent):
                 raise RuntimeError(f"Expected hidden size {expected}, got {list(part.size())}")
         return given
 
-    def _call_operator(self, data: Tensor, batch_sizes: Tensor | None, hx: Any) -> Any:
+    def _call_operator(self, data: Tensor, batch_sizes: Tensor | None, hx: object) -> Any:
         weights, layers, both = self._flat_weights, self.num_layers, self.bidirectional
         if self.mode == "LSTM":
             operator = aten.lstm
@@ -260,7 +260,7 @@ class RNNCellBase(_Recurrent):
         self._add_parameters(dtype, **shapes)
         self.reset_parameters()
 
-    def _shown(self) -> dict[str, Any]:
+    def _shown(self) -> dict[str, object]:
         return self._shown_without(bias=True, nonlinearity="tanh")
 
     def _batched(self, vectors: Tensor) -> Tensor:

@@ -1,7 +1,6 @@
 """The arithmetic of weight and spectral normalisation, which hooks and parametrizations share."""
 
 from embervm.nn import functional as F
-from embervm.nn.modules.conv import ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
 from embervm.ops.core.tensor import Tensor
 from embervm.ops.dispatch.functions import aten
 from embervm.ops.dispatch.mode_blocks import no_grad
@@ -9,7 +8,7 @@ from embervm.vm.runtime.module import Module
 
 
 def output_dim(module: Module) -> int:
-    return int(isinstance(module, ConvTranspose1d | ConvTranspose2d | ConvTranspose3d))
+    return int(getattr(module, "transposed", False) is True)
 
 
 def as_matrix(weight: Tensor, dim: int) -> Tensor:

@@ -150,7 +150,7 @@ def _call_python(lowering: Lowering, callee: Callable[..., object], arguments: A
     return lowering.primitive("PythonCall", plain_values(lowering, arguments), callee)
 
 
-def _call_special(lowering: Lowering, thing: Any, arguments: Arguments) -> Operand:
+def _call_special(lowering: Lowering, thing: object, arguments: Arguments) -> Operand:
     """Special forms read syntax, so operands are dressed as that."""
     args: list[ast.expr] = [
         ast.Starred(Given(arg.value), ast.Load()) if isinstance(arg, Spread) else Given(arg)

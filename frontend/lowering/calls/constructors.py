@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 from functools import partial
-from typing import Any
 
 from embervm.frontend.lowering.calls.arguments import match, plain_values
 from embervm.frontend.lowering.calls.direct import call_function
@@ -28,7 +27,7 @@ from embervm.vm.ir.source import CompileError
 from embervm.vm.runtime.module import Module
 
 
-def construct(lowering: Lowering, cls: Any, arguments: Arguments) -> Operand:
+def construct(lowering: Lowering, cls: type | Type, arguments: Arguments) -> Operand:
     if isinstance(cls, type):
         if issubclass(cls, BaseException):
             return _construct_exception(lowering, cls, arguments)

@@ -34,7 +34,7 @@ from embervm.vm.runtime.function import Function
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 
-_SYNTAX: dict[type, Callable[[Lowering, Any], Any]] = {}
+_SYNTAX: dict[type, Callable[[Lowering, object], object]] = {}
 # Functions that the compiler knows, by `id`. Each handler gets the call's syntax.
 SPECIAL_FORMS: dict[int, Callable[[Lowering, ast.Call], Operand]] = {}
 
@@ -64,7 +64,7 @@ def lowers(*kinds: type[ast.AST]) -> Callable[[Handler], Handler]:
     return register
 
 
-def special(*functions: Any) -> Callable[[Handler], Handler]:
+def special(*functions: object) -> Callable[[Handler], Handler]:
     def register(handler: Handler) -> Handler:
         SPECIAL_FORMS.update(dict.fromkeys(map(id, functions), handler))
         return handler

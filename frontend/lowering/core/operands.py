@@ -133,7 +133,7 @@ def map_values(thing: Any, change: Callable[[Value], Value]) -> Any:
     return type(thing)(zip(thing, new) if isinstance(thing, dict) else new)
 
 
-def varying_values(thing: Any) -> list[Value]:
+def varying_values(thing: object) -> list[Value]:
     """The values inside that are not constants, in the order of `map_values`."""
     found: list[Value] = []
 
@@ -145,7 +145,7 @@ def varying_values(thing: Any) -> list[Value]:
     return [value for value in found if not value.is_constant]
 
 
-def thing_of(operand: Any) -> Any:
+def thing_of(operand: object) -> Any:
     """What a static stands for; None for anything else."""
     return operand.thing if isinstance(operand, Static) else None
 

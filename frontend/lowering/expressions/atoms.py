@@ -40,7 +40,7 @@ _DATA = (
 _CONVERSIONS = {ord("s"): "aten::str", ord("r"): "aten::repr", ord("a"): "aten::ascii"}
 
 
-def from_python(lowering: Lowering, thing: Any) -> Operand:
+def from_python(lowering: Lowering, thing: object) -> Operand:
     """A Python object that the code names: data becomes a constant, anything else stays static."""
     thing = native(thing)
     if isinstance(thing, Value | Static):
@@ -73,7 +73,7 @@ def _from_container(lowering: Lowering, thing: Any) -> Operand:
     return lowering.container(kind, values)
 
 
-def tabulated(lowering: Lowering, key: Value, table: Mapping[Any, Any]) -> Value:
+def tabulated(lowering: Lowering, key: Value, table: Mapping[object, object]) -> Value:
     """What Python says about each value that a key, such as a dtype, can have."""
     if key.is_constant and key.constant in table:
         return lowering.fit(from_python(lowering, table[key.constant]))
@@ -136,7 +136,9 @@ def joined(lowering: Lowering, parts: Sequence[Value | list[Value]]) -> Value:
     return reduce(lambda a, b: lowering.op("aten::add", a, b), fitted)
 
 
-def _display(lowering: Lowering, node: Any, item: Type | None = None) -> Value | list[Operand]:
+def _display(
+    lowering: Lowering, node: ast.Tuple | ast.List | ast.Set, item: Type | None = None
+) -> Value | list[Operand]:
     """The items of a display; or a list, if a starred item has no static length."""
     parts: list[Any] = [[]]
     for element in node.elts:

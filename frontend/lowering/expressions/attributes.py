@@ -6,7 +6,6 @@ import ast
 import inspect
 from collections.abc import Collection, Sequence
 from operator import attrgetter
-from typing import Any
 
 from embervm.frontend.lowering.core.context import Lowering, lowers
 from embervm.frontend.lowering.core.operands import (
@@ -134,7 +133,7 @@ def _fields(type_: Type) -> Collection[str]:
     return type_.fields if isinstance(type_, NamedTupleType) else ()
 
 
-def _of_static(lowering: Lowering, thing: Any, name: str) -> Operand | None:
+def _of_static(lowering: Lowering, thing: object, name: str) -> Operand | None:
     match thing:
         case Super(receiver, after):
             if isinstance(receiver.type, ClassType) and receiver.type.inherited(

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
 
 from embervm.frontend.lowering.core.context import Condition, Lowering, lowers
 from embervm.frontend.lowering.core.operands import ClassOf, Given, Operand, Static, thing_of
@@ -19,8 +18,8 @@ from embervm.vm.ir.objects import ClassType, EnumType
 
 Test = Callable[[], Condition]
 
-# Calls that are tests, such as isinstance, by the function that is called.
-TESTS: dict[Any, Callable[[Lowering, ast.Call], Condition]] = {}
+# Calls that are tests, such as isinstance, by the `id` of the function that is called.
+TESTS: dict[int, Callable[[Lowering, ast.Call], Condition]] = {}
 
 
 class Capture(ast.expr):

@@ -106,7 +106,7 @@ def builtin_item(lowering: Lowering, owner: Value, index: Index) -> Operand:
     return lowering.op("aten::__getitem__", owner, _key(lowering, index))
 
 
-def _of_static(lowering: Lowering, items: Any, index: Index, known: Any) -> Operand:
+def _of_static(lowering: Lowering, items: object, index: Index, known: object) -> Operand:
     """An item of a table of functions, or an enum's member by its name."""
     items = dict(items.__members__) if isinstance(items, enum.EnumMeta) else items
     if not isinstance(items, tuple | list | dict):

@@ -35,7 +35,7 @@ def _normalised(lowering: Lowering, part: Any) -> Any:
     return value if value.type in (NONE, TENSOR) else lowering.coerce(value, INT, "an index")
 
 
-def _consumed(lowering: Lowering, part: Any) -> Value:
+def _consumed(lowering: Lowering, part: object) -> Value:
     """How many dimensions a part of the subscript uses up."""
     if isinstance(part, Value) and part.type is TENSOR:
         masks = [lowering.constant(int(code), types.DTYPE) for code in (dtypes.bool_, dtypes.uint8)]
@@ -99,12 +99,12 @@ def _basic(lowering: Lowering, tensor: Value, index: Any) -> tuple[Value, Value 
     return view, listed
 
 
-def get(lowering: Lowering, tensor: Value, index: Any) -> Value:
+def get(lowering: Lowering, tensor: Value, index: object) -> Value:
     view, indices = _basic(lowering, tensor, index)
     return lowering.op("aten::index", view, indices) if indices else view
 
 
-def put(lowering: Lowering, tensor: Value, index: Any, value: Value) -> None:
+def put(lowering: Lowering, tensor: Value, index: object, value: Value) -> None:
     view, indices = _basic(lowering, tensor, index)
     value = lowering.present(value)
     if value.type is not TENSOR:

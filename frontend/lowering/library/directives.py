@@ -28,7 +28,7 @@ from embervm.vm.runtime.module import Module
 Test = Callable[[Lowering, ast.Call], Condition]
 
 
-def test_form(*functions: Any) -> Callable[[Test], Test]:
+def test_form(*functions: object) -> Callable[[Test], Test]:
     """Register a call that is a condition, and may narrow a type."""
 
     def register(test: Test) -> Test:
@@ -46,7 +46,7 @@ def syntax_arguments(lowering: Lowering, node: ast.Call, count: int) -> list[ast
     return given
 
 
-def _classes(lowering: Lowering, node: Any) -> list[Any]:
+def _classes(lowering: Lowering, node: object) -> list[object]:
     """What isinstance is asked about: types, and the names of bare generics such as `list`."""
     match node:
         case ast.Tuple(parts) | ast.List(parts) | tuple(parts):
@@ -94,7 +94,7 @@ def _matching(option: Type, wanted: Any) -> tuple[Type, bool]:
     return types.union_of(*parts), False
 
 
-def _python_classes(classes: list[Any]) -> tuple[type, ...]:
+def _python_classes(classes: list[object]) -> tuple[type, ...]:
     named = (c.python_class or c.name if isinstance(c, Type) else c for c in classes)
     found = (PYTHON_CLASSES.get(c) if isinstance(c, str) else c for c in named)
     return tuple(cls for cls in found if isinstance(cls, type))

@@ -9,7 +9,6 @@ import functools
 import itertools
 import operator
 import warnings
-from typing import Any
 
 from embervm.frontend.lowering import polyfills
 from embervm.frontend.lowering.calls.arguments import arguments_of, plain_values
@@ -36,7 +35,7 @@ from embervm.ops.dispatch.mode_blocks import record_function
 from embervm.ops.kernels.shape import legacy_types
 from embervm.vm.ir.graph import Value
 
-_POLYFILLS: dict[Any, Any] = {
+_POLYFILLS: dict[object, object] = {
     functools.reduce: polyfills.reduce,
     itertools.accumulate: polyfills.accumulate,
     itertools.chain: polyfills.chain,

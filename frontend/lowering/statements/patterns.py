@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-from typing import Any
 
 from embervm.frontend.lowering import polyfills
 from embervm.frontend.lowering.core.context import Lowering, lowers
@@ -19,7 +18,7 @@ def _name(identifier: str) -> ast.expr:
     return ast.Name(identifier, ast.Load())
 
 
-def _call(function: Any, *args: ast.expr) -> ast.expr:
+def _call(function: object, *args: ast.expr) -> ast.expr:
     return ast.Call(Given(Static(function)), list(args), [])
 
 

@@ -54,7 +54,7 @@ _NUMBERS: dict[Type, tuple[Any, tuple[Type, ...]]] = {
 class SharedContainer:
     """A run-time list or dict that Python holds. Scripts get it without a copy."""
 
-    def __init__(self, contents: object, type_: Type) -> None:
+    def __init__(self, contents: Any, type_: Type) -> None:
         self.contents, self.type = contents, type_
 
 

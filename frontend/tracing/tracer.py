@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from types import FrameType
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -263,6 +263,13 @@ class Tracer:
         if value := self.recording.known(source):
             self.recording.bind(twin, value)
 
+    def follow_copy(self, tensor: Tensor) -> tuple[object, ...] | None:
+        """What `copy` rebuilds the tensor from, if the trace has to hear of that."""
+        value = self.recording.known(tensor)
+        return (
+            (_Original.rebuilt, (_Original(tensor),)) if value and not value.is_constant else None
+        )
+
     def note_gradient(self, tensor: Tensor) -> None:
         if tensor._grad is not None and (value := self.recording.known(tensor)):
             with self._recording() as recording:
@@ -294,6 +301,26 @@ class Tracer:
             f"{action} might cause the trace to be incorrect: what Python sees is a constant "
             "in the trace, and will not follow other inputs"
         )
+
+
+class _Original:
+    """A traced tensor on its way through `copy.copy` or `copy.deepcopy`."""
+
+    def __init__(self, tensor: Tensor, is_deep: bool = False) -> None:
+        self.tensor, self.is_deep = tensor, is_deep
+
+    def __deepcopy__(self, memo: object) -> _Original:
+        return _Original(self.tensor, is_deep=True)
+
+    def __reduce__(self) -> NoReturn:
+        raise RuntimeError("a trace cannot follow a tensor through pickle; clone() it instead")
+
+    def rebuilt(self) -> Tensor:
+        source = self.tensor.detach()
+        twin = (source.clone() if self.is_deep else source).as_subclass(type(self.tensor))
+        if self.tensor.requires_grad:
+            twin.requires_grad = True
+        return twin
 
 
 class _Refilling:

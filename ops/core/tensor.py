@@ -234,7 +234,10 @@ class Tensor(TensorMethods):
 
     @data.setter
     def data(self, other: Tensor) -> None:
-        move(self, other._array, other)
+        if state.tracer:
+            self.set_data(other)  # which it hears
+        else:
+            move(self, other._array, other)
 
     def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> tape.RemovableHandle:
         return tape.add_hook(self, hook)
@@ -324,6 +327,8 @@ class Tensor(TensorMethods):
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         if not self.is_leaf:
             raise RuntimeError("only leaf tensors can be copied or pickled; detach() this one")
+        if state.tracer and (followed := state.tracer.follow_copy(self)):
+            return tuple(followed)
         own = {name: value for name, value in vars(self).items() if not name.startswith("_")}
         parts = type(self), _Placed(self._array), self._requires_grad, shared_storage(self)
         return _rebuild, parts, own | {"_grad": self._grad}

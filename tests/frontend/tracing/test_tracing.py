@@ -1,3 +1,4 @@
+import copy
 import io
 import warnings
 from typing import Dict, List, Optional, Tuple
@@ -429,3 +430,42 @@ def test_tracing_a_script_changes_nothing():
     scripted = torch.jit.script(Counter())
     with warnings.catch_warnings(record=True):
         assert torch.jit.trace(scripted, noise(1)) is scripted
+
+
+def test_a_trace_follows_assignments_to_data_and_copies(engine):
+    def rounded(x):
+        steps = x * 4
+        steps.data = steps.data.round()
+        twin = copy.deepcopy({"steps": steps})["steps"].add_(1)
+        copy.copy(steps).mul_(2)
+        return steps, twin
+
+    traced, x = torch.jit.trace(rounded, torch.zeros(3)), torch.tensor([0.3, 0.7, -1.1])
+    for _ in range(5):
+        assert [t.tolist() for t in traced(x)] == [[2, 6, -8], [2, 4, -3]]
+
+
+def test_a_trace_follows_the_copy_of_a_module():
+    class Twice(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = nn.Linear(2, 2)
+
+        def forward(self, x):
+            return copy.deepcopy(self.layer)(x)
+
+    model, x = Twice(), torch.ones(2)
+    traced = torch.jit.trace(model, x)
+    nn.init.ones_(model.layer.weight)
+    assert torch.allclose(traced(x), model(x))
+
+
+def test_a_trace_keeps_the_loop_of_a_script():
+    @torch.jit.script
+    def folded(rows):
+        total = rows[0]
+        for at in range(1, len(rows)):
+            total = total * 2 + rows[at]
+        return total
+
+    assert torch.jit.trace(lambda x: folded(x + 1), torch.ones(2))(torch.zeros(3)) == 7

@@ -200,3 +200,45 @@ def test_dicts_and_parameter_containers():
     listed = nn.ParameterList(parameters.values()).append(torch.zeros(3))
     assert listed[0] is parameters["a"]
     assert list(listed.state_dict()) == ["0", "1", "2"]
+
+
+def test_a_hook_that_is_always_called_sees_a_failed_call():
+    layer, seen = nn.Linear(2, 2), []
+    layer.register_forward_hook(lambda *args: seen.append("plain"))
+    layer.register_forward_hook(lambda module, args, out: seen.append(out), always_call=True)
+    with pytest.raises(RuntimeError):
+        layer(torch.ones(3))
+    assert seen == [None]
+
+
+def test_backward_hooks_see_and_replace_gradients():
+    layer, x, seen = nn.Tanh(), torch.zeros(1, requires_grad=True), []
+    layer.register_full_backward_pre_hook(lambda module, grads: (grads[0] * 3,))
+    layer.register_full_backward_hook(lambda module, *grads: seen.append(grads))
+    layer.register_full_backward_hook(lambda module, inputs, outputs: (-inputs[0],))
+    layer(x).backward()
+    assert (seen, x.grad) == ([((3,), (3,))], -3)
+
+
+def test_a_state_dict_records_versions_and_runs_hooks():
+    class Versioned(nn.Module):
+        _version = 3
+
+        def _load_from_state_dict(self, state, prefix, metadata, *rest):
+            self.found = metadata.get("version")
+
+    model = nn.Sequential(Versioned())
+    model.register_state_dict_post_hook(lambda module, state, *rest: state.update(extra=1))
+    model.register_load_state_dict_post_hook(lambda module, keys: keys.unexpected_keys.clear())
+    model.load_state_dict(state := model.state_dict())
+    assert (list(state), model[0].found) == (["extra"], 3)
+
+
+def test_buffers_submodules_and_formats_are_set():
+    model = nn.Sequential(nn.Sequential(nn.ReLU()))
+    model.kept, model.lost = nn.Buffer(torch.ones(1)), nn.Buffer(torch.ones(1), persistent=False)
+    model.set_submodule("0.0", nn.Conv2d(2, 2, 2, bias=False))
+    assert list(model.state_dict()) == ["kept", "0.0.weight"]
+    assert model.to(memory_format=torch.channels_last)[0][0].weight.stride(1) == 1
+    with pytest.raises(AttributeError, match="no submodule"):
+        model.set_submodule("0.1", nn.ReLU(), strict=True)

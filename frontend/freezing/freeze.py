@@ -17,17 +17,15 @@ from embervm.ops.core import types
 from embervm.ops.core.tensor import map_tensors
 from embervm.ops.core.types import Type
 from embervm.ops.dispatch.instances import is_instance
+from embervm.vm.ir.builder import Builder
 from embervm.vm.ir.graph import (
     Node,
     NodeKind,
     Value,
-    constant_node,
     copy_graph,
-    operator_node,
     walk,
 )
 from embervm.vm.ir.objects import ClassType, ScriptObject
-from embervm.vm.ir.primitives import primitive
 from embervm.vm.passes.dead_code import remove_dead_code
 from embervm.vm.passes.inline import inline_calls
 from embervm.vm.passes.modes import pair_modes
@@ -71,8 +69,9 @@ class _Resolver(Rewriter):
     def __init__(self, freezer: _Freezer, method: _Method, module: ScriptObject) -> None:
         super().__init__()
         self.freezer, self.root = freezer, method.root
-        method.graph.body.nodes.insert(0, node := constant_node(module, module._script_type))
-        self.replaced[method.root] = node.outputs[0]
+        code = Builder()
+        self.replaced[method.root] = code.constant(module, module._script_type)
+        method.graph.body.nodes[:0] = code.block.nodes
 
     def visit(self, node: Node) -> None:
         if owner := _accessed(node, *_ACCESSES):
@@ -125,24 +124,21 @@ class _Rooter(Rewriter):
         super().__init__()
         self.remains, self.root = remains, root
 
-    def apply(self, name: str, inputs: list[Value], detail: object, origin: Node) -> list[Value]:
-        operator = primitive(name, [value.type for value in inputs], detail)
-        return self.emit(operator_node(operator, inputs, origin.position))
-
     def visit(self, node: Node) -> None:
+        code = Builder(position=node.position)
         if node.kind is NodeKind.CONSTANT and is_module(node.detail):
             value = self.root
             for owner, name in self.remains.paths[id(node.detail)]:
-                (value,) = self.apply("GetAttr", [value], name, node)
-                exact = owner.slots[name]._script_type
-                if value.type is not exact:
-                    (value,) = self.apply("unchecked_cast", [value], exact, node)
+                value = code.cast(
+                    code.primitive("GetAttr", [value], name), owner.slots[name]._script_type
+                )
             self.replace(node, [value])
         elif node.operator and node.operator.name in _ACCESSES:
             name = node.operator.name.removeprefix("prim::")
-            self.replace(node, self.apply(name, node.inputs, node.detail.detail, node))
+            self.replace(node, code.primitives(name, node.inputs, node.detail.detail))
         else:
             super().visit(node)
+        self.nodes += code.block.nodes
 
 
 def _holds_objects(type_: Type) -> bool:

@@ -5,20 +5,16 @@ from __future__ import annotations
 from embervm.frontend.printing.calls import is_with
 from embervm.frontend.printing.unit import Unit
 from embervm.ops.core import types
-from embervm.ops.registry import table
-from embervm.ops.registry.variants import instantiated
+from embervm.vm.ir.builder import Builder
 from embervm.vm.ir.graph import (
     Block,
     Graph,
     Node,
     NodeKind,
-    Value,
     copy_graph,
     loop_exits,
-    operator_node,
     walk,
 )
-from embervm.vm.ir.primitives import primitive
 from embervm.vm.passes.dead_code import remove_dead_code
 from embervm.vm.passes.rewriting import Rewriter
 
@@ -40,11 +36,6 @@ def _returns_before_loop_exit(region: Node) -> bool:
 
 def _has_jumping_with(nodes: list[Node]) -> bool:
     return any(node.kind in _GUARDED and _jumps(node) for node in walk(nodes))
-
-
-def _call(name: str, *inputs: Value) -> Node:
-    operator = instantiated(table.overloads(name)[0], [value.type for value in inputs])
-    return operator_node(operator, inputs, None)
 
 
 class _Shaper(Rewriter):
@@ -69,28 +60,26 @@ class _Shaper(Rewriter):
             self.emit(node)
 
     def pass_on(self, region: Node, exit_: Node) -> None:
+        code = Builder()
         for output, value in zip(region.outputs, exit_.inputs):
-            if value.type is not output.type:
-                cast = primitive("unchecked_cast", [value.type], output.type)
-                (value,) = self.emit(operator_node(cast, [value], None))
-            self.replaced[output] = value
+            self.replaced[output] = code.cast(value, output.type)
+        self.nodes += code.block.nodes
         region.outputs, exit_.inputs = [], []
 
     def pass_in_lists(self, region: Node) -> None:
         """PyTorch loses the variables of a `with` block that may be left early."""
-        body, reads = region.blocks[0], []
+        body, before, inside, after = region.blocks[0], Builder(), Builder(), Builder()
         at = len(self.nodes) - 1
         while at >= 0 and self.nodes[at].kind is NodeKind.CONSTANT:
             at -= 1
         entry = [self.nodes.pop(at)] if at >= 0 and is_with(self.nodes[at], region) else []
         for output, value in zip(region.outputs, body.exit.inputs):
-            empty = primitive("ListConstruct", [], types.list_of(output.type))
-            (holder,) = self.emit(operator_node(empty, [], None))
-            body.nodes.insert(-1, _call("aten::append", holder, value))
-            reads.append(_call("aten::__getitem__.t", holder, self.constant(0, types.INT, region)))
-            self.replaced[output] = reads[-1].outputs[0]
+            holder = before.primitive("ListConstruct", [], types.list_of(output.type))
+            inside.call("aten::append.t", holder, value)
+            (self.replaced[output],) = after.call("aten::__getitem__.t", holder, before.constant(0))
+        body.nodes[-1:-1] = inside.block.nodes
         region.outputs, body.exit.inputs = [], []
-        self.nodes += [*entry, region, *reads]
+        self.nodes += [*before.block.nodes, *entry, region, *after.block.nodes]
 
 
 def _nest_after_jumps(block: Block, unit: Unit, depth: int = 0) -> None:

@@ -20,11 +20,10 @@ from embervm.frontend.lowering.expressions.iteration import (
     static_tuple,
 )
 from embervm.frontend.lowering.expressions.operators import narrowing_advice, special_method
+from embervm.frontend.lowering.expressions.tensor_indexing import Index
 from embervm.ops.core import types
 from embervm.vm.ir.graph import Value
 from embervm.vm.ir.objects import ClassType
-
-Index = Any  # an operand, a `slice` of values or None, or a Python list of these
 
 
 def index_of(lowering: Lowering, node: ast.expr) -> Index:

@@ -1,16 +1,20 @@
-"""Tensor subscripts: `select`, `slice` and `unsqueeze`, then one `index` for the index tensors."""
+"""Tensor subscripts, as the operators that `planning` asks for."""
 
 from __future__ import annotations
 
-from functools import reduce
-from typing import Any
+from collections.abc import Sequence
+from functools import partial
+from typing import TypeAlias, cast
 
 from embervm.frontend.lowering.core.context import Condition, Lowering
-from embervm.frontend.lowering.core.operands import Static, thing_of
+from embervm.frontend.lowering.core.operands import Operand, Static, thing_of
 from embervm.frontend.lowering.expressions.iteration import as_list, static_items
 from embervm.ops.core import dtypes, types
 from embervm.ops.core.types import BOOL, INT, NONE, TENSOR
+from embervm.ops.kernels.indexing.planning import Indexer, Kind, Part
 from embervm.vm.ir.graph import Value
+
+Index: TypeAlias = "Operand | slice | list[Index]"  # the bounds of a slice are values or None
 
 _INDICES = types.list_of(types.optional(TENSOR))
 
@@ -20,91 +24,90 @@ def bounds(lowering: Lowering, index: slice) -> list[Value]:
     return [index.start or lowering.constant(None), index.stop or lowering.constant(None), step]
 
 
-def _normalised(lowering: Lowering, part: Any) -> Any:
-    """A slice, `...`, or a value that is None, an int or a tensor."""
-    if isinstance(part, Static) and part.thing is ...:
-        return ...
-    if isinstance(part, slice) or isinstance(thing_of(part), slice):
-        return thing_of(part) or part
-    value = lowering.present(lowering.fit(part))
+def _part(lowering: Lowering, item: Index, is_first: bool) -> Part[Value]:
+    if thing_of(item) is ...:
+        return Part(Kind.ELLIPSIS)
+    if isinstance(span := thing_of(item) or item, slice):
+        is_whole = span == slice(None) and not is_first  # the first refuses a 0-d tensor
+        return Part(Kind.SLICE, () if is_whole else bounds(lowering, span))
+    assert isinstance(item, Value | Static)
+    value = lowering.present(lowering.fit(item))
     value = as_list(lowering, value) if value.type.name == "Iterable" else value
     if value.type.name in ("List", "Tuple") or value.type is BOOL:
         is_mask = BOOL in value.type.parts
         code = lowering.constant(int(dtypes.bool_ if is_mask else dtypes.int64), types.DTYPE)
-        return lowering.op("aten::tensor", value, dtype=code)
-    return value if value.type in (NONE, TENSOR) else lowering.coerce(value, INT, "an index")
+        value = lowering.op("aten::tensor", value, dtype=code)
+    if value.type is TENSOR:
+        return Part(Kind.TENSOR, tensor=value)
+    if value.type is NONE:
+        return Part(Kind.NEW_AXIS)
+    return Part(Kind.POSITION, [lowering.coerce(value, INT, "an index")])
 
 
-def _consumed(lowering: Lowering, part: object) -> Value:
-    """How many dimensions a part of the subscript uses up."""
-    if isinstance(part, Value) and part.type is TENSOR:
+class _Emitting(Indexer[Value, Value]):
+    def __init__(self, lowering: Lowering) -> None:
+        self.lowering = lowering
+
+    def constant(self, number: int) -> Value:
+        return self.lowering.constant(number)
+
+    def add(self, a: Value, b: Value) -> Value:
+        return self.lowering.op("aten::add", a, b)
+
+    def subtract(self, a: Value, b: Value) -> Value:
+        return self.lowering.op("aten::sub", a, b)
+
+    def rank(self, tensor: Value) -> Value:
+        return self.lowering.op("aten::dim", tensor)
+
+    def covered(self, index: Value) -> Value:
+        lowering = self.lowering
         masks = [lowering.constant(int(code), types.DTYPE) for code in (dtypes.bool_, dtypes.uint8)]
-        code = lowering.op("prim::dtype", part)
+        code = lowering.op("prim::dtype", index)
         is_mask = lowering.op("aten::__contains__", lowering.container("List", masks), code)
-        return lowering.choose(
-            Condition(is_mask), lambda: lowering.op("aten::dim", part), lambda: lowering.constant(1)
-        )
-    return lowering.constant(int(isinstance(part, slice) or getattr(part, "type", None) is INT))
+        return lowering.select(is_mask, partial(self.rank, index), partial(self.constant, 1))
+
+    def view(self, operator: str, tensor: Value, dim: Value, operands: Sequence[object]) -> Value:
+        return self.lowering.op(f"aten::{operator}", tensor, dim, *cast(Sequence[Value], operands))
 
 
-def _basic(lowering: Lowering, tensor: Value, index: Any) -> tuple[Value, Value | None]:
+def _basic(lowering: Lowering, tensor: Value, index: Index) -> tuple[Value, Value | None]:
     """The view that ints, slices and None select, and the index tensors that remain, if any."""
+    items: Sequence[Index] = index if isinstance(index, list) else [index]
     if isinstance(index, Value) and index.type in (types.list_of(TENSOR), _INDICES):
         return tensor, lowering.coerce(index, _INDICES, "the indices", copies=True)
-    if getattr(index, "type", NONE).name == "Tuple" or isinstance(thing_of(index), tuple):
-        index = static_items(lowering, index)
-    parts = [
-        _normalised(lowering, part) for part in (index if isinstance(index, list) else [index])
-    ]
-    if sum(part is ... for part in parts) > 1:
+    if isinstance(index, Value | Static):
+        is_tuple = (
+            index.type.name == "Tuple"
+            if isinstance(index, Value)
+            else isinstance(index.thing, tuple)
+        )
+        items = (static_items(lowering, index) or ()) if is_tuple else items
+    parts = [_part(lowering, item, at == 0) for at, item in enumerate(items)]
+    if sum(part.kind is Kind.ELLIPSIS for part in parts) > 1:
         raise lowering.error("a subscript can have one ellipsis only")
-    tensors = [i for i, part in enumerate(parts) if getattr(part, "type", None) is TENSOR]
-    last = max(tensors, default=-1)
-    op, constant = lowering.op, lowering.constant
-    view, dim, from_end, skipped = tensor, constant(0), False, None
-    indices: list[Value] = []
-    for at, part in enumerate(parts):
-        if part is ...:
-            after = [_consumed(lowering, later) for later in parts[at + 1 :]]
-            remaining = reduce(lambda a, b: op("aten::add", a, b), after, constant(0))
-            if at < last:
-                skipped = (
-                    len(indices),
-                    op("aten::sub", op("aten::sub", op("aten::dim", view), dim), remaining),
-                )
-            dim, from_end = op("aten::neg", remaining), True
-            continue
-        kind = "slice" if isinstance(part, slice) else part.type.name
-        if kind == "int":
-            view = op("aten::select", view, dim, part)
-        elif kind == "NoneType":
-            view = op("aten::unsqueeze", view, op("aten::sub", dim, constant(int(from_end))))
-        elif kind == "slice" and (part != slice(None) or at == 0):
-            view = op("aten::slice", view, dim, *bounds(lowering, part))
-        if kind != "int" and at <= last:
-            indices.append(part if kind == "Tensor" else constant(None))
-        if at < len(parts) - 1:
-            stays = constant(int(kind != "int")) if kind != "Tensor" else None
-            dim = op(
-                "aten::add", dim, stays if stays and not from_end else _consumed(lowering, part)
-            )
-    if not tensors:
-        return (op("aten::alias", view) if view is tensor else view), None
-    listed = lowering.container("List", indices, _INDICES)
-    if skipped:
-        gap = op("aten::mul", lowering.container("List", [constant(None)], _INDICES), skipped[1])
-        before = lowering.container("List", indices[: skipped[0]], _INDICES)
-        behind = lowering.container("List", indices[skipped[0] :], _INDICES)
-        listed = op("aten::add", op("aten::add", before, gap), behind)
-    return view, listed
+    view, indices, gap = _Emitting(lowering).plan(tensor, parts)
+    if not indices:
+        return (lowering.op("aten::alias", view) if view is tensor else view), None
+
+    def listed(some: Sequence[Value | None]) -> Value:
+        return lowering.container(
+            "List", [item or lowering.constant(None) for item in some], _INDICES
+        )
+
+    if gap is None:
+        return view, listed(indices)
+    skipped = lowering.op("aten::mul", listed([None]), gap[1])
+    leading = lowering.op("aten::add", listed(indices[: gap[0]]), skipped)
+    return view, lowering.op("aten::add", leading, listed(indices[gap[0] :]))
 
 
-def get(lowering: Lowering, tensor: Value, index: object) -> Value:
+def get(lowering: Lowering, tensor: Value, index: Index) -> Value:
     view, indices = _basic(lowering, tensor, index)
     return lowering.op("aten::index", view, indices) if indices else view
 
 
-def put(lowering: Lowering, tensor: Value, index: object, value: Value) -> None:
+def put(lowering: Lowering, tensor: Value, index: Index, value: Value) -> None:
     view, indices = _basic(lowering, tensor, index)
     value = lowering.present(value)
     if value.type is not TENSOR:

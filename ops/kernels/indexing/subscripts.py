@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from embervm.ops.core import dtypes, pytorch
 from embervm.ops.core.tensor import Tensor, adopt, box
 from embervm.ops.dispatch.functions import aten
+from embervm.ops.kernels.indexing.planning import Indexer, Kind, Part
 from embervm.ops.kernels.shape.literals import tensor
 
 _SEQUENCES = (list, tuple, range)
@@ -56,44 +58,55 @@ def _items(index: Any) -> list[Any]:
     return [_as_item(item) for item in (index if spread else [index])]
 
 
-def _narrowed(self: Tensor, index: Any) -> tuple[Tensor, list[Tensor | None]]:
+def _part(item: object) -> Part[Tensor]:
+    if item is None or item is ...:
+        return Part(Kind.NEW_AXIS if item is None else Kind.ELLIPSIS)
+    if isinstance(item, slice):
+        if item.start is item.stop is item.step is None:
+            return Part(Kind.SLICE)
+        step = 1 if item.step is None else item.step
+        if step <= 0:
+            raise ValueError("slice step must be greater than zero")
+        return Part(Kind.SLICE, (item.start, item.stop, step))
+    if isinstance(item, bool):
+        return Part(Kind.TENSOR, tensor=box(np.array(item)))
+    if isinstance(item, Tensor) and (item.ndim or item._array.dtype.kind != "i"):
+        return Part(Kind.TENSOR, tensor=item)
+    return Part(Kind.POSITION, (item,))
+
+
+class _Running(Indexer[Tensor, int]):
+    def constant(self, number: int) -> int:
+        return number
+
+    def add(self, a: int, b: int) -> int:
+        return a + b
+
+    def subtract(self, a: int, b: int) -> int:
+        return a - b
+
+    def rank(self, tensor: Tensor) -> int:
+        return tensor.ndim
+
+    def covered(self, index: Tensor) -> int:
+        return _dims_taken(index)
+
+    def view(self, operator: str, tensor: Tensor, dim: int, operands: Sequence[object]) -> Tensor:
+        narrowed: Tensor = getattr(aten, operator)(tensor, dim, *operands)
+        return narrowed
+
+
+def _narrowed(self: Tensor, index: object) -> tuple[Tensor, list[Tensor | None]]:
     """The view that integers, slices and None pick, and the index tensors that remain for it."""
     items = _items(index)
-    skipped = self.ndim - sum(map(_dims_taken, items))
-    if skipped < 0:
+    if sum(map(_dims_taken, items)) > self.ndim:
         raise IndexError(f"too many indices for tensor of dimension {self.ndim}")
-    indices: list[Tensor | None] = []
-    dim = covered = 0
-    for item in items:
-        if item is ...:
-            dim, skipped = dim + skipped, 0
-        elif item is None:
-            self, dim = aten.unsqueeze(self, dim), dim + 1
-        elif isinstance(item, slice):
-            self, dim = _sliced(self, dim, item), dim + 1
-        elif _is_position(item):
-            self = aten.select(self, dim, item)
-        else:
-            if isinstance(item, bool):
-                self, item = aten.unsqueeze(self, dim), box(np.array([item]))
-            indices += [*[None] * (dim - covered), item]
-            dim = covered = dim + _dims_taken(item)
-    return self, indices
-
-
-def _is_position(item: Any) -> bool:
-    if isinstance(item, Tensor):
-        return not item.ndim and item._array.dtype.kind == "i"
-    return not isinstance(item, bool)
-
-
-def _sliced(self: Tensor, dim: int, part: slice) -> Tensor:
-    if part.start is part.stop is part.step is None:
-        return self
-    step = 1 if part.step is None else part.step
-    if step <= 0:
-        raise ValueError("slice step must be greater than zero")
-    return aten.slice(self, dim, part.start, part.stop, step)
+    first = next((at for at, item in enumerate(items) if item is ...), None)
+    parts = [_part(item) for at, item in enumerate(items) if item is not ... or at == first]
+    view, indices, gap = _Running().plan(self, parts)
+    if gap:
+        indices[gap[0] : gap[0]] = [None] * gap[1]
+    return view, indices
 
 
 def get_item(self: Tensor, index: Any) -> Tensor:

@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import TypeVar
 
 import embervm
-from embervm import compiler, cpu, cuda, jit, nn
+from embervm import autograd, compiler, cpu, cuda, jit, nn, optim
 from embervm._as_torch.absent import AbsentModule, placeholder
 from embervm.nn.modules import batchnorm
 
@@ -30,6 +30,10 @@ ABSENT = """
 
 def _no(*args: object) -> bool:
     return False
+
+
+def _ignored(*args: object) -> None:
+    pass
 
 
 def _unchanged(thing: T, *args: object, **keywords: object) -> T:
@@ -69,6 +73,9 @@ class _Version(str):
 
 
 _VERSION = _Version(f"{PYTORCH_VERSION}+embervm.{embervm.__version__}")
+_LAYERS = {name: layer for name, layer in vars(nn).items() if isinstance(layer, type)}
+_FILES_OF_LAYERS = "channelshuffle container distance flatten fold pixelshuffle sparse upsampling"
+_OTHER_OPTIMISERS = "ASGD Adadelta Adagrad Adamax LBFGS NAdam RAdam RMSprop Rprop SparseAdam"
 
 # What to add to each module, by its path under `torch`.
 NAMES: dict[str, Mapping[str, object]] = {
@@ -76,12 +83,14 @@ NAMES: dict[str, Mapping[str, object]] = {
     "": {
         "__version__": _VERSION,
         "are_deterministic_algorithms_enabled": _no,
+        "set_num_interop_threads": _ignored,  # `jit.fork` runs on the calling thread
         "get_default_device": lambda: embervm.device("cpu"),
     },
     "version": {"__version__": _VERSION, "cuda": None, "hip": None},
     "backends.cpu": {"get_cpu_capability": lambda: "DEFAULT"},
     "backends.cudnn": {"is_available": _no},
     "backends.mps": {"is_available": _no},
+    "cuda": dict.fromkeys(("empty_cache", "manual_seed", "manual_seed_all"), _ignored),
     "distributed": {"is_available": _no, "is_initialized": _no},
     "_dynamo.utils": {"is_compile_supported": _no},
     "fx._symbolic_trace": {"is_fx_tracing": _no},
@@ -97,18 +106,22 @@ NAMES: dict[str, Mapping[str, object]] = {
     "onnx": {"register_custom_op_symbolic": _unchanged, "is_in_onnx_export": _no},
     "onnx.symbolic_helper": {"parse_args": _decorator},
     # What embervm has under another path.
+    "autograd.function": {"Function": autograd.Function},
     "cpu.amp": vars(cpu.amp),
     "cuda.amp": vars(cuda.amp),
     "jit.annotations": vars(jit.annotations),
     "nn.common_types": dict.fromkeys(
         (f"_size_{length}_t" for length in (1, 2, 3, 4, 5, 6, "any")), int | tuple[int, ...]
     ),
-    "nn.modules.container": vars(nn.modules),
+    "nn.modules.activation": {"MultiheadAttention": nn.MultiheadAttention},
+    **{f"nn.modules.{name}": _LAYERS for name in _FILES_OF_LAYERS.split()},
     "nn.modules.instancenorm": vars(batchnorm),
     "nn.modules.module": {"Module": nn.Module},
     "nn.modules.transformer": {"_get_activation_fn": lambda name: getattr(nn.functional, name)},
     "nn.modules.utils": {},
     "nn.utils.fusion": {},
+    "optim": {name: placeholder(f"torch.optim.{name}") for name in _OTHER_OPTIMISERS.split()},
+    "optim.adamw": {"AdamW": optim.AdamW},
     "types": {
         "Device": embervm.device | str | int | None,
         "Number": int | float | bool,
@@ -127,7 +140,7 @@ def _module(path: str) -> ModuleType:
         parent = _module(outer)
         if path in ABSENT.split():
             module: ModuleType = AbsentModule(name)
-        elif f"embervm.{outer}".removesuffix(".") == parent.__name__ and _has(parent, last):
+        elif _is_embervms(parent, last):
             module = importlib.import_module(f"embervm.{path}")
         else:
             module = ModuleType(name)
@@ -135,8 +148,9 @@ def _module(path: str) -> ModuleType:
     return sys.modules[name]
 
 
-def _has(parent: ModuleType, name: str) -> bool:
-    return hasattr(parent, "__path__") and find_spec(f"{parent.__name__}.{name}") is not None
+def _is_embervms(parent: ModuleType, name: str) -> bool:
+    is_package = parent.__name__.startswith("embervm") and hasattr(parent, "__path__")
+    return is_package and find_spec(f"{parent.__name__}.{name}") is not None
 
 
 def install() -> None:

@@ -14,6 +14,8 @@ Loss = TypeVar("Loss")
 Group: TypeAlias = dict[str, Any]  # "params", and the settings by name
 Params: TypeAlias = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[Group]
 
+required = object()  # as the default of a setting: each group must give its own
+
 
 class Optimizer:
     """A subclass defines `step`, or `_update` for one parameter."""
@@ -53,7 +55,8 @@ class Optimizer:
                 raise ValueError("some parameters appear in more than one parameter group")
         param_group["params"] = items
         for name, default in self.defaults.items():
-            param_group.setdefault(name, default)
+            if param_group.setdefault(name, default) is required:
+                raise ValueError(f"a parameter group lacks the required setting {name}")
         self.param_groups.append(param_group)
 
     def _parameters(self) -> list[Tensor]:

@@ -35,6 +35,7 @@ def test_torchs_names_are_embervms_and_the_rest_raise_when_used(tmp_path):
         import torch.linalg, torch.nn.functional as F, torch.nn.modules.batchnorm
         from torch.cuda.amp import autocast
         from torch.jit.annotations import BroadcastingList2, List
+        from torch.nn.modules.sparse import Embedding
         from torch.nn.modules.utils import _pair
         from torch.utils._pytree import tree_map
 

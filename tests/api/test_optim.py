@@ -82,6 +82,7 @@ def test_a_compiled_module_sees_each_step(engine):
         (lambda p: optim.SGD([p * 2]), ValueError, "non-leaf"),
         (lambda p: optim.SGD([{"params": p}, {"params": p}]), ValueError, "more than one"),
         (lambda p: optim.SGD([p], nesterov=True), ValueError, "Nesterov"),
+        (lambda p: optim.Optimizer([p], {"lr": optim.optimizer.required}), ValueError, "lr"),
         (lambda p: optim.Adam([p], lr=-1), ValueError, "lr"),
         (lambda p: optim.Adam([p], betas=(0.9, 1)), ValueError, "beta"),
         (lambda p: optim.Adam([np.ones(1)]), TypeError, "numpy.ndarray"),

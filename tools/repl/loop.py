@@ -40,7 +40,7 @@ Limits = Callable[[], AbstractContextManager[None]]
 
 COMMANDS = Commands()
 _UNCLOSED = re.compile(r"invalid syntax: '[(\[{]' is never closed")
-_HABITS = {"exit": ":quit", "quit": ":quit", "help": ":help"}  # from Python's own REPL
+_AS_IN_PYTHON = {"exit": ":quit", "quit": ":quit", "help": ":help"}
 _BLOCKS = ast.FunctionDef | ast.ClassDef | ast.If | ast.For | ast.While | ast.With | ast.Try
 
 
@@ -87,7 +87,7 @@ class Repl:
         """Run code or a command; False if that failed."""
         self.entries += 1
         if (word := text.strip().removesuffix("()")) not in self.session.names:
-            text = _HABITS.get(word, text)
+            text = _AS_IN_PYTHON.get(word, text)
         try:
             if is_command(text):
                 COMMANDS.dispatch(self, text)

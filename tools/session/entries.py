@@ -41,7 +41,7 @@ class Outputs:
     returned: dict[str, list[Type]] = field(default_factory=dict)  # the types that each may have
     uncertain: set[str] = field(default_factory=set)  # returned as None if never assigned
     declared: dict[str, Type] = field(default_factory=dict)
-    statics: dict[str, Any] = field(default_factory=dict)
+    statics: dict[str, object] = field(default_factory=dict)
     deleted: set[str] = field(default_factory=set)
 
 
@@ -135,7 +135,8 @@ class Entry:
     def assigns(self) -> bool:
         return bool(assigned_names([self.statement]))
 
-    def _assignment(self, name: str, literal: Any) -> ast.stmt:
+    def _assignment(self, name: str, literal: ast.expr | None) -> ast.stmt:
+        assert literal
         value = copy.deepcopy(literal)
         for node in ast.walk(value):
             ast.copy_location(node, self.statement)

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, SupportsIndex
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -84,7 +84,7 @@ class Shared(Tensor, overrides=False):
     @classmethod
     def of(cls, theirs: TorchTensor) -> Shared:
         ours = object.__new__(cls)
-        ours._theirs, ours._seen = theirs, (None, None)
+        ours._theirs, ours._seen = theirs, (None, np.empty(0))
         ours._storage, ours._node = _over(theirs)._storage, _Source(ours, theirs)
         return ours
 
@@ -118,7 +118,7 @@ class Shared(Tensor, overrides=False):
     def _grad(self, grad: Tensor | None) -> None:
         self._theirs.grad = None if grad is None else lend(grad)
 
-    def __reduce_ex__(self, protocol: object) -> tuple[object, ...]:
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[object, ...]:
         plain = self.detach().as_subclass(self.plain_class)
         plain.requires_grad = self.requires_grad
         return plain.__reduce_ex__(protocol)
@@ -251,7 +251,7 @@ def _span_backward(ctx: _Context, *grads: TorchTensor | None) -> tuple[TorchTens
 def _span_function() -> Callable[..., tuple[TorchTensor, ...]]:
     members = {"forward": staticmethod(_span_forward), "backward": staticmethod(_span_backward)}
     function: Any = type("Embervm", (pytorch.library().autograd.Function,), members)
-    return function.apply  # type: ignore[no-any-return]
+    return function.apply
 
 
 class _Borrowed(NamedTuple):

@@ -41,16 +41,16 @@ def refusal_behind(error: BaseException) -> BaseException:
     return refused if refused and isinstance(error, MemoryError) else error
 
 
-def _python(name: str, result: Any, *parameters: Any) -> Any:
+def _python(name: str, result: type | None, *parameters: type) -> Any:
     return PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
 
 
-def _contents(capsule: object, name: bytes | None) -> Any:
+def _contents(capsule: object, name: bytes | None) -> int:
     return _python("PyCapsule_GetPointer", c_void_p, py_object, c_char_p)(capsule, name)
 
 
 @cache
-def _numpy(place: int, *parameters: Any) -> Any:
+def _numpy(place: int, *parameters: type) -> Any:
     table = _contents(importlib.import_module("numpy._core._multiarray_umath")._ARRAY_API, None)
     return PYFUNCTYPE(py_object, *parameters)(ctypes.cast(table, ctypes.POINTER(c_void_p))[place])
 

@@ -11,9 +11,8 @@ import numpy as np
 
 from embervm.ops.core.errors import QUANTIZED_OPERAND
 
-# `| Any` because NumPy's stubs give Any or a scalar for most expressions on arrays.
-Array: TypeAlias = np.ndarray[Any, Any] | Any
-NumpyDtype: TypeAlias = np.dtype[Any]
+Array: TypeAlias = np.ndarray
+NumpyDtype: TypeAlias = np.dtype
 Number: TypeAlias = int | float | complex | Any
 
 
@@ -26,7 +25,7 @@ class Code(int):
     def __init_subclass__(cls) -> None:
         cls.by_code = {}
 
-    def __new__(cls, code: int, name: str, *details: Any) -> Self:
+    def __new__(cls, code: int, name: str, *details: object) -> Self:
         constant = cls.by_code[code] = super().__new__(cls, code)
         constant.name = name
         CONSTANTS[name] = constant
@@ -41,7 +40,7 @@ class Code(int):
     def __bool__(self) -> builtins.bool:
         return True
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return constant_named, (self.name,)
 
 
@@ -65,7 +64,9 @@ class qscheme(Code):
 
 
 class dtype(Code):
-    def __init__(self, code: int, name: str, title: str, element: Any, *synonyms: str) -> None:
+    def __init__(
+        self, code: int, name: str, title: str, element: type | NumpyDtype, *synonyms: str
+    ) -> None:
         self.title = title  # as in FloatTensor and FloatStorage
         self.numpy: NumpyDtype = np.dtype(element)
         self.itemsize = self.numpy.itemsize
@@ -91,7 +92,9 @@ def is_inexact(element: NumpyDtype) -> builtins.bool:
     return element.kind in "fc" or element in EXTENDED
 
 
-def quantized_element(name: str, integer: Any, quantizer: object = None) -> NumpyDtype:
+def quantized_element(
+    name: str, integer: type | NumpyDtype, quantizer: object = None
+) -> NumpyDtype:
     """See `quantizer.py`. NumPy would cast a record of one field, hence the empty second."""
     return np.dtype([((quantizer, name), integer), ("uncastable", "V0")])
 

@@ -6,7 +6,7 @@ import os
 import threading
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -92,7 +92,7 @@ class Generator:
             self._spare = float(record["spare"]) if record["has_spare"] else None
         return self
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Generator, (), self.get_state()
 
     def __setstate__(self, state: Tensor) -> None:

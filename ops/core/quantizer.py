@@ -30,6 +30,8 @@ _SMALLEST_SCALE = float(np.float32(6.1e-5))
 
 # What an ordinary operator does to a quantized first argument: `rule(kernel, *args)`, by name.
 RULES: dict[str, Callable[..., Any]] = {}
+# NumPy 2.5 deprecates the assignment, and keeps it under this name.
+_set_dtype = getattr(np.ndarray, "_set_dtype", vars(np.ndarray)["dtype"].__set__)
 
 
 @dataclass(frozen=True)
@@ -150,7 +152,8 @@ def is_quantized(value: Any) -> bool:
 
 
 def quantizer_of(array: Array) -> Quantizer:
-    found = array.dtype.fields[array.dtype.names[0]][-1] if array.dtype.names else None
+    names, fields = array.dtype.names, array.dtype.fields
+    found = fields[names[0]][-1] if names and fields else None
     if not isinstance(found, Quantizer):
         raise NotImplementedError(f"expected a quantized tensor, but got {dtypes.dtype_of(array)}")
     if found.is_per_channel and not (array.shape == found.shape and array.flags.c_contiguous):
@@ -205,12 +208,12 @@ def overwrite(target: Array, source: Array) -> Array:
     if target.dtype != source.dtype and target.base is not None:
         source = quantizer_of(target).quantize(dequantize(source))
     np.copyto(integers_of(target), integers_of(source))
-    if target.dtype != source.dtype:
-        target.dtype = source.dtype  # type: ignore[misc]
+    if target.dtype != source.dtype:  # in place, since compiled code may hold the array alone
+        _set_dtype(target, source.dtype)
     return target
 
 
-def rule_for(name: str, first: Any) -> Callable[..., Any]:
+def rule_for(name: str, first: object) -> Callable[..., Any]:
     return RULES.get(name, refuse) if is_quantized(first) else refuse
 
 

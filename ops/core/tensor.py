@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from itertools import accumulate
 from operator import mul
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, TypeVar, Union
+from typing import TYPE_CHECKING, Any, ClassVar, Self, SupportsIndex, TypeAlias, TypeVar, Union
 
 import numpy as np
 
@@ -260,7 +260,7 @@ class Tensor(TensorMethods):
         storage_of(self).exposed = True
         return self._leaving("a NumPy array").view()
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+    def __array__(self, dtype: np.dtype | None = None, copy: bool | None = None) -> Array:
         return np.array(self.numpy(), dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
@@ -292,7 +292,7 @@ class Tensor(TensorMethods):
             state.tracer.lose_size(self, "Iterating over a tensor")
         return iter(self.unbind(0))
 
-    def __contains__(self, element: Any) -> bool:
+    def __contains__(self, element: Operand) -> bool:
         return bool((self == element).any())
 
     def __hash__(self) -> int:
@@ -324,7 +324,7 @@ class Tensor(TensorMethods):
         with watched_by(state.function_modes, None):  # printing is no part of a trace
             return tensor_text(self)
 
-    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[object, ...]:
         if not self.is_leaf:
             raise RuntimeError("only leaf tensors can be copied or pickled; detach() this one")
         if state.tracer and (followed := state.tracer.follow_copy(self)):
@@ -343,7 +343,7 @@ class Tensor(TensorMethods):
         mH: Tensor
         real: Tensor
         imag: Tensor
-        _Operator: TypeAlias = Callable[[Any, Any], "Tensor"]
+        _Operator: TypeAlias = Callable[["Tensor", object], "Tensor"]
         __add__: _Operator
         __radd__: _Operator
         __sub__: _Operator
@@ -373,11 +373,13 @@ class Tensor(TensorMethods):
         def __neg__(self) -> Tensor: ...
         def __invert__(self) -> Tensor: ...
         def __abs__(self) -> Tensor: ...
-        def __setitem__(self, index: Any, value: Any) -> None: ...
+        def __setitem__(self, index: object, value: Operand) -> None: ...
 
 
 # What an operator returns, as far as a type checker can tell: mostly, but not always, a Tensor.
 AnyTensor: TypeAlias = Union[Tensor, Any]  # noqa: UP007  # Jedi completes nothing through `|`
+# For a formula that serves both.
+Values = TypeVar("Values", Array, Tensor)
 # What an operator takes for a tensor or a scalar.
 Operand: TypeAlias = "Tensor | Array | np.generic | complex"
 
@@ -482,7 +484,7 @@ def _cut_off(array: Array) -> Array:
     return np.asarray(array.data)
 
 
-def adopt(array: Array) -> Tensor:
+def adopt(array: Array | np.generic) -> Tensor:
     """Like `from_numpy`, but an array that no tensor can lie over is copied."""
     array = np.asarray(array)
     if not array.dtype.isnative or min((0, *array.strides)) < 0 or not array.flags.aligned:
@@ -496,7 +498,7 @@ class _Capsule:
     def __init__(self, capsule: object) -> None:
         self.capsule = capsule
 
-    def __dlpack__(self, **options: Any) -> Any:
+    def __dlpack__(self, **options: object) -> object:
         return self.capsule
 
 
@@ -523,7 +525,7 @@ class _Placed:
             array = np.ndarray(shape, element, memory, *start_and_strides)
         self.array = array
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         array = self.array
         root = array.base if isinstance(array.base, np.ndarray) else array
         if not (array.size and root.flags.c_contiguous):
@@ -571,7 +573,7 @@ def map_tensors(value: Any, change: Callable[[Any], Any], kind: Any = Tensor) ->
     return value
 
 
-def tensors_in(value: Any) -> list[Tensor]:
+def tensors_in(value: object) -> list[Tensor]:
     if isinstance(value, Tensor):
         return [value]
     found: list[Tensor] = []

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import Enum, Flag, auto
 from functools import cached_property
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, overload
 
 import numpy as np
 
@@ -279,7 +279,11 @@ def _in_blocks(formula: Kernel) -> Kernel:
     return apply
 
 
-def cast(operand: Any, element: NumpyDtype) -> Array:
+@overload
+def cast(operand: np.typing.ArrayLike, element: NumpyDtype) -> Array: ...
+@overload
+def cast(operand: None, element: NumpyDtype) -> None: ...
+def cast(operand: np.typing.ArrayLike | None, element: NumpyDtype) -> Array | None:
     return None if operand is None else np.asarray(operand).astype(element, copy=False)
 
 

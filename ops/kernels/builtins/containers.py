@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Mapping
+from functools import reduce
 from itertools import islice
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from embervm.ops.core.errors import require
 from embervm.ops.core.limits import paced
-from embervm.ops.core.tensor import AnyTensor, map_tensors
+from embervm.ops.core.tensor import Tensor, map_tensors
 from embervm.ops.kernels.builtins.growth import times
 from embervm.ops.kernels.builtins.numbers import EQUALITIES, ORDERINGS, TOTAL, as_int64, wrap
 from embervm.ops.registry.operator import Heap, Tag
@@ -20,29 +21,31 @@ from embervm.ops.registry.table import composite, expressions
 _MOVES = frozenset({Tag.moves_values})
 
 
-def present(optional: Any) -> Any:
+def present(optional: object) -> object:
     require(optional is not None, "Unwrapping null optional")
     return optional
 
 
-def sort_by(items: list[Any], keys: list[Any], reverse: bool) -> None:
+def sort_by(items: list[object], keys: list[object], reverse: bool) -> None:
     pairs = sorted(zip(keys, items, strict=True), key=operator.itemgetter(0), reverse=reverse)
     items[:] = [item for _, item in pairs]
 
 
-def choose_by(choose: Callable[..., Any], items: list[Any], keys: list[Any]) -> Any:
+def choose_by(
+    choose: Callable[..., tuple[object, object]], items: list[object], keys: list[object]
+) -> object:
     return choose(zip(keys, items, strict=True), key=operator.itemgetter(0))[1]
 
 
-def class_name(value: Any) -> str:
+def class_name(value: object) -> str:
     cls = getattr(value, "_script_type", None)
     return str(cls.short_name if cls else type(value).__name__)
 
 
-def error_args(error: Any) -> list[Any]:
+def error_args(error: object) -> list[object]:
     """A kernel's error may hold NumPy's objects, which a script gets as text."""
     args = error.args if isinstance(error, BaseException) else ()
-    return map_tensors([*args], str, np.dtype | np.ndarray | np.generic | type)  # type: ignore[no-any-return]
+    return map_tensors([*args], str, np.dtype | np.ndarray | np.generic | type)
 
 
 _STATEMENTS = ("setitem", "delitem", "iadd", "imul", "isub", "iand", "ior", "ixor")
@@ -133,9 +136,9 @@ _declare(
 
 
 @composite("aten::sum.Tensor_list(Tensor[] items) -> Tensor")
-def sum_of_tensors(items: list[Any]) -> AnyTensor:
+def sum_of_tensors(items: list[Tensor]) -> Tensor:
     require(items, "sum() of an empty list of tensors is not a tensor")
-    return sum(items)
+    return reduce(operator.add, items[1:], 0 + items[0])
 
 
 # Order

@@ -25,7 +25,7 @@ def _bytes_each(*texts: object) -> int:
     return 1 if all(text.isascii() for text in texts if isinstance(text, str)) else 4
 
 
-def times(items: str | list[Any], count: int) -> int:
+def times(items: str | list[object], count: int) -> int:
     """The count, once there is room to repeat the items that often."""
     if state.budgets:
         reserve(len(items) * count * (_bytes_each(items) if isinstance(items, str) else _POINTER))
@@ -49,7 +49,7 @@ def replacement(text: str, old: str, new: str) -> str:
     return new
 
 
-def translation(text: str, table: dict[int, Any]) -> dict[int, Any]:
+def translation(text: str, table: dict[int, object]) -> dict[int, object]:
     if state.budgets:
         longest = max((len(new) for new in table.values() if isinstance(new, str)), default=1)
         reserve(len(text) * longest * _bytes_each(text, *table.values()))
@@ -80,10 +80,10 @@ def format_spec(spec: str) -> str:
 
 
 class _Formatter(string.Formatter):
-    def convert_field(self, value: Any, conversion: str | None) -> Any:
+    def convert_field(self, value: object, conversion: str | None) -> object:
         return super().convert_field(spelled(value), conversion)
 
-    def format_field(self, value: Any, format_spec_: str) -> str:
+    def format_field(self, value: object, format_spec_: str) -> str:
         checkpoint(text := format(value, format_spec(format_spec_)))
         return text
 

@@ -11,11 +11,11 @@ from embervm.ops.core import dtypes, layouts
 from embervm.ops.core.arrays import contiguous
 from embervm.ops.core.dtypes import Array, Number
 from embervm.ops.core.errors import require
-from embervm.ops.core.tensor import AnyTensor, Tensor
+from embervm.ops.core.tensor import AnyTensor, Size, Tensor
 from embervm.ops.dispatch.functions import aten, wrapper
 from embervm.ops.kernels.shape.copies import to, updating
 from embervm.ops.kernels.shape.views import expand
-from embervm.ops.kernels.support.axes import axis
+from embervm.ops.kernels.support.axes import Index, axis
 from embervm.ops.registry.operator import Tag
 from embervm.ops.registry.pointwise import check_broadcast
 from embervm.ops.registry.table import composite, op, synonym
@@ -25,8 +25,8 @@ _DENSE = 16  # elements for each value, up to which numbering them all pays
 STRICT_OUT = {Tag.separate_out, Tag.exact_out}
 
 
-def _numpy_index(indices: Sequence[Array | None]) -> tuple[Any, ...]:
-    key: list[Any] = []
+def _numpy_index(indices: Sequence[Array | None]) -> Index:
+    key: list[Array | slice] = []
     for index in indices:
         if index is None:
             key.append(slice(None))
@@ -101,7 +101,7 @@ def index_put(self: Array, indices: list[Array | None], values: Array, accumulat
     elif self.size <= _DENSE * values.size:
         combine_at(np.add, self, np.arange(self.size).reshape(self.shape)[key], values)
     else:
-        np.add.at(self, key, values)
+        np.add.at(self, key, values)  # type: ignore[arg-type]  # the stubs leave out slices
 
 
 @composite(
@@ -191,7 +191,7 @@ def masked_select(self: Array, mask: Array) -> Array:
     return self[mask]
 
 
-def _masked_source_gradient(grad: Tensor, mask: Tensor, source_shape: Any) -> Tensor:
+def _masked_source_gradient(grad: Tensor, mask: Tensor, source_shape: Size) -> Tensor:
     used = grad.masked_select(mask)
     return aten.constant_pad_nd(used, [0, source_shape.numel() - len(used)]).reshape(source_shape)
 

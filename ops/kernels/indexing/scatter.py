@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from embervm.ops.core.tensor import Tensor
 from embervm.ops.dispatch.functions import aten
 from embervm.ops.kernels.indexing.advanced import STRICT_OUT, check_same_dtype, combine_at
 from embervm.ops.kernels.shape.copies import as_element, updating
-from embervm.ops.kernels.support.axes import axis, before
+from embervm.ops.kernels.support.axes import Index, axis, before
 from embervm.ops.registry.table import composite, op
 
 _UNSIGNED = {np.dtype(np.int64): np.uint64, np.dtype(np.int32): np.uint32}
@@ -219,7 +218,7 @@ def scatter_reduce(
 # An index with a place for each slice
 
 
-def _slices(self: Array, dim: int, index: Array, source: Array) -> tuple[Array, Any, Array]:
+def _slices(self: Array, dim: int, index: Array, source: Array) -> tuple[Array, Index, Array]:
     """`self`, the NumPy index of the slices, and `source`, all checked against each other."""
     if index.ndim > 1:
         raise IndexError("Index is supposed to be a vector")
@@ -256,7 +255,8 @@ def index_select(self: Array, dim: int, index: Array) -> Array:
     _check_index(index, self.shape[dim], dim, RuntimeError if dim else IndexError)
     if self.flags.c_contiguous:  # `take` would first copy any other array whole
         return self.take(index, dim)
-    return contiguous(self[(*before(dim, self.ndim), index)])
+    key: Index = (*before(dim, self.ndim), index)
+    return contiguous(self[key])
 
 
 def _selected(grad: Tensor, dim: int, index: Tensor, source_shape: tuple[int, ...]) -> Tensor:
@@ -284,7 +284,9 @@ def index_add(self: Array, dim: int, index: Array, source: Array, alpha: Number)
     if self.ndim > 1 and index.size <= self.shape[dim] and len(np.unique(index)) == index.size:
         self[key] += source
     else:
-        grid = np.ix_(*[key[dim] if d == dim else range(n) for d, n in enumerate(self.shape)])
+        grid = np.ix_(
+            *[index.ravel() if d == dim else np.arange(n) for d, n in enumerate(self.shape)]
+        )
         combine_at(np.add, self, _flat_places(self.shape, dim, grid), source)
 
 
@@ -305,7 +307,8 @@ def _fill_slices(self: Array, dim: int, index: Array, value: Number) -> None:
         require(not value.ndim, "index_fill_ only supports a 0-dimensional value tensor")
         value = value.item()
     self = _one_or_more_dims(self)
-    self[(*before(dim, self.ndim), index)] = as_element(value, self.dtype)
+    key: Index = (*before(dim, self.ndim), index)
+    self[key] = as_element(value, self.dtype)
 
 
 updating(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Literal
 
 import numpy as np
 
@@ -40,10 +40,10 @@ def _eigh_grad(grads: list[Tensor], results: list[Tensor]) -> Tensor:
     return vectors @ middle @ vectors.mH
 
 
-def _triangle(name: str, self: Array, UPLO: str) -> Any:
+def _triangle(name: str, self: Array, UPLO: str) -> Literal["L", "U"]:
     check_matrices(name, self, square=True)
     require(UPLO.upper() in ("L", "U"), f"Expected UPLO argument to be 'L' or 'U', but got {UPLO}")
-    return UPLO.upper()
+    return "L" if UPLO.upper() == "L" else "U"
 
 
 @op(

@@ -41,8 +41,8 @@ def factorise(matrices: Array) -> tuple[Array, Array, Array]:
         pivots[:, k], pivot = best + 1, packed[:, k, k, None]
         packed[:, k + 1 :, k] /= np.where(pivot == 0, 1, pivot)
         packed[:, k, k + 1 :] -= (packed[:, k, None, :k] @ packed[:, :k, k + 1 :])[:, 0]
-    packed = packed.reshape(matrices.shape)
-    return packed, pivots.reshape(*batch, steps), first_failures(diagonals(packed) == 0)
+    factors = packed.reshape(matrices.shape)
+    return factors, pivots.reshape(*batch, steps), first_failures(diagonals(factors) == 0)
 
 
 def _factors_grad(grad: Tensor, results: list[Tensor]) -> Tensor:

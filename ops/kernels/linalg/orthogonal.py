@@ -36,7 +36,7 @@ def _qr_grad(grads: list[Tensor], results: list[Tensor], A: Tensor, mode: str) -
 def linalg_qr(A: Array, mode: str) -> tuple[Array, Array]:
     check_matrices("linalg.qr", A)
     if mode == "r":
-        return np.empty(0, A.dtype), np.linalg.qr(A, "r")
+        return np.empty(0, A.dtype), np.asarray(np.linalg.qr(A, "r"))
     require(mode in ("reduced", "complete"), f"qr received unrecognized mode '{mode}'")
     q, r = np.linalg.qr(A, "reduced" if mode == "reduced" else "complete")
     return q, r

@@ -11,7 +11,7 @@ import numpy as np
 
 from embervm.ops.core import dtypes, layouts
 from embervm.ops.core.dtypes import Array
-from embervm.ops.core.tensor import AnyTensor, Tensor
+from embervm.ops.core.tensor import Tensor
 from embervm.ops.dispatch.functions import aten
 from embervm.ops.kernels.pointwise.selection import clip, passed
 from embervm.ops.kernels.special.error_function import NORMAL_FIT, ndtr, normal_density
@@ -45,7 +45,7 @@ _GELU_TANH = Constant(-2 * _GELU_LINEAR), Constant(-2 * _GELU_CUBIC)
     domain=Domain.REAL,
     grads={"self": lambda grad, result: grad.masked_fill(result <= 0, 0)},
 )
-def relu(self: Array, *, out: Array = None) -> Array:
+def relu(self: Array, *, out: Array | None = None) -> Array:
     element = self.dtype
     return clip(self, ZERO[element], HIGHEST[element], out)
 
@@ -55,12 +55,12 @@ def relu(self: Array, *, out: Array = None) -> Array:
     domain=Domain.REAL,
     grads={"self": lambda grad, self: passed(grad, (self > 0) & (self < 6))},
 )
-def relu6(self: Array, *, out: Array = None) -> Array:
+def relu6(self: Array, *, out: Array | None = None) -> Array:
     element = self.dtype
     return clip(self, ZERO[element], _SIX[element], out)
 
 
-def _hardtanh_gradient(grad: Tensor, self: Tensor, min_val: float, max_val: float) -> AnyTensor:
+def _hardtanh_gradient(grad: Tensor, self: Tensor, min_val: float, max_val: float) -> Tensor:
     return grad.masked_fill((self <= min_val) | (self >= max_val), 0)
 
 
@@ -69,7 +69,7 @@ def _hardtanh_gradient(grad: Tensor, self: Tensor, min_val: float, max_val: floa
     domain=Domain.REAL,
     grads={"self": _hardtanh_gradient},
 )
-def hardtanh(self: Array, min_val: float, max_val: float, *, out: Array = None) -> Array:
+def hardtanh(self: Array, min_val: float, max_val: float, *, out: Array | None = None) -> Array:
     if self.dtype.kind != "f":
         if self.dtype.kind == "u" and min(min_val, max_val) < 0:
             raise RuntimeError("cannot do hardtanh on an unsigned type with negative limits")
@@ -166,7 +166,7 @@ def _elu(self: Array, alpha: float, scale: float, input_scale: float) -> Array:
     return result
 
 
-def _elu_slope(self: Tensor, alpha: float, scale: float, input_scale: float) -> AnyTensor:
+def _elu_slope(self: Tensor, alpha: float, scale: float, input_scale: float) -> Tensor:
     below = alpha * scale * input_scale * (self.masked_fill(self > 0, 0) * input_scale).exp()
     return aten.where(self > 0, scale, below)
 
@@ -222,7 +222,7 @@ def sigmoid(self: Array) -> Array:
 synonym("aten::sigmoid", "aten::special_expit")
 
 
-def _silu_slope(self: Tensor) -> AnyTensor:
+def _silu_slope(self: Tensor) -> Tensor:
     gate = self.sigmoid()
     return gate * (1 + self * (1 - gate))
 
@@ -237,7 +237,7 @@ def silu(self: Array) -> Array:
     return _over_one_plus_exp(self, -self)
 
 
-def _gelu_slope(self: Tensor, approximate: str) -> AnyTensor:
+def _gelu_slope(self: Tensor, approximate: str) -> Tensor:
     if approximate == "none":
         return aten.special_ndtr(self) + self * normal_density(self)
     squared = self * self
@@ -265,7 +265,7 @@ def gelu(self: Array, approximate: str) -> Array:
     return _over_one_plus_exp(self, exponent)
 
 
-def _mish_slope(self: Tensor) -> AnyTensor:
+def _mish_slope(self: Tensor) -> Tensor:
     gate = aten.softplus(self, 1, 40).tanh()
     return gate + self * self.sigmoid() * (1 - gate * gate)
 
@@ -283,7 +283,7 @@ def mish(self: Array) -> Array:
     return self * (n / (n + 2))
 
 
-def _softplus_slope(self: Tensor, beta: float, threshold: float) -> AnyTensor:
+def _softplus_slope(self: Tensor, beta: float, threshold: float) -> Tensor:
     return aten.where(self * beta > threshold, 1, (self * beta).sigmoid())
 
 
@@ -340,7 +340,7 @@ def hardswish(self: Array) -> Array:
     return result
 
 
-def _shrink_gradient(grad: Tensor, self: Tensor, lambd: float) -> AnyTensor:
+def _shrink_gradient(grad: Tensor, self: Tensor, lambd: float) -> Tensor:
     return grad.masked_fill(self.abs() <= lambd, 0)
 
 
@@ -366,7 +366,7 @@ def softshrink(self: Array, lambd: float) -> Array:
     return self - clip(self, -lambd, lambd)
 
 
-def _halves(self: Array, dim: int) -> tuple[int, int]:
+def _halves(self: Array | Tensor, dim: int) -> tuple[int, int]:
     """The axis along which `glu` splits, and where."""
     if not self.ndim:
         raise RuntimeError("glu does not support 0-dimensional tensors")
@@ -377,7 +377,7 @@ def _halves(self: Array, dim: int) -> tuple[int, int]:
     return along, size // 2
 
 
-def _glu_decomposed(self: Tensor, dim: int) -> AnyTensor:
+def _glu_decomposed(self: Tensor, dim: int) -> Tensor:
     along, half = _halves(self, dim)
     return self.narrow(along, 0, half) * self.narrow(along, half, half).sigmoid()
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from embervm.ops.core.dtypes import Array, NumpyDtype, from_numpy_dtype
 from embervm.ops.core.errors import require
 from embervm.ops.core.limits import paced
 from embervm.ops.kernels.nn.windows import Shape, Windows, per_dimension, per_geometry
+from embervm.ops.kernels.support.axes import Index
 from embervm.ops.kernels.support.precision import NARROW, in_float32
 
 Plan: TypeAlias = Callable[[Array, Array, Array | None], Array]  # of input, weight and bias
@@ -229,7 +230,7 @@ def _depthwise(layout: Windows, weight_shape: Shape) -> Plan:
     # long copy, and the results in the padding are dropped.
     runs_on = set(layout.stride) == {1}
     grid = (layout.counts[0], *(layout.padded if runs_on else layout.counts)[1:])
-    wanted: Any = (..., *map(slice, layout.counts))
+    wanted: Index = (..., *map(slice, layout.counts))
     length = int(np.ravel_multi_index([n - 1 for n in layout.counts], grid)) + 1
     block = max(_CACHED_ELEMENTS // (depth * length), 1)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from embervm.ops.core import layouts
 from embervm.ops.core.dtypes import Array, widened
 from embervm.ops.core.errors import require
 from embervm.ops.core.generator import Generator
-from embervm.ops.core.tensor import AnyTensor, Tensor
+from embervm.ops.core.tensor import Tensor, Values
 from embervm.ops.dispatch.functions import aten
 from embervm.ops.kernels.random.drawing import coin_flips, random_op, require_floats
 from embervm.ops.registry.operator import Kind, Tag
@@ -37,8 +36,8 @@ def dropout_mask(input: Array, p: float, channels: bool, generator: Generator) -
     return coin_flips(mask, 1 - p, generator) if p < 1 else np.zeros_like(mask)
 
 
-def _scale_and_shift(mask: Any, p: float, alpha: bool) -> tuple[Any, Any]:
-    """What keeps the mean as it was, and with `alpha` the variance. For arrays and Tensors."""
+def _scale_and_shift(mask: Values, p: float, alpha: bool) -> tuple[Values, Values | None]:
+    """What keeps the mean as it was, and with `alpha` the variance."""
     if p == 1:
         return mask, None
     if not alpha:
@@ -54,13 +53,13 @@ def _declare_dropout(name: str, channels: bool, alpha: bool) -> None:
         scale, shift = _scale_and_shift(dropout_mask(input, p, channels, generator), p, alpha)
         return np.asarray(input * scale if shift is None else input * scale + shift, input.dtype)
 
-    def on_tensors(input: Tensor, p: float, train: bool, generator: object) -> AnyTensor:
+    def on_tensors(input: Tensor, p: float, train: bool, generator: object) -> Tensor:
         if not _drops(train, p):
             return input
         scale, shift = _scale_and_shift(aten._dropout_mask(input, p, channels), p, alpha)
         return input * scale if shift is None else input * scale + shift
 
-    def in_place(self: Tensor, p: float, train: bool) -> AnyTensor:
+    def in_place(self: Tensor, p: float, train: bool) -> Tensor:
         if not _drops(train, p):
             return self
         scale, shift = _scale_and_shift(aten._dropout_mask(self, p, channels), p, alpha)

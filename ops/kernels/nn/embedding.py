@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -173,7 +172,7 @@ def embedding_bag(
     per_sample_weights: Array | None,
     include_last_offset: bool,
     padding_idx: int | None = None,
-) -> Any:
+) -> tuple[Array, Array, Array, Array]:
     """Plain sums and means of bags that are not empty are one `reduceat`."""
     plain = per_sample_weights is None and padding_idx is None and not include_last_offset
     plain = plain and mode in (_SUM, _MEAN) and weight.dtype in NATIVE and offsets.dtype.kind == "i"

@@ -157,7 +157,7 @@ def binary_cross_entropy_with_logits(
     return reduced(_weighted((1 - target) * self - agreement, weight), reduction)
 
 
-def _class_dim(scores: Array, weight: Array | None) -> int:
+def _class_dim(scores: Array | Tensor, weight: Array | Tensor | None) -> int:
     if not scores.ndim:
         raise ArgumentValueError("Expected 1 or more dimensions (got 0)")
     dim = int(scores.ndim > 1)

@@ -11,7 +11,7 @@ import numpy as np
 from embervm.ops.core import dtypes, layouts
 from embervm.ops.core.dtypes import Array, NumpyDtype
 from embervm.ops.core.errors import ArgumentValueError, require
-from embervm.ops.core.tensor import AnyTensor, Tensor
+from embervm.ops.core.tensor import Tensor
 from embervm.ops.dispatch.functions import aten
 from embervm.ops.kernels.nn.windows import Shape, internal
 from embervm.ops.kernels.support.axes import axis
@@ -59,7 +59,7 @@ def _are_plain(element: NumpyDtype, shape: Shape, *parameters: Array | None) -> 
     return element in NATIVE and len(shape) == 1
 
 
-def _standardize_grad(grads: list[Tensor], results: list[Tensor]) -> AnyTensor:
+def _standardize_grad(grads: list[Tensor], results: list[Tensor]) -> Tensor:
     (grad, mean_grad, scale_grad, variance_grad), (standard, _, scale, _) = grads, results
     count = grad.shape[-1]
     constant = (mean_grad - scale * grad.sum(-1, True)) / count

@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from embervm.ops.core.dtypes import Array
 from embervm.ops.core.errors import require
 from embervm.ops.core.tensor import Tensor
 from embervm.ops.dispatch.functions import Namespace
+from embervm.ops.kernels.support.axes import Index
 from embervm.ops.registry.table import composite, op
 
 Shape: TypeAlias = tuple[int, ...]
@@ -69,7 +70,7 @@ class Windows:
                 f"+ 2 * {list(self.padding)}: Output size is too small"
             )
         self.counts, self.padded = tuple(counts), tuple(padded)
-        self.inside: Any = (..., *[slice(pad, pad + n) for n, pad in zip(size, self.padding)])
+        self.inside: Index = (..., *[slice(pad, pad + n) for n, pad in zip(size, self.padding)])
         # In elements of the padded image: from tap to tap, then from window to window.
         pitches = [math.prod(padded[i + 1 :]) for i in range(self.rank)]
         self.steps = [a * b for a, b in zip(pitches * 2, self.dilation + self.stride)]
@@ -91,19 +92,20 @@ class Windows:
         strides = (*padded.strides[: -self.rank], *[step * item for step in self.steps])
         return np.ndarray(shape, padded.dtype, padded, 0, strides)
 
-    def overlap_add(self, taps: Any) -> Array:
+    def overlap_add(self, taps: Array) -> Array:
         """Add (..., *taps, *windows) into one array; the last windows may be left out."""
         rank = self.rank
         total = np.zeros(taps.shape[: -2 * rank] + self.padded, taps.dtype)
         present = [slice(count) for count in taps.shape[-rank:]]
-        places: Any = self.over(total)
-        places = places[..., *present]
+        used: Index = (..., *present)
+        places = self.over(total)[used]
         # Taps that are less than a stride apart never meet, so a long run is added at once.
         runs = [s // d if s >= 8 * d else 1 for s, d in zip(self.stride, self.dilation)]
         groups = [[slice(i, i + n) for i in range(0, k, n)] for k, n in zip(self.kernel, runs)]
         for group in itertools.product(*groups):
-            target = places[..., *group, *present]
-            target += taps[..., *group, *present]
+            key: Index = (..., *group, *present)
+            target = places[key]
+            target += taps[key]
         return np.ascontiguousarray(total[self.inside])
 
     def positions(self, axis: int) -> Array:

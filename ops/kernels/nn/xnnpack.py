@@ -22,7 +22,7 @@ class Context(Opaque):
     def restore(self, *state: Any) -> None:
         *self.arguments, self.low, self.high = state
 
-    def state(self) -> tuple[Any, ...]:
+    def state(self) -> tuple[object, ...]:
         return *self.arguments, self.low, self.high
 
     def layer(self, input: Array) -> Array:

@@ -55,16 +55,16 @@ def _unchanged(grad: Tensor) -> Tensor:
     return grad
 
 
-def _times_alpha(grad: Tensor, alpha: Number) -> AnyTensor:
+def _times_alpha(grad: Tensor, alpha: Number) -> Tensor:
     return grad if alpha == 1 else grad * conjugate(alpha)
 
 
-def _times_minus_alpha(grad: Tensor, alpha: Number) -> AnyTensor:
+def _times_minus_alpha(grad: Tensor, alpha: Number) -> Tensor:
     return grad * -conjugate(alpha)
 
 
 @pointwise(*_with_alpha("add"), operands=2, grads={"self": _unchanged, "other": _times_alpha})
-def add(self: Array, other: Array, alpha: Number, *, out: Array = None) -> Array:
+def add(self: Array, other: Array, alpha: Number, *, out: Array | None = None) -> Array:
     return np.add(self, other if alpha == 1 else _scaled(other, alpha), out)
 
 
@@ -74,7 +74,7 @@ def add(self: Array, other: Array, alpha: Number, *, out: Array = None) -> Array
     check=_refuse_masks,
     grads={"self": _unchanged, "other": _times_minus_alpha},
 )
-def sub(self: Array, other: Array, alpha: Number, *, out: Array = None) -> Array:
+def sub(self: Array, other: Array, alpha: Number, *, out: Array | None = None) -> Array:
     return np.subtract(self, other if alpha == 1 else _scaled(other, alpha), out)
 
 
@@ -96,7 +96,7 @@ def rsub(self: Array, other: Array, alpha: Number) -> Array:
     numbers="either",
     slopes={"self": lambda other: other, "other": lambda self: self},
 )
-def mul(self: Array, other: Array, *, out: Array = None) -> Array:
+def mul(self: Array, other: Array, *, out: Array | None = None) -> Array:
     return np.multiply(self, other, out)
 
 
@@ -110,7 +110,7 @@ def mul(self: Array, other: Array, *, out: Array = None) -> Array:
         "other": lambda grad, self, other: -grad * conjugate(self / other / other),
     },
 )
-def div(self: Array, other: Array, *, out: Array = None) -> Array:
+def div(self: Array, other: Array, *, out: Array | None = None) -> Array:
     return np.divide(self, other, out)
 
 
@@ -120,7 +120,7 @@ def _divisor(other: Array) -> Array:
     return other
 
 
-def flat(grad: Tensor) -> AnyTensor:
+def flat(grad: Tensor) -> Tensor:
     """The derivative of a step function."""
     return aten.zeros_like(grad)
 
@@ -157,7 +157,7 @@ binary(
     "aten::div.Scalar_Tensor_mode(Scalar self, Tensor other, *, str? rounding_mode) -> Tensor",
     inplace=True,
 )
-def rounded_div(self: AnyTensor, other: AnyTensor, rounding_mode: str | None) -> AnyTensor:
+def rounded_div(self: AnyTensor, other: AnyTensor, rounding_mode: str | None) -> Tensor:
     if rounding_mode is None:
         return aten.div(self, other)
     if rounding_mode == "floor":
@@ -200,13 +200,13 @@ def _integer_power(base: Array, exponent: Array) -> Array:
     return power * (~negative | (abs(base) == 1))
 
 
-def _slope_in_base(self: Tensor, exponent: AnyTensor) -> AnyTensor:
+def _slope_in_base(self: Tensor, exponent: Tensor | Number) -> Tensor | int:
     if isinstance(exponent, Tensor):
         return aten.where(exponent == 0, 0, exponent * self ** (exponent - 1 * (exponent != 0)))
     return exponent * self ** (exponent - 1) if exponent else 0
 
 
-def _slope_in_exponent(self: AnyTensor, exponent: Tensor, result: Tensor) -> AnyTensor:
+def _slope_in_exponent(self: AnyTensor, exponent: Tensor, result: Tensor) -> Tensor:
     base = self.to(result.dtype) if isinstance(self, Tensor) else result.new_full([], self)
     vanishes = (base == 0) & (exponent.real >= 0)
     return aten.where(vanishes, 0, result * aten.where(vanishes, 1, base).log())
@@ -255,7 +255,7 @@ def power_by_number(self: Array, exponent: Any) -> Array:
     "aten::float_power.Tensor_Scalar(Tensor self, Scalar exponent) -> Tensor",
     "aten::float_power.Scalar(Scalar self, Tensor exponent) -> Tensor",
 )
-def float_power(self: AnyTensor, exponent: AnyTensor) -> AnyTensor:
+def float_power(self: AnyTensor, exponent: AnyTensor) -> Tensor:
     pair = self, exponent
     is_complex = any(x.dtype.is_complex if isinstance(x, Tensor) else x.imag for x in pair)
     wide = dtypes.complex128 if is_complex else dtypes.float64
@@ -266,7 +266,7 @@ def float_power(self: AnyTensor, exponent: AnyTensor) -> AnyTensor:
     "aten::float_power_.Tensor(Tensor(a!) self, Tensor exponent) -> Tensor(a!)",
     "aten::float_power_.Scalar(Tensor(a!) self, Scalar exponent) -> Tensor(a!)",
 )
-def float_power_(self: Tensor, exponent: AnyTensor) -> AnyTensor:
+def float_power_(self: Tensor, exponent: AnyTensor) -> Tensor:
     result = float_power(self.clone(), exponent)
     if result.dtype is not self.dtype:
         raise RuntimeError(

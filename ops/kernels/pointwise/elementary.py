@@ -59,7 +59,7 @@ def sine_ratio(x: Array) -> Array:
     return np.where(x == 0, 1, np.sin(x) / x)
 
 
-def _sinc_slope(self: Tensor, result: Tensor) -> AnyTensor:
+def _sinc_slope(self: Tensor, result: Tensor) -> Tensor:
     return aten.where(self == 0, 0, ((math.pi * self).cos() - result) / self)
 
 
@@ -67,7 +67,7 @@ unary("sinc", lambda self: sine_ratio(math.pi * self), _sinc_slope, promotion=Pr
 synonym("aten::sinc", "aten::special_sinc")
 
 
-def _over_squared_radius(part: Tensor, self: Tensor, other: Tensor) -> AnyTensor:
+def _over_squared_radius(part: Tensor, self: Tensor, other: Tensor) -> Tensor:
     squared = self * self + other * other
     return aten.where(squared == 0, 0, part / squared)
 
@@ -119,7 +119,7 @@ def _weighted_logarithm(name: str, logarithm: np.ufunc, shift: int, inplace: boo
     def formula(self: Array, other: Array) -> Array:
         return np.where((self == 0) & ~np.isnan(other), 0, self * logarithm(other))
 
-    def to_self(grad: Tensor, self: Tensor, other: AnyTensor) -> AnyTensor:
+    def to_self(grad: Tensor, self: Tensor, other: AnyTensor) -> Tensor:
         product = getattr(aten, name)(grad, other)
         return product.masked_fill((self == 0) & (other <= -shift), 0)
 
@@ -140,7 +140,7 @@ unary(
 )
 
 
-def _logit_gradient(grad: Tensor, self: Tensor, eps: float | None) -> AnyTensor:
+def _logit_gradient(grad: Tensor, self: Tensor, eps: float | None) -> Tensor:
     inside, steep = (self >= (eps or 0)) & (self <= 1 - (eps or 0)), grad / (self * (1 - self))
     return aten.where(inside, steep, math.nan) if eps is None else passed(steep, inside)
 

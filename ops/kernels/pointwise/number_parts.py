@@ -8,7 +8,7 @@ import numpy as np
 
 from embervm.ops.core import dtypes, layouts
 from embervm.ops.core.dtypes import Array
-from embervm.ops.core.tensor import AnyTensor, Tensor
+from embervm.ops.core.tensor import Tensor
 from embervm.ops.kernels.pointwise.arithmetic import flat
 from embervm.ops.kernels.pointwise.selection import passed
 from embervm.ops.registry.operator import Cast, Kernel, Tag
@@ -71,7 +71,7 @@ def _sign(self: Array) -> Array:
     return self & self if self.dtype.kind == "b" else np.where(np.isnan(self), 0, np.sign(self))
 
 
-def _direction_gradient(grad: Tensor, self: Tensor, result: Tensor) -> AnyTensor:
+def _direction_gradient(grad: Tensor, self: Tensor, result: Tensor) -> Tensor:
     if not self.dtype.is_complex:
         return flat(grad)
     return passed((grad - result * result * conjugate(grad)) / (2 * self.abs()), self != 0)
@@ -124,7 +124,7 @@ def _angle(self: Array) -> Array:
     return np.where(self < 0, math.pi, np.where(np.isnan(self), self, 0))
 
 
-def _angle_gradient(grad: Tensor, self: Tensor) -> AnyTensor:
+def _angle_gradient(grad: Tensor, self: Tensor) -> Tensor:
     return passed(grad * 1j / conjugate(self), self != 0) if self.dtype.is_complex else flat(grad)
 
 
@@ -137,7 +137,7 @@ unary("angle", _angle, promotion=Promotion.FLOAT, inplace=False, grads={"self": 
     tags={Tag.may_return_input},
     inplace=True,
 )
-def conj_physical(self: Tensor) -> AnyTensor:
+def conj_physical(self: Tensor) -> Tensor:
     return self.conj()
 
 

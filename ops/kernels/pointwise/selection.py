@@ -31,7 +31,7 @@ clip: np.ufunc = import_module("numpy._core.umath").clip
 _MANY = 2048  # elements
 
 
-def passed(grad: Tensor, condition: AnyTensor) -> AnyTensor:
+def passed(grad: Tensor, condition: Tensor) -> Tensor:
     """The gradient where the condition holds; elsewhere zero, even if it is not finite."""
     return aten.where(condition, grad, 0)
 
@@ -80,7 +80,7 @@ def where(condition: Array, self: Array, other: Array) -> Array:
 
 
 @composite("aten::where(Tensor condition) -> Tensor[]", tags={Tag.dynamic_output_shape})
-def where_true(condition: Tensor) -> AnyTensor:
+def where_true(condition: Tensor) -> list[Tensor]:
     return list(aten.nonzero(condition if condition.ndim else condition.unsqueeze(0)).unbind(1))
 
 
@@ -127,7 +127,7 @@ def masked_fill(self: Array, mask: Array, value: Array) -> Array:
     return where(mask, _fill_value(value, self.dtype), self)
 
 
-def _between(self: Tensor, min: AnyTensor, max: AnyTensor) -> AnyTensor:
+def _between(self: Tensor, min: AnyTensor, max: AnyTensor) -> Tensor:
     if min is None or max is None:
         return self <= max if min is None else self >= min
     return (self >= min) & (self <= max)
@@ -140,15 +140,15 @@ def _clamped(self: Array, min: Array, max: Array) -> Array:
     return clip(self, low, HIGHEST[self.dtype] if max is None else max)
 
 
-def _to_self(grad: Tensor, self: Tensor, min: AnyTensor, max: AnyTensor) -> AnyTensor:
+def _to_self(grad: Tensor, self: Tensor, min: AnyTensor, max: AnyTensor) -> Tensor:
     return passed(grad, _between(self, min, max))
 
 
-def _to_min(grad: Tensor, self: Tensor, min: Tensor, max: Tensor | None) -> AnyTensor:
+def _to_min(grad: Tensor, self: Tensor, min: Tensor, max: Tensor | None) -> Tensor:
     return passed(grad, self < min if max is None else (self < min) & (min < max))
 
 
-def _to_max(grad: Tensor, self: Tensor, min: Tensor | None, max: Tensor) -> AnyTensor:
+def _to_max(grad: Tensor, self: Tensor, min: Tensor | None, max: Tensor) -> Tensor:
     return passed(grad, self > max if min is None else (self > max) | (max < min))
 
 
@@ -176,7 +176,7 @@ pointwise(
         "min": lambda grad, self, min: passed(grad, self < min),
     },
 )
-def clamp_min(self: Array, min: Array, *, out: Array = None) -> Array:
+def clamp_min(self: Array, min: Array, *, out: Array | None = None) -> Array:
     return clip(self, min, HIGHEST[self.dtype], out)
 
 
@@ -190,11 +190,11 @@ def clamp_min(self: Array, min: Array, *, out: Array = None) -> Array:
         "max": lambda grad, self, max: passed(grad, self > max),
     },
 )
-def clamp_max(self: Array, max: Array, *, out: Array = None) -> Array:
+def clamp_max(self: Array, max: Array, *, out: Array | None = None) -> Array:
     return clip(self, LOWEST[self.dtype], max, out)
 
 
-def _shared(grad: Tensor, a: Tensor, b: Tensor, loses: Tensor) -> AnyTensor:
+def _shared(grad: Tensor, a: Tensor, b: Tensor, loses: Tensor) -> Tensor:
     """Equal operands get half each."""
     return aten.where(a == b, grad / 2, grad).masked_fill(loses, 0)
 
@@ -202,7 +202,7 @@ def _shared(grad: Tensor, a: Tensor, b: Tensor, loses: Tensor) -> AnyTensor:
 def _extrema(name: str, ufunc: np.ufunc, skipping: np.ufunc, beats: Kernel) -> None:
     """Declare `maximum` and `fmax`, or `minimum` and `fmin`."""
 
-    def wins(self: Tensor, other: Tensor) -> AnyTensor:
+    def wins(self: Tensor, other: Tensor) -> Tensor:
         return beats(self, other) | (self == other) | other.isnan()
 
     def declare(name: str, ufunc: np.ufunc, **grads: Kernel) -> None:

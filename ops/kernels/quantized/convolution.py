@@ -50,7 +50,7 @@ class PackedConvolution(Weights):
         outputs = weight.shape[1] * self.groups if self.transpose else len(weight)
         require(bias is None or bias.shape == (outputs,), f"bias should have {outputs} elements")
 
-    def state(self) -> tuple[Any, ...]:
+    def state(self) -> tuple[object, ...]:
         return "2", [np.array(self.numbers, np.int16), self.weight], [self.bias]
 
     def sums(self, steps: Array) -> Array:

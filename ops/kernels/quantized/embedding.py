@@ -6,8 +6,6 @@ A table is bytes: each row has its integers, then a scale and an offset, which a
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from embervm.ops.core import dtypes
@@ -71,7 +69,9 @@ def _quantized_rows(weight: Array, bits: int) -> Array:
 class PackedEmbedding(Opaque, name="quantized.EmbeddingPackedParamsBase"):
     state_text = "(int, Tensor[], float[], int[])"
 
-    def restore(self, version: int, tensors: list[Array], floats: Any, ints: Any) -> None:
+    def restore(
+        self, version: int, tensors: list[Array], floats: list[float], ints: list[int]
+    ) -> None:
         require(version == _VERSION, f"packed embeddings of version {version} are not known")
         (weight,), found = tensors, quantizer_of(tensors[0])
         require(
@@ -82,7 +82,7 @@ class PackedEmbedding(Opaque, name="quantized.EmbeddingPackedParamsBase"):
         scales, zero_points = found.broadcast
         self.rows = _joined(integers_of(weight), scales, -zero_points * scales, self.bits)
 
-    def state(self) -> tuple[Any, ...]:
+    def state(self) -> tuple[object, ...]:
         return _VERSION, [unpack(self)], [], [self.bits]
 
     def rows_of(self, bits: int) -> Array:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -33,7 +32,7 @@ class Weights(Opaque):
     weight: Array
     bias: Array | None
     output_axis = 0
-    _latest_rescaling: tuple[object, tuple[Array | None, Array]] = None, (None, None)
+    _latest_rescaling: tuple[object, tuple[Array | None, Array]] = None, (None, np.ones(0))
 
     def check_weight(self) -> None:
         found = quantizer_of(self.weight)
@@ -104,7 +103,7 @@ class PackedLinear(Weights, name="quantized.LinearPackedParamsBase"):
             halves = weight.clip(-_LARGEST_HALF, _LARGEST_HALF).astype(np.float16)
             self.weight = halves.astype(np.float32)
 
-    def state(self) -> tuple[Any, ...]:
+    def state(self) -> tuple[object, ...]:
         return self.weight, self.bias
 
     def sums(self, steps: Array) -> Array:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from embervm.ops.core import dtypes
 from embervm.ops.core.dtypes import Array
 from embervm.ops.core.errors import require
@@ -51,7 +49,7 @@ class CellWeights(Opaque, name="rnn.CellParamsBase"):
         reduce_range = kind == "quantized_dynamic" and any(ints)
         self.projections = [_Projection(linear, reduce_range) for linear in packed or ()]
 
-    def state(self) -> tuple[Any, ...]:
+    def state(self) -> tuple[object, ...]:
         return self.saved
 
 
@@ -85,8 +83,13 @@ def _declare(name: str, cell: Cell) -> None:
         f"Tensor? b_hh) -> ({states})",
     )
     def single(
-        input: Array, hx: Any, w_ih: PackedLinear, w_hh: PackedLinear, b_ih: Array, b_hh: Array
-    ) -> Any:
+        input: Array,
+        hx: Array | list[Array],
+        w_ih: PackedLinear,
+        w_hh: PackedLinear,
+        b_ih: Array,
+        b_hh: Array,
+    ) -> Array | tuple[Array, ...]:
         weights = _Projection(w_ih, True), _Projection(w_hh, True)  # which hold the biases too
         return one_step(cell, _PROJECTING, cell.on_arrays, input, hx, *weights, None, None)
 
@@ -105,20 +108,20 @@ def _declare(name: str, cell: Cell) -> None:
         grads={},
     )
     def sequence(
-        hx: Any,
+        hx: Array | list[Array],
         params: list[CellWeights],
         has_biases: bool,
         num_layers: int,
         dropout: float,
         train: bool,
         bidirectional: bool,
-        input: Array = None,
-        data: Array = None,
-        batch_sizes: Array = None,
+        input: Array | None = None,
+        data: Array | None = None,
+        batch_sizes: Array | None = None,
         batch_first: bool = False,
         dtype: int | None = None,
         use_dynamic: bool = False,
-    ) -> Any:
+    ) -> tuple[Array, ...]:
         if train and dropout and num_layers > 1:
             raise NotImplementedError("a quantized layer cannot be trained; call eval() first")
         weights = [projection for each in params for projection in each.projections]

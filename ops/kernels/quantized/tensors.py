@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from embervm.ops.core import dtypes, quantizer
@@ -45,7 +43,9 @@ def _dtype_holding(integers: Array) -> dtypes.dtype:
     "ScalarType dtype) -> Tensor",
     grads={},
 )
-def quantize_per_tensor(self: Array, scale: Any, zero_point: Any, dtype: int) -> Array:
+def quantize_per_tensor(
+    self: Array, scale: Array | float, zero_point: Array | int, dtype: int
+) -> Array:
     numbers = float(item(np.asarray(scale))), int(item(np.asarray(zero_point)))
     return per_tensor(_quantized_dtype(dtype), *numbers).quantize(self)
 
@@ -55,7 +55,9 @@ def quantize_per_tensor(self: Array, scale: Any, zero_point: Any, dtype: int) ->
     "ScalarType dtype) -> Tensor[]",
     grads={},
 )
-def quantize_each(tensors: list[Array], scales: Array, zero_points: Array, dtype: int) -> Any:
+def quantize_each(
+    tensors: list[Array], scales: Array, zero_points: Array, dtype: int
+) -> list[Array]:
     return [quantize_per_tensor(t, scales[i], zero_points[i], dtype) for i, t in enumerate(tensors)]
 
 

@@ -23,7 +23,7 @@ from embervm.ops.kernels.random.drawing import (
     random_op,
     require_floats,
 )
-from embervm.ops.registry.operator import Heap, Tag
+from embervm.ops.registry.operator import Heap, Kernel, Tag
 from embervm.ops.registry.table import F, primitive
 
 _SOURCE = "Generator? generator=None"
@@ -33,7 +33,7 @@ _NEW_INTEGERS = f"*, {_SOURCE}, ScalarType? dtype=4, {_PLACE}"
 _LIKE = f"{_NEW}, MemoryFormat? memory_format=None"
 
 
-def _zero(*names: str) -> dict[str, Any]:
+def _zero(*names: str) -> dict[str, Kernel]:
     """A draw stays in the graph, but no gradient flows through it."""
     return dict.fromkeys(names, lambda grad: aten.zeros_like(grad))
 

@@ -10,7 +10,7 @@ import numpy as np
 from embervm.ops.core import layouts
 from embervm.ops.core.dtypes import Array, is_inexact
 from embervm.ops.core.errors import require
-from embervm.ops.core.tensor import AnyTensor, Tensor
+from embervm.ops.core.tensor import Tensor
 from embervm.ops.kernels.reduction.extremes import Pair, ordered_axes, shared_among_ties
 from embervm.ops.kernels.support.axes import axis
 from embervm.ops.kernels.support.reducing import (
@@ -109,7 +109,7 @@ def _select(name: str, self: Array, dim: int, keepdim: bool, rank: Callable[...,
 def kthvalue(self: Array, k: int, dim: int, keepdim: bool) -> Pair:
     size = math.prod(self.shape[i] for i in ordered_axes("kthvalue", self, dim))
     require(1 <= k <= size, f"kthvalue(): selected number k out of range for dimension {dim}")
-    return _select("kthvalue", self, dim, keepdim, lambda rows: k - 1)
+    return _select("kthvalue", self, dim, keepdim, lambda rows: np.array(k - 1))
 
 
 def _end_of_longest_run(rows: Array) -> Array:
@@ -169,7 +169,7 @@ def _declare_quantile(name: str, skips_nan: bool) -> None:
     )
     def quantile(
         self: Tensor, q: Tensor | float, dim: int | None, keepdim: bool, interpolation: str
-    ) -> AnyTensor:
+    ) -> Tensor:
         shares = q if isinstance(q, Tensor) else self.new_full([], q)
         require(self.numel(), f"{name}() input tensor must be non-empty")
         require(is_inexact(self._array.dtype), f"{name}() input tensor must be float or double")

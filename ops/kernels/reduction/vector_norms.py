@@ -10,7 +10,7 @@ import numpy as np
 from embervm.ops.core import layouts
 from embervm.ops.core.dtypes import Array, numpy_dtype, promote_types
 from embervm.ops.core.errors import require
-from embervm.ops.core.tensor import AnyTensor, Tensor
+from embervm.ops.core.tensor import Tensor
 from embervm.ops.dispatch.functions import aten, wrapper
 from embervm.ops.kernels.support.axes import axes, axis
 from embervm.ops.kernels.support.reducing import (
@@ -33,7 +33,7 @@ _OPTIONS = "bool keepdim=False, *, ScalarType? dtype=None) -> Tensor"
 
 def _vector_norm_grad(
     grad: Tensor, self: Tensor, result: Tensor, ord: float, dim: list[int] | None
-) -> AnyTensor | None:
+) -> Tensor | None:
     if ord == 0:
         return None
     grad, norm = kept(grad, dim, self.shape), kept(result, dim, self.shape)

@@ -52,7 +52,7 @@ def updating(*schemas: str, **facts: Any) -> Callable[[Kernel], Kernel]:
         at = next((at for at, name in enumerate(names) if name in ("index", "indices")), None)
 
         @wraps(update, assigned=())
-        def in_place(self: Array, *args: Any) -> Array:
+        def in_place(self: Array, *args: object) -> Array:
             check_writable(self)
             if at is not None:
                 args = (*args[:at], _apart(args[at], self), *args[at + 1 :])
@@ -60,7 +60,7 @@ def updating(*schemas: str, **facts: Any) -> Callable[[Kernel], Kernel]:
             return self
 
         @wraps(update, assigned=())
-        def on_copy(self: Array, *args: Any) -> Array:
+        def on_copy(self: Array, *args: object) -> Array:
             update(result := copied(self, None if "order" in facts else 0), *args)
             return result
 
@@ -285,7 +285,7 @@ def fill_from_tensor_(self: Array, value: Array) -> Array:
     "aten::fill.Scalar(Tensor self, Scalar value) -> Tensor",
     "aten::fill.Tensor(Tensor self, Tensor value) -> Tensor",
 )
-def fill(self: Tensor, value: Any) -> Tensor:
+def fill(self: Tensor, value: Tensor | Number) -> Tensor:
     return self.clone().fill_(value)
 
 

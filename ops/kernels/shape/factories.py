@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -161,9 +160,11 @@ def _spaced_schemas(name: str, more: str = "") -> list[str]:
     ]
 
 
-def _ends(start: Array, end: Array, dtype: int | None) -> tuple[Any, Any, NumpyDtype]:
-    require(np.ndim(start) == np.ndim(end) == 0, "start and end must be 0-dimensional")
-    start, end = np.asarray(start).item(), np.asarray(end).item()
+def _ends(
+    first: Array | Number, last: Array | Number, dtype: int | None
+) -> tuple[Number, Number, NumpyDtype]:
+    require(np.ndim(first) == np.ndim(last) == 0, "start and end must be 0-dimensional")
+    start, end = np.asarray(first).item(), np.asarray(last).item()
     element = numpy_dtype(dtype, dtypes.number_dtype(1.0 + start + end))
     fits = element.kind == "c" or not isinstance(start + end, complex)
     require(fits, "a complex start or end needs a complex dtype")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
@@ -23,7 +24,7 @@ _NUMBERS = {bool, int, float, complex}
 _PLACED = "*, ScalarType? dtype=None, Device? device=None"
 
 
-def _plain(data: Any, found: set[NumpyDtype]) -> Any:
+def _plain(data: object, found: set[NumpyDtype]) -> object:
     """`data` as NumPy can read it. The types of its numbers are added to `found`."""
     if isinstance(data, list | tuple | range):
         checkpoint(data)
@@ -60,7 +61,7 @@ def _declare_typed_list(item: str, depth: int, otherwise: dtypes.dtype) -> None:
     signature = f"{item}{'_list' * depth}({item}{'[]' * depth} data, {_PLACED}) -> Tensor"
 
     @op(f"aten::tensor.{signature}", f"aten::as_tensor.{signature}", grads={})
-    def typed(data: list[Any], dtype: int | None, device: object = None) -> Array:
+    def typed(data: list[object], dtype: int | None, device: object = None) -> Array:
         array = tensor(data, dtype) if depth > 1 else to(np.array(data, otherwise.numpy), dtype)
         return array.astype(otherwise.numpy) if dtype is None and not array.size else array
 
@@ -83,7 +84,7 @@ for _depth in (1, 2, 3):
     f"aten::tensor.Tensor(Tensor data, {_PLACED}) -> Tensor",
     grads={},
 )
-def tensor(data: Any, dtype: int | None, device: object = None) -> Array:
+def tensor(data: object, dtype: int | None, device: object = None) -> Array:
     found: set[NumpyDtype] = set()
     plain = _plain(data._array if isinstance(data, Tensor) else data, found)
     element = numpy_dtype(dtype, reduce(dtypes.promote_types, found) if found else None)
@@ -109,7 +110,7 @@ def as_tensor(self: Array, dtype: int | None, device: object = None) -> Array:
     f"aten::tensor.leaf(Any data, {_PLACED}, bool requires_grad) -> Tensor", tags={Tag.autograd}
 )
 def leaf(
-    data: Any,
+    data: object,
     dtype: int | None = None,
     device: object = None,
     requires_grad: bool = False,
@@ -131,7 +132,7 @@ def _assembled(data: Any, dtype: dtypes.dtype) -> Tensor:
     return aten.stack([_assembled(item, dtype) for item in items])
 
 
-def _shared(data: Any, dtype: int | None = None, device: object = None) -> Tensor:
+def _shared(data: object, dtype: int | None = None, device: object = None) -> Tensor:
     if pytorch.is_tensor(data):
         from embervm.ops.autograd.pytorch_tensors import borrow  # not for `import embervm` to pay
 
@@ -144,12 +145,12 @@ def _shared(data: Any, dtype: int | None = None, device: object = None) -> Tenso
 class _FromData(OpFunction):
     """Scripts see the overloads. Python skips them, as they would make NumPy's numbers plain."""
 
-    def __init__(self, name: str, python: Any) -> None:
+    def __init__(self, name: str, python: Callable[..., Tensor]) -> None:
         super().__init__(name)
         self._python = python
 
     @np.errstate(all="ignore")
-    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+    def __call__(self, /, *args: object, **keywords: object) -> Tensor:
         return self._python(*args, **keywords)
 
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import itertools
 import math
-from typing import Any
+from collections.abc import Sequence
+from types import EllipsisType
 
 import numpy as np
 
 from embervm.ops.core import layouts
 from embervm.ops.core.arrays import contiguous
-from embervm.ops.core.dtypes import Array
+from embervm.ops.core.dtypes import Array, Number
 from embervm.ops.core.errors import require
 from embervm.ops.core.limits import reserve
 from embervm.ops.core.tensor import Tensor, box
@@ -26,7 +27,7 @@ from embervm.ops.registry.table import composite, op
     grads={"self": lambda grad, dims: grad.flip(dims)},
 )
 def flip(self: Array, dims: list[int]) -> Array:
-    key: list[Any] = [slice(None)] * self.ndim + [...]
+    key: list[slice | EllipsisType] = [*[slice(None)] * self.ndim, ...]
     for dim in axes(dims, self.ndim) if dims else ():
         key[dim] = slice(None, None, -1)
     return copied(self[tuple(key)])
@@ -75,7 +76,7 @@ def roll(self: Array, shifts: list[int], dims: list[int]) -> Array:
     return self
 
 
-def _interleaved(first: Any, second: Any) -> list[int]:
+def _interleaved(first: Sequence[int], second: Sequence[int]) -> list[int]:
     return [length for pair in zip(first, second) for length in pair]
 
 
@@ -204,7 +205,7 @@ def diagflat(self: Tensor, offset: int) -> Tensor:
 @composite(
     "aten::fill_diagonal_(Tensor(a!) self, Scalar fill_value, bool wrap=False) -> Tensor(a!)"
 )
-def fill_diagonal_(self: Tensor, fill_value: Any, wrap: bool) -> Tensor:
+def fill_diagonal_(self: Tensor, fill_value: Number, wrap: bool) -> Tensor:
     require(self.ndim >= 2, "dimensions must larger than 1")
     cubic = self.ndim == 2 or len(set(self.shape)) == 1
     require(cubic, "all dimensions of input must be of equal length")

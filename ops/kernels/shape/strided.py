@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NoReturn
+from collections.abc import Sequence
+from typing import NoReturn
 
 import numpy as np
 
@@ -20,7 +21,9 @@ from embervm.ops.registry.table import op, primitive, view
 _GEOMETRY = "SymInt[] size, SymInt[] stride, SymInt? storage_offset=None"
 
 
-def _positions(self: Array, size: Any, stride: Any, offset: int | None) -> Tensor:
+def _positions(
+    self: Array, size: Sequence[int], stride: Sequence[int], offset: int | None
+) -> Tensor:
     """The place in the storage of each element of a view."""
     start = memory.storage_offset(self) if offset is None else offset
     steps = np.ix_(*(np.arange(n) * step for n, step in zip(size, stride)))
@@ -160,7 +163,7 @@ def _declare_in_place(name: str, *overloads: str) -> None:
     schemas = [f"aten::{name}_{text.replace('self', 'Tensor(a!) self')}" for text in overloads]
 
     @primitive(*(f"{s} -> Tensor(a!)" for s in schemas), tags={Tag.inplace_view}, adapted=True)
-    def in_place(self: Tensor, *args: Any) -> Tensor:
+    def in_place(self: Tensor, *args: object) -> Tensor:
         result = take(self, *args)
         if result._node is not None:
             tape.check_overwritable(self)

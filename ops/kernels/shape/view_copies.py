@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import re
-from typing import Any
 
-from embervm.ops.core.tensor import map_tensors
+from embervm.ops.core.tensor import Tensor, map_tensors
 from embervm.ops.dispatch.dispatcher import caller
 from embervm.ops.kernels.shape import splitting, strided, views  # noqa: F401  # declare the views
 from embervm.ops.registry import table
@@ -20,10 +19,12 @@ _ALIAS = re.compile(r"\(a( -> \*)?\)")
 
 def _declare_copy(name: str, source: Operator) -> None:
     @table.composite(_ALIAS.sub("", source.text).replace(name, f"{name}_copy", 1), adapted=True)
-    def copy(*args: Any) -> Any:
+    def copy(self: Tensor, *args: object) -> Tensor | list[Tensor]:
         if name == "aten::view":  # which a copy can do whatever the strides
-            args = (args[0].contiguous(), *args[1:])
-        return map_tensors(caller(source)(*args), lambda tensor: tensor.clone(memory_format=0))
+            self = self.contiguous()
+        return map_tensors(
+            caller(source)(self, *args), lambda tensor: tensor.clone(memory_format=0)
+        )
 
 
 for _name, _overloads in [entry for entry in table.declarations() if _HAS_COPY(entry[0])]:

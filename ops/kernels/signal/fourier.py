@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Literal, TypeAlias
 
 import numpy as np
 
@@ -19,10 +19,11 @@ from embervm.ops.registry.table import composite, op
 
 # A `normalization` divides by the number of points to the power 0, 1/2 or 1. These are the names
 # under which a forward transform does so; an inverse one has them the other way round.
-_NORMS = ("backward", "ortho", "forward")
+Norm: TypeAlias = Literal["backward", "ortho", "forward"]
+_NORMS: tuple[Norm, ...] = ("backward", "ortho", "forward")
 
 
-def _norm_name(normalization: int, forward: bool) -> Any:
+def _norm_name(normalization: int, forward: bool) -> Norm:
     return _NORMS[normalization if forward else 2 - normalization]
 
 

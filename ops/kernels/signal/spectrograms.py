@@ -30,7 +30,7 @@ def _framing(
     return hop, aten.constant_pad_nd(window, [spare // 2, spare - spare // 2]) if spare else window
 
 
-def _padded(signal: Tensor, amount: int, mode: str) -> AnyTensor:
+def _padded(signal: Tensor, amount: int, mode: str) -> Tensor:
     padded = aten.pad(signal.reshape(1, -1, signal.size(-1)), [amount, amount], mode)
     return padded[0, 0] if signal.dim() == 1 else padded[0]
 

@@ -24,7 +24,7 @@ def sampled(shape: Shape, length: int, periodic: bool, dtype: int | None) -> Arr
 
 
 def cosine_sum(*weights: float) -> Shape:
-    return lambda x: sum(weight * np.cos(k * np.pi * x) for k, weight in enumerate(weights))
+    return lambda x: np.add.reduce([w * np.cos(k * np.pi * x) for k, w in enumerate(weights)])
 
 
 def kaiser(beta: float) -> Shape:

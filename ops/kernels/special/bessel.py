@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from itertools import accumulate
 
 import numpy as np
 
 from embervm.ops.core.dtypes import Array
-from embervm.ops.core.tensor import AnyTensor, Tensor
+from embervm.ops.core.tensor import Tensor
 from embervm.ops.dispatch.functions import aten
 from embervm.ops.kernels.pointwise.elementary import sine_ratio
 from embervm.ops.kernels.support.approximation import either, polynomial, special
@@ -28,7 +28,7 @@ _ASYMPTOTIC_LIMIT = 20  # the asymptotic series of I is exact from here
 def _gaussian_integral(integrand: Callable[[float], Array]) -> Array:
     """Of exp(-u²) times an even function of u, from zero to infinity."""
     nodes = ((k + 0.5) * _STEP for k in range(_NODES))
-    return _STEP * sum(math.exp(-u * u) * integrand(u) for u in nodes)
+    return _STEP * reduce(np.add, (math.exp(-u * u) * integrand(u) for u in nodes))
 
 
 def _series_terms(order: int, count: int) -> list[float]:
@@ -127,7 +127,7 @@ def _airy(x: Array) -> Array:
     return either((x > -7) & (x < _SERIES_LIMIT), _airy_by_series, _airy_by_integral, x)
 
 
-def _i1_slope(self: Tensor, i0: Tensor, i1: Tensor) -> AnyTensor:
+def _i1_slope(self: Tensor, i0: Tensor, i1: Tensor) -> Tensor:
     return aten.where(self == 0, 0.5, i0 - i1 / self.masked_fill(self == 0, 1))
 
 

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from embervm.ops.core.dtypes import Array
-from embervm.ops.core.tensor import AnyTensor, Tensor
+from embervm.ops.core.tensor import Tensor
 from embervm.ops.dispatch.functions import aten
 from embervm.ops.kernels.support.approximation import (
     REAL_FLOAT,
@@ -107,11 +107,11 @@ def _ndtri(p: Array) -> Array:
     return np.copysign(_ROOT_2 * _inverse_log_erfc(np.log(2 * np.minimum(p, 1 - p))), p - 0.5)
 
 
-def normal_density(self: Tensor) -> AnyTensor:
+def normal_density(self: Tensor) -> Tensor:
     return (-0.5 * self * self).exp() / (_ROOT_2 * _ROOT_PI)
 
 
-def _log_ndtr_slope(self: Tensor, result: Tensor) -> AnyTensor:
+def _log_ndtr_slope(self: Tensor, result: Tensor) -> Tensor:
     return aten.exp(-0.5 * self * self - result) / (_ROOT_2 * _ROOT_PI)
 
 

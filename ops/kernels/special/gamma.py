@@ -112,7 +112,7 @@ def polygamma_method(self: Tensor, n: int) -> AnyTensor:
 
 
 @composite("aten::polygamma_(Tensor(a!) self, int n) -> Tensor(a!)")
-def polygamma_(self: Tensor, n: int) -> AnyTensor:
+def polygamma_(self: Tensor, n: int) -> Tensor:
     result = aten.polygamma(n, self.clone())
     check_fits(result._array, self._array)
     return self.copy_(result)
@@ -197,7 +197,7 @@ def _incomplete_gamma(a: Array, x: Array, upper: bool) -> Array:
 
 
 def _declare_incomplete(name: str, upper: bool) -> None:
-    def density(self: Tensor, other: Tensor) -> AnyTensor:
+    def density(self: Tensor, other: Tensor) -> Tensor:
         value = ((self - 1) * other.log() - other - self.lgamma()).exp()
         return -value if upper else value
 

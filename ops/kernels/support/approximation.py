@@ -30,7 +30,7 @@ def special(
     unary(name, lambda self: in_double(function, self), slope, inplace=inplace, **REAL_FLOAT)
 
 
-def polynomial(x: Array, coefficients: Sequence[Any]) -> Array:
+def polynomial(x: Array, coefficients: Sequence[Array | float]) -> Array:
     """By Horner's rule; the constant term comes first."""
     total = x * coefficients[-1]
     for coefficient in coefficients[-2:0:-1]:

@@ -3,6 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from types import EllipsisType
+from typing import TypeAlias
+
+from embervm.ops.core.dtypes import Array
+
+Index: TypeAlias = tuple[Array | slice | EllipsisType | None, ...]  # as NumPy takes one
 
 
 def axis(dim: int, ndim: int) -> int:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import wraps
 from typing import Any, TypeVar, cast
 
@@ -19,7 +18,7 @@ NARROW = dtypes.EXTENDED | {dtypes.float16.numpy}
 _NARROW_DTYPES = frozenset(map(dtypes.from_numpy_dtype, NARROW))
 
 
-def in_float32(kernel: Callable[..., Any], first: Array, *others: Any) -> Any:
+def in_float32(kernel: Kernel, first: Array, *others: object) -> Any:
     """Call an array kernel whose first argument is narrow, and round its results to that type."""
 
     def narrow(array: Array) -> Array:
@@ -37,7 +36,7 @@ def rounds_once(composite: F) -> F:
     """The same for a composite, which rounds if all of its floating-point operands are narrow."""
 
     @wraps(composite)
-    def rounding(*args: Any) -> Any:
+    def rounding(*args: object) -> Any:
         kinds = {arg.dtype for arg in args if isinstance(arg, Tensor)}
         if kinds.isdisjoint(_NARROW_DTYPES):
             return composite(*args)
@@ -50,7 +49,7 @@ def rounds_once(composite: F) -> F:
     return cast(F, rounding)
 
 
-def on_arrays(composite: Kernel, *args: Any) -> Any:
+def on_arrays(composite: Kernel, *args: object) -> Any:
     """Call a composite from an array kernel, for a case that is too rare to write twice."""
     return unbox(composite(*map_tensors(args, box, np.ndarray)))
 

@@ -166,7 +166,9 @@ def _roi_pool_grad(
     autocast=Cast.FLOAT32,
     grads={"input": _roi_pool_grad},
 )
-def roi_pool(input: Array, rois: Array, scale: float, height: int, width: int) -> Any:
+def roi_pool(
+    input: Array, rois: Array, scale: float, height: int, width: int
+) -> tuple[Array, Array]:
     """Each bin's maximum, and its place in the flattened image."""
     regions = _regions(input, rois, scale)
     channels, shape = input.shape[1], (len(rois), input.shape[1], height, width)

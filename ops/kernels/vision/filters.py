@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from embervm.ops.core.dtypes import Array, NumpyDtype
+from embervm.ops.core.tensor import Values
 from embervm.ops.kernels.nn.pooling import adaptive_bounds
 from embervm.ops.kernels.nn.windows import per_geometry
 
@@ -17,11 +18,11 @@ class Filter(NamedTuple):
     weights: Array | None  # of the same shape; None copies the one tap
 
 
-def cubic_weights(offset: Array, a: float = -0.75) -> list[Any]:
+def cubic_weights(offset: Values, a: float = -0.75) -> list[Values]:
     """Keys' weights for the four elements around a point that is `offset` past the second."""
-    near = [((a + 2) * x - (a + 3)) * x * x + 1 for x in (offset, 1 - offset)]
+    near: list[Values] = [((a + 2) * x - (a + 3)) * x * x + 1 for x in (offset, 1 - offset)]
     far = [((a * x - 5 * a) * x + 8 * a) * x - 4 * a for x in (offset + 1, 2 - offset)]
-    return [far[0], *near, far[1]]
+    return [far[0], near[0], near[1], far[1]]
 
 
 def _triangle(x: Array) -> Array:
@@ -64,7 +65,7 @@ def resizing(
     if count == size and mode != "bicubic":
         return _clamped(outputs, np.ones((1, count), real), size)
     if mode in _SMOOTHING:
-        return _smoothing(*_SMOOTHING[mode], centres, max(step, real(1)), size)
+        return _smoothing(*_SMOOTHING[mode], centres, np.maximum(step, real(1)), size)
     points = outputs * step if align_corners else centres - 0.5
     if mode == "bicubic":
         before = np.floor(points)

@@ -11,7 +11,7 @@ import numpy as np
 from embervm.ops.core import dtypes, layouts
 from embervm.ops.core.dtypes import Array
 from embervm.ops.core.errors import require
-from embervm.ops.core.tensor import AnyTensor, Tensor, box
+from embervm.ops.core.tensor import Tensor, box
 from embervm.ops.dispatch.functions import aten
 from embervm.ops.kernels.nn.pooling import adaptive_size
 from embervm.ops.kernels.support.precision import NARROW, check_floating, in_float32, rounds_once
@@ -230,7 +230,7 @@ def interpolate(
     align_corners: bool | None,
     recompute_scale_factor: bool | None,
     antialias: bool,
-) -> AnyTensor:
+) -> Tensor:
     """What old archives call. Unlike `F.interpolate`, it recomputes scales unless told not to."""
     rank = input.ndim - 2
     require(not antialias, "__interpolate does not support antialias")

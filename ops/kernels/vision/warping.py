@@ -7,7 +7,7 @@ import math
 from functools import reduce
 
 from embervm.ops.core.errors import ArgumentValueError, require
-from embervm.ops.core.tensor import AnyTensor, Tensor
+from embervm.ops.core.tensor import Tensor
 from embervm.ops.dispatch.functions import aten
 from embervm.ops.kernels.support.precision import check_floating, rounds_once
 from embervm.ops.kernels.vision.filters import cubic_weights
@@ -55,7 +55,7 @@ def _taps(
 @rounds_once
 def grid_sampler(
     input: Tensor, grid: Tensor, interpolation_mode: int, padding_mode: int, align_corners: bool
-) -> AnyTensor:
+) -> Tensor:
     check_floating(input.dtype.numpy, "grid_sampler")
     rank, size = input.ndim - 2, input.shape[2:]
     require(

@@ -52,6 +52,7 @@ def emptied(tensor):
     return tensor.detach()[:0].clone() if tensor.ndim else tensor
 
 
+@pytest.mark.filterwarnings("ignore:a$:UserWarning")  # which `aten::warn` is told to give
 @pytest.mark.parametrize("operator", OPERATORS, ids=lambda operator: operator.full_name)
 def test_operator_keeps_its_declaration(operator):
     refusals = [attempt(operator, args) for args in samples_for(operator)]

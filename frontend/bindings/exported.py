@@ -11,7 +11,7 @@ from embervm.frontend.archive.exported.loader import ExportedClass, instantiate,
 from embervm.frontend.archive.exported.package import read_checkpoint, read_package
 from embervm.frontend.archive.exported.pytrees import Kind
 from embervm.frontend.archive.exported.schema import Program
-from embervm.frontend.bindings.callables import ScriptFunction
+from embervm.frontend.bindings.patches import ScriptMethod, module_tree
 from embervm.frontend.bindings.wrappers import ScriptModule
 from embervm.ops.core.modes import Mode, switched
 from embervm.ops.core.tensor import Tensor
@@ -24,11 +24,13 @@ def _class_of(root: ScriptObject) -> ExportedClass:
     return root._script_type
 
 
-class ExportedFunction(ScriptFunction):
+class ExportedFunction(ScriptMethod):
     """Takes its arguments as they were given at export, and gives results in their containers."""
 
     def __init__(self, root: ScriptObject) -> None:
         super().__init__(_class_of(root).methods["forward"], root)
+        self._method = ScriptMethod(self._function, root)  # which takes them all by position
+        self._run = self._method._run
         self._convention = convention = _class_of(root).convention
         is_flat = all(tree.kind is Kind.LEAF for tree in convention.arguments)
         self._flat_count = convention.positional if is_flat and not convention.keywords else None
@@ -37,7 +39,7 @@ class ExportedFunction(ScriptFunction):
     def __call__(self, /, *args: object, **keywords: object) -> Any:
         if keywords or len(args) != self._flat_count:
             args = self._arranged(args, keywords)
-        result = ScriptFunction.__call__(self, *args)
+        result = self._method(*args)
         return self._restore(result) if self._restore else result
 
     def _arranged(
@@ -55,12 +57,28 @@ class ExportedFunction(ScriptFunction):
         return tuple([tree.arranged(value, name) for tree, value, name in parts])
 
 
+class _WeightHolder(ScriptModule):
+    """A submodule of an exported program, whose code is all in the root's graph."""
+
+    def forward(self, *args: object, **keywords: object) -> NoReturn:
+        raise NotImplementedError(
+            "a submodule of an exported program has only weights, and cannot be called or hooked"
+        )
+
+    register_forward_hook = register_forward_pre_hook = forward
+    register_full_backward_hook = register_full_backward_pre_hook = forward
+
+
 class ExportedModule(ScriptModule):
     """The module of an exported program. `jit.save` writes it as a TorchScript archive."""
 
     def _bind(self, object_: ScriptObject) -> None:
         super()._bind(object_)
-        vars(self)["forward"] = ExportedFunction(object_)
+        forward = vars(self)["forward"] = ExportedFunction(object_)
+        self._patches.methods[forward._function] = forward
+        for module in module_tree(object_):
+            if module.wrapper is None:
+                object.__new__(_WeightHolder)._bind(module)
 
     def train(self, mode: bool = True) -> NoReturn:
         raise NotImplementedError(
@@ -69,7 +87,7 @@ class ExportedModule(ScriptModule):
         )
 
     def __reduce__(self) -> tuple[object, ...]:
-        weights = {name: t if t.is_leaf else t.detach() for name, t in weights_of(self._c)}
+        weights = {name: t if t.is_leaf else t.detach() for name, t in weights_of(self._compiled())}
         return _module, (_class_of(self._c).program, weights)
 
 

@@ -58,7 +58,10 @@ def _tensor(name: str, value: object) -> Tensor:
         while isinstance(value, Record) and value._args and isinstance(value._args[0], Record):
             value = value._args[0]  # a parameter or a subclass is pickled as a call around it
         kind = value._name if isinstance(value, Record) else type(value).__name__
-        raise ArchiveError(f"its weight {name!r} is no dense tensor, but pickles {kind}")
+        raise ArchiveError(
+            f"its weight {name!r} is no dense tensor, but pickles {kind}; "
+            "run_decompositions() before saving turns a tensor subclass into plain tensors"
+        )
     return value
 
 

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from embervm.ops.core.dtypes import Array
+from embervm.ops.core.generator import Generator
 from embervm.ops.core.tensor import Tensor
 from embervm.ops.dispatch.functions import aten
 from embervm.ops.kernels.linalg.matrices import raise_failures
-from embervm.ops.registry.operator import Heap
+from embervm.ops.registry.operator import Heap, Tag
 from embervm.ops.registry.table import composite, op, primitive, synonym
 
 _TRACKED = "Tensor input, Tensor? weight, Tensor? bias, Tensor running_mean, Tensor running_var"
+_GRID = "Tensor self, int[] bins, *, float[]? range=None, Tensor? weight=None, bool density=False)"
 _BAGS = (
     "Tensor weight, Tensor indices, Tensor offsets, bool scale_grad_by_freq=False, int mode=0, "
     "bool sparse=False, Tensor? per_sample_weights=None, bool include_last_offset=False, "
@@ -45,6 +47,58 @@ def batch_norm_functional(
     statistics = running_mean.clone(), running_var.clone()
     results = aten.native_batch_norm(input, weight, bias, *statistics, training, momentum, eps)
     return *results, *statistics
+
+
+@composite(
+    f"aten::_batch_norm_with_update_functional({_TRACKED}, float momentum, float eps) "
+    "-> (Tensor, Tensor, Tensor, Tensor, Tensor running_mean_out, Tensor running_var_out)"
+)
+def batch_norm_with_update_functional(
+    input: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    running_mean: Tensor,
+    running_var: Tensor,
+    momentum: float,
+    eps: float,
+) -> tuple[Tensor, ...]:
+    statistics = running_mean.clone(), running_var.clone()
+    results = aten._batch_norm_with_update(input, weight, bias, *statistics, momentum, eps)
+    return *results, *statistics
+
+
+@composite(
+    "aten::rrelu_with_noise_functional(Tensor self, Tensor noise, Scalar lower=0.125, Scalar "
+    "upper=0.33333333333333331, bool training=False, Generator? generator=None) "
+    "-> (Tensor, Tensor noise_out)",
+    tags={Tag.nondeterministic_seeded},
+    active=lambda training: training,
+)
+def rrelu_functional(
+    self: Tensor,
+    noise: Tensor,
+    lower: float,
+    upper: float,
+    training: bool,
+    generator: Generator | None,
+) -> tuple[Tensor, Tensor]:
+    slopes = noise.clone()
+    return aten.rrelu_with_noise(self, slopes, lower, upper, training, generator), slopes
+
+
+@composite(f"aten::_histogramdd_from_bin_cts({_GRID} -> Tensor")
+def histogram_counts(
+    self: Tensor, bins: list[int], range: list[float] | None, weight: Tensor | None, density: bool
+) -> Tensor:
+    counts: Tensor = aten.histogramdd(self, bins, range, weight, density)[0]
+    return counts
+
+
+@composite(f"aten::_histogramdd_bin_edges({_GRID} -> Tensor[]")
+def histogram_edges(
+    self: Tensor, bins: list[int], range: list[float] | None, weight: Tensor | None, density: bool
+) -> list[Tensor]:
+    return list(aten.histogramdd(self, bins, range, weight, density)[1])
 
 
 @composite(f"aten::_embedding_bag({_BAGS}", f"aten::_embedding_bag_forward_only({_BAGS}")

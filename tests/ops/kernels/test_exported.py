@@ -46,3 +46,29 @@ def test_quantization_agrees_with_pytorch():
 
     for found, expected in zip(quantizations(embervm), quantizations(torch), strict=True):
         np.testing.assert_allclose(found.numpy(), expected.numpy(), rtol=1e-6, strict=True)
+
+
+def inner_results(torch):
+    ops, x = torch.ops.aten, torch.sin(torch.arange(9.0) ** 2).reshape(3, 3)
+    yield from ops._linalg_det(x)[:1]
+    yield from ops._linalg_slogdet(x)[:2]
+    yield from ops._linalg_solve_ex(x, x[0])[::3]
+    yield from ops._linalg_eigh(x, "U", False)
+    yield from ops._linalg_svd(x, False, False)
+    yield ops._histogramdd_from_bin_cts(x, [2, 1, 2])
+    yield from ops._histogramdd_bin_edges(x, [2, 1, 2])
+    statistics = torch.zeros(3), torch.ones(3)
+    yield from ops._native_batch_norm_legit_functional(x, None, None, *statistics, True, 0.1, 1e-5)
+    yield from ops._batch_norm_with_update_functional(x, None, None, *statistics, 0.1, 1e-5)
+    yield from statistics
+    yield ops._embedding_bag(x, torch.tensor([0, 2, 1]), torch.tensor([0, 2]), padding_idx=2)[0]
+    torch.manual_seed(0)
+    yield from ops.rrelu_with_noise_functional(x, torch.zeros(3, 3), training=True)
+
+
+@pytest.mark.torch
+def test_inner_operators_agree_with_pytorch():
+    import torch
+
+    for found, expected in zip(inner_results(embervm), inner_results(torch), strict=True):
+        np.testing.assert_allclose(found.numpy(), expected.numpy(), 1e-5, 1e-6, strict=True)

@@ -69,8 +69,7 @@ NAMES = {
     "a step inside one of PyTorch's kernels, with results or workspaces that only it reads": """
         _cholesky_solve_helper _compute_linear_combination _ctc_loss _cummax_helper _cummin_helper
         _debug_has_internal_overlap _fused_sdp_choice _get_cpu_capability _pack_sequence
-        _grid_sampler_2d_cpu_fallback _histogramdd_bin_edges _histogramdd_from_bin_cts _linalg_det
-        _linalg_eigh _linalg_slogdet _linalg_solve_ex _linalg_svd _resize_output _resize_output_
+        _grid_sampler_2d_cpu_fallback _resize_output _resize_output_
         _scaled_dot_product_attention_math _transform_bias_rescale_qkv
         multilabel_margin_loss_forward quantized::conv2d_unpack_sizes
         """,
@@ -87,8 +86,8 @@ NAMES = {
     "would let a model read or write files": "from_file save",
     "NumPy has no complex32": "chalf",
     "not written yet": """
-        _batch_norm_with_update_functional _fused_moving_avg_obs_fq_helper_functional
-        rrelu_with_noise_functional _grouped_mm _scaled_mm_v2 _rowwise_prune retains_grad
+        _fused_moving_avg_obs_fq_helper_functional _grouped_mm _scaled_mm_v2 _rowwise_prune
+        retains_grad
         choose_qparams_optimized empty_quantized _empty_per_channel_affine_quantized prim::name
         prim::awaitable_nowait prim::awaitable_wait quantized::dropout quantized::add_out
         quantized::add_relu_out quantized::add_scalar_out quantized::add_scalar_relu_out

@@ -21,7 +21,17 @@ def _bags():
     return [call(floats(3, 2), integers(4), embervm.tensor([0, 2]))]
 
 
+def _grid():
+    return [call(floats(5, 2), [2, 3])]
+
+
 SAMPLES = {
+    "_batch_norm_with_update_functional": lambda: [
+        call(floats(4, 3), None, None, floats(3), floats(3, seed=1), 0.1, 1e-5)
+    ],
+    "_histogramdd_bin_edges": _grid,
+    "_histogramdd_from_bin_cts": _grid,
+    "rrelu_with_noise_functional": lambda: [call(-floats(3), floats(3), training=True)],
     "_embedding_bag": _bags,
     "_embedding_bag_forward_only": _bags,
     "_linalg_check_errors": lambda: [call(integers(2, high=1), "linalg.inv", is_matrix=False)],

@@ -105,6 +105,26 @@ def test_the_program_has_its_state():
         program(*args)
 
 
+def test_hooks_fire_on_the_root_and_are_refused_below():
+    module = embervm.load(exports.path("layers"))
+    module.register_forward_hook(lambda module, args, result: result.shape)
+    assert module(embervm.ones(3, 3)) == (3, 3)
+    with pytest.raises(NotImplementedError, match="only weights"):
+        copy.deepcopy(module).layers.register_forward_hook(print)
+
+
+@pytest.mark.torch
+def test_pytorchs_tensors_give_those():
+    import torch
+
+    args, keywords, result, _ = exports.calls("nested")[0]
+    args, keywords = map_tensors((args, keywords), lambda t: torch.from_numpy(t.numpy()))
+    with torch.device("cpu"):  # a function mode, which has the call made again
+        found = embervm.load(exports.path("nested"))(*args, **keywords)
+    assert_same(found, result)
+    assert isinstance(found[3][0].scores, torch.Tensor)
+
+
 def test_a_script_can_call_it():
     class Twice(embervm.nn.Module):
         def __init__(self):

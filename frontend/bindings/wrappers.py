@@ -30,6 +30,7 @@ from embervm.frontend.bindings.persistence import Savable, pickled, unpickled
 from embervm.frontend.lowering.compiler import define_methods
 from embervm.frontend.scripting.functions import callers_names
 from embervm.frontend.scripting.modules import ModuleType, script_tree
+from embervm.frontend.semantics.definition import is_library
 from embervm.frontend.semantics.foreign import is_copy_of_pytorchs
 from embervm.vm.ir.graph import Graph
 from embervm.vm.ir.objects import ScriptObject
@@ -45,11 +46,13 @@ from embervm.vm.runtime.hooks import (
 from embervm.vm.runtime.module import Module
 
 _PYTHON_HOOKS = BACKWARD_HOOKS + STATE_HOOKS  # which are never compiled
-_OVERRIDABLE = {name for name in vars(Module) if not name.startswith("__")} - {
+# The methods whose overrides a compiled module keeps. A trace is fixed, so it keeps fewer.
+_INTERFACE = frozenset(name for name in vars(Module) if not name.startswith("__")) - {
     "forward",
     "extra_repr",
     "_get_name",
 }
+_STATE_INTERFACE = frozenset(name for name in _INTERFACE if "state" in name or name == "_version")
 
 
 class ScriptModule(Module, Savable):
@@ -280,39 +283,55 @@ class ScriptModule(Module, Savable):
 
 
 class _CompiledMember:
-    """Hides a member of a Python base, so that the compiled module is asked for it."""
+    """Hides a member of a Python base, so that the compiled module is asked for it first."""
 
-    def __set_name__(self, owner: type, name: str) -> None:
-        self.name = name
+    def __set_name__(self, owner: type[ScriptModule], name: str) -> None:
+        self.owner, self.name = owner, name
 
     def __get__(self, module: ScriptModule | None, owner: type) -> object:
-        return self if module is None else ScriptModule.__getattr__(module, self.name)
+        if module is None:
+            return self
+        try:
+            return ScriptModule.__getattr__(module, self.name)
+        except AttributeError:  # a trace has only the methods that were traced
+            return getattr(super(self.owner, module), self.name)
 
 
-def _wrapper_class(cls: type[Module]) -> type[ScriptModule]:
-    """Overrides of `state_dict`, `train` and their kin use `super()`, so it derives from theirs."""
-    own = [base for base in cls.__mro__ if not base.__module__.startswith("embervm.")]
-    if not any(name in _OVERRIDABLE for base in own for name in vars(base)) or is_copy_of_pytorchs(
-        cls
-    ):
+def _wrapper_class(cls: type[Module], kept: frozenset[str]) -> type[ScriptModule]:
+    """Overrides of the `kept` methods use `super()`, so the wrapper derives from their class."""
+    own = {name for base in cls.__mro__ if not is_library(base) for name in vars(base)}
+    if own.isdisjoint(kept) or is_copy_of_pytorchs(cls):
         return ScriptModule
-    if "_wrapper_class" not in vars(cls):
-        hidden = {
-            name for name in dir(cls) if not (name.startswith("__") or hasattr(ScriptModule, name))
-        }
-        members = {name: _CompiledMember() for name in hidden} | {"__call__": Module.__call__}
-        setattr(cls, "_wrapper_class", type(cls.__name__, (ScriptModule, cls), members))  # noqa: B010
-    found: type[ScriptModule] = vars(cls)["_wrapper_class"]
-    return found
+    if "_wrapper_classes" not in vars(cls):
+        setattr(cls, "_wrapper_classes", {})  # noqa: B010
+    known: dict[frozenset[str], type[ScriptModule]] = vars(cls)["_wrapper_classes"]
+    if kept not in known:
+        hidden = (n for n in dir(cls) if not (n.startswith("__") or hasattr(ScriptModule, n)))
+        members: dict[str, object] = {name: _CompiledMember() for name in hidden}
+        members |= {name: getattr(Module, name) for name in {*_INTERFACE, "__call__"} - kept}
+        known[kept] = type(cls.__name__, (ScriptModule, cls), members)
+    return known[kept]
 
 
 def carry_over(sources: Iterable[tuple[Module, ScriptObject]]) -> None:
     """Give newly compiled modules the hooks and overrides of their sources that stay Python."""
     for source, object_ in sources:
-        cls = _wrapper_class(type(source))
+        type_ = object_._script_type
+        cls = _wrapper_class(type(source), _INTERFACE if type_.python_class else _STATE_INTERFACE)
         hooks = {table: vars(source)[table] for table in _PYTHON_HOOKS if vars(source)[table]}
         if object_.wrapper is None and cls is not ScriptModule:
-            object.__new__(cls)._bind(object_)
+            (wrapper := object.__new__(cls))._bind(object_)
+            # The overrides may read attributes that a trace has left behind.
+            left = vars(source).keys() - {
+                *vars(wrapper),
+                *dir(cls),
+                *object_.slots,
+                *type_.constants,
+                *type_.statics,
+            }
+            vars(wrapper).update(
+                {} if type_.python_class else {name: vars(source)[name] for name in left}
+            )
         if hooks:
             wrapper_of(object_)._take_hooks(hooks)
 

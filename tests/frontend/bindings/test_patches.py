@@ -334,10 +334,34 @@ def test_overrides_and_hooks_of_the_state_count(compiled):
     layer = Percent().eval()
     layer.register_load_state_dict_pre_hook(to_fraction)
     model = copy.deepcopy(compiled(nn.Sequential(layer)))
-    assert not model.train()[0].drop.training
+    assert not model.eval()[0].drop.training
     model.load_state_dict({"0.gain": torch.tensor([25.0]), "0._extra_state": "percent"})
     assert model(torch.ones(1, 2)).tolist() == [[0.25, 0.25]]
     assert model.state_dict() == {"0.gain": 25.0, "0._extra_state": "percent"}
+
+
+def test_a_scripted_module_keeps_its_own_train():
+    assert not jit.script(nn.Sequential(Percent())).train()[0].drop.training
+
+
+class Renamed(nn.Linear):
+    def __init__(self):
+        super().__init__(2, 2)
+        self.names = {"weight": "kernel"}
+
+    def _renamed(self, key):
+        return self.names.get(key, key)
+
+    def state_dict(self, **options):
+        return {self._renamed(key): value for key, value in super().state_dict(**options).items()}
+
+    def train(self, mode=True):
+        self.in_features = 0
+        return super().train(mode)
+
+
+def test_a_traces_overrides_find_what_they_need(x):
+    assert list(jit.trace(Renamed(), x).eval().state_dict()) == ["kernel", "bias"]
 
 
 class Prepared(nn.Module):

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, NoReturn
 
-from embervm.frontend.archive.container.reader import Container
+from embervm.frontend.archive.container.reader import Container, opened
 from embervm.frontend.archive.exported.loader import ExportedClass, instantiate, weights_of
 from embervm.frontend.archive.exported.package import read_checkpoint, read_package
 from embervm.frontend.archive.exported.pytrees import Kind
@@ -122,7 +123,8 @@ class ExportedProgram:
     @cached_property
     def example_inputs(self) -> object:
         """The `(args, kwargs)` that it was exported with; None if the file lacks them."""
-        return read_checkpoint(self._sample_inputs)
+        with opened(io.BytesIO(self._sample_inputs)):  # for the limits of a load
+            return read_checkpoint(self._sample_inputs)
 
     def _sample_arguments(self) -> tuple[object, ...]:
         """`example_inputs`, as the compiled method takes them."""

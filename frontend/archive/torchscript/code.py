@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import graphlib
-from typing import Any
 
 from embervm.frontend.archive.torchscript.debug_info import MarkWriter
 from embervm.frontend.archive.torchscript.transcription import needs_upgrade, transcribed
@@ -55,7 +54,7 @@ def _is_given_as_text(method: Function) -> bool:
     return method.definition is not None and method.definition.source.filename == "<string>"
 
 
-def _is_written_out(member: Any) -> bool:
+def _is_written_out(member: object) -> bool:
     """Whether it is a method with source, as those that a dataclass generates are not."""
     code = getattr(getattr(member, "__wrapped__", member), "__code__", None)
     return code is not None and code.co_filename != "<string>"

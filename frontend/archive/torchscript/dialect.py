@@ -7,7 +7,7 @@ import builtins
 import math
 import re
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from embervm.frontend.archive.torchscript import extensions
 from embervm.frontend.archive.torchscript.literals import literal
@@ -89,8 +89,9 @@ def _new(lowering: Lowering, node: ast.Call) -> Operand:
 def _raise(lowering: Lowering, node: ast.Call) -> Operand:
     message, *named = syntax_arguments(lowering, node, 2 if len(node.args) > 1 else 1)
     name = str(getattr(named[0], "value", "")) if named else ""
-    scope: Any = lowering.definition.scope
-    cls = EXCEPTIONS.get(name.removeprefix("builtins.")) or scope.program.find(name)
+    cls = EXCEPTIONS.get(name.removeprefix("builtins.")) or program_of(lowering.definition).find(
+        name
+    )
     cls = cls if isinstance(cls, type) and issubclass(cls, Exception) else Error
     lowering.leave(NodeKind.RAISE, lowering.primitive("Exception", [lowering.value(message)], cls))
     raise DeadEnd
@@ -119,7 +120,7 @@ _BUILT_INS = (
     "frozenset getattr hasattr hash hex id int isinstance iter len list map max min next oct ord "
     "pow print range repr reversed round set setattr slice sorted str sum tuple zip"
 )
-_NAMES: dict[str, Any] = {
+_NAMES: dict[str, object] = {
     **{name: getattr(builtins, name) for name in _BUILT_INS.split()},
     **{name: thing for name, thing in PREDEFINED.items() if thing is not math},
     **EXCEPTIONS,
@@ -152,7 +153,7 @@ class ArchiveScope(PythonScope):
     def literal(self, expression: ast.expr, around: Definition) -> object:
         return literal(expression, around)
 
-    def member(self, owner: Any, name: str) -> Any:
+    def member(self, owner: object, name: str) -> object:
         if isinstance(owner, EnumType) and name in owner.python_class.__members__:
             return owner.python_class[name]
         if isinstance(owner, ClassType):  # its hooks are functions in a file of the class's name
@@ -174,12 +175,17 @@ class ArchiveScope(PythonScope):
             return OpFunction(f"{AS_IN_PYTHON}{parts[0]}::{name}")
         return self.operator(f"{parts[0]}::{name}")
 
-    def operator(self, name: str) -> Any:
+    def operator(self, name: str) -> object:
         if name == "aten::wait":
             return directives.wait
         if name == "prim::enumerate":  # `save` writes it on a bare list, as the built-in takes
             return enumerate
         return _FORMS.get(name) or upgrader(name, self.program.version) or _operator(name)
+
+
+def program_of(definition: Definition) -> Program:
+    assert isinstance(definition.scope, ArchiveScope)
+    return definition.scope.program
 
 
 def _operator(name: str) -> OpFunction:

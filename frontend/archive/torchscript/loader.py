@@ -28,7 +28,7 @@ from embervm.vm.ir.source import CompileError
 SAVED_STATE = "<state>"  # the slot of an inert object that holds what `__setstate__` would get
 
 
-def _typed(value: Any, type_: Type, description: str) -> Any:
+def _typed(value: object, type_: Type, description: str) -> object:
     """Pickles do not keep every type: a named tuple arrives as a plain one."""
     try:
         return value if is_instance(value, type_) else import_value(value, type_, PythonScope())
@@ -56,7 +56,7 @@ class _Restored(ScriptObject):
                 raise ArchiveError(f"the attribute {name!r} of {cls.name} is missing")
             self.slots[name] = _typed(state[name], type_, f"the attribute {name!r} of {cls.name}")
 
-    def _special(self, name: str, otherwise: Any, *args: Any) -> Any:
+    def _special(self, name: str, otherwise: object, *args: object) -> object:
         if not self._script_type.method(name):
             return otherwise
         with restoring():  # a pickle hashes and compares its keys
@@ -74,12 +74,12 @@ class _Inert(_Restored):
         else:
             super().__setstate__(state)
 
-    def _special(self, name: str, otherwise: Any, *args: Any) -> Any:
+    def _special(self, name: str, otherwise: object, *args: object) -> object:
         return otherwise
 
 
-def _find_class(program: Program, kind: type[_Restored], name: str) -> Any:
-    """A stand-in for one of the archive's own classes, which makes its instances."""
+def _find_class(program: Program, kind: type[_Restored], name: str) -> object:
+    """What makes the instances of one of the archive's own classes."""
     try:
         found = program.find(name) if name.startswith("__torch__.") else None
     except CompileError as error:

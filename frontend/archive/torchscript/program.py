@@ -99,7 +99,7 @@ class Program:
         # PyTorch, and embervm after 0.1, write an identifier wherever they write a byte order.
         marks = {"byteorder", ".data/serialization_id"} & container.members.keys()
         self.is_from_first_release = marks == {"byteorder"} and container.folder == "archive"
-        self.constants: tuple[Any, ...] = ()
+        self.constants: tuple[object, ...] = ()
         self.scope = ArchiveScope(self)
         self.sources: dict[str, Source] = {}  # by the dotted name of what they define things in
         # The example inputs of a trace, unread, and the class whose methods they are for.

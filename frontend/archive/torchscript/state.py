@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import enum
 import pickle
-from typing import Any
 
 from embervm.frontend.archive.pickles.pickler import Pickler
 from embervm.frontend.archive.torchscript.code import public_methods
@@ -15,6 +14,7 @@ from embervm.ops.core.tensor import Tensor
 from embervm.ops.core.types import Type
 from embervm.ops.registry.opaque import Opaque
 from embervm.vm.ir.objects import ClassType, ScriptObject
+from embervm.vm.runtime.function import Function
 
 
 class StatePickler(Pickler):
@@ -22,9 +22,9 @@ class StatePickler(Pickler):
         super().__init__()
         self.unit = unit
         self.unfinished: dict[int, int] = {}  # where each object that is being written begins
-        self.getters: dict[ClassType, Any] = {}
+        self.getters: dict[ClassType, Function | None] = {}
 
-    def typed(self, value: Any, type_: Type) -> None:
+    def typed(self, value: object, type_: Type) -> None:
         if type_.name in ("Union", "Any"):
             type_ = actual_type(value, type_)
         if isinstance(value, enum.Enum):
@@ -37,13 +37,13 @@ class StatePickler(Pickler):
             with self.marked(pickle.TUPLE):
                 for pair in zip(value, type_.args):
                     self.typed(*pair)
-        elif id(value) in self.unfinished:
+        elif isinstance(value, ScriptObject) and id(value) in self.unfinished:
             self._close_cycle(value)
         elif not self.recalls(id(value)):
             self._with_identity(value, type_)
             self.remember(id(value), value)
 
-    def _with_identity(self, value: Any, type_: Type) -> None:
+    def _with_identity(self, value: object, type_: Type) -> None:
         if isinstance(value, Tensor):
             self.tensor(value)
         elif isinstance(value, list | dict | set):
@@ -63,7 +63,9 @@ class StatePickler(Pickler):
         else:
             self.unit.refuse(f"a value of the type {type_}")
 
-    def _items(self, container: list[Any] | dict[Any, Any] | set[Any], type_: Type) -> None:
+    def _items(
+        self, container: list[object] | dict[object, object] | set[object], type_: Type
+    ) -> None:
         is_dict = isinstance(container, dict)
         self.parts.append(pickle.EMPTY_DICT if is_dict else pickle.EMPTY_LIST)
         with self.marked(pickle.SETITEMS if is_dict else pickle.APPENDS):
@@ -77,7 +79,7 @@ class StatePickler(Pickler):
         cls = declared if isinstance(declared, ClassType) and cls in declared.likes else cls
         if cls not in self.getters:
             has_state = {"__getstate__", "__setstate__"} <= {*public_methods(cls)}
-            self.getters[cls] = has_state and cls.method("__getstate__")
+            self.getters[cls] = cls.method("__getstate__") if has_state else None
         self.name(self.unit.name(cls))
         self.parts += [pickle.EMPTY_TUPLE + pickle.NEWOBJ, b""]
         self.unfinished[id(object_)] = len(self.parts) - 1

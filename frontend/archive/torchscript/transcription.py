@@ -12,6 +12,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from embervm.frontend.archive.torchscript.debug_info import NOWHERE, DebugInfo, MarkWriter
+from embervm.frontend.archive.torchscript.dialect import program_of
+from embervm.frontend.archive.torchscript.program import Program
 from embervm.frontend.archive.torchscript.upgraders import upgrader
 from embervm.frontend.printing import Unit, words
 from embervm.frontend.printing.unit import ROOT, actual_type
@@ -31,24 +33,26 @@ def _dotted(node: ast.AST) -> list[str]:
     return [node.id] if isinstance(node, ast.Name) else []
 
 
-def needs_upgrade(definition: Any) -> bool:
-    version = definition.scope.program.version
+def needs_upgrade(definition: Definition) -> bool:
+    version = program_of(definition).version
     names = (_dotted(node) for node in ast.walk(definition.node) if isinstance(node, ast.Attribute))
     return any(upgrader(f"aten::{name[1]}", version) for name in names if name[:-1] == ["torch"])
 
 
-def _renamed(unit: Unit, program: Any, qualified: str) -> str | None:
+def _renamed(unit: Unit, program: Program, qualified: str) -> str | None:
     try:
         found = program.find(qualified)
     except CompileError:  # it stays as it is, and so fails as it did
         return qualified
     if isinstance(found, Function):
         unit.callees.append(found)
-    return found and (unit.type(found) if isinstance(found, types.Type) else unit.name(found))
+    if found is None:
+        return None
+    return unit.type(found) if isinstance(found, types.Type) else unit.name(found)
 
 
-def _replacement(unit: Unit, definition: Any, node: ast.AST) -> str | None:
-    program = definition.scope.program
+def _replacement(unit: Unit, definition: Definition, node: ast.AST) -> str | None:
+    program = program_of(definition)
     if type(node) in _OWN_SYNTAX:
         unit.beyond(_OWN_SYNTAX[type(node)])
     match node, _dotted(node):

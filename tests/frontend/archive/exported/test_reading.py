@@ -178,6 +178,10 @@ def test_a_load_and_a_loop_are_within_limits():
     members = exports.members("layers") | {exports.PROGRAM: b"[" + b"[]," * 20_000_000 + b"0]"}
     with pytest.raises(embervm.LimitError):
         embervm.load(zipped(members, zipfile.ZIP_DEFLATED))
+    bomb = zipped({"c/data.pkl": bytes(300 << 20)}, zipfile.ZIP_DEFLATED).read()
+    members = exports.members("layers") | {"archive/data/sample_inputs/model.pt": bomb}
+    with pytest.raises(embervm.LimitError):
+        embervm.export.load(zipped(members)).example_inputs  # noqa: B018
     endless = embervm.load(exports.path("control"))
     with pytest.raises(embervm.LimitError), embervm.limits(seconds=0.05):
         endless(embervm.full([3, 2], embervm.inf))

@@ -6,12 +6,12 @@ import importlib
 import os
 import sys
 import threading
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
-from types import ModuleType
 
 _PACKAGES = ("embervm", "cffi", "lark", "psutil", "safetensors")  # which are imported at first use
+# Python's locks on the modules that are being imported, by name.
+_IMPORTING: dict[str, object] = getattr(sys.modules["_frozen_importlib"], "_module_locks", {})
 _locks: list[threading.RLock] = []
 _forking = threading.local()
 
@@ -22,14 +22,10 @@ def fork_safe_lock() -> threading.RLock:
     return lock
 
 
-def _modules() -> Iterator[tuple[str, ModuleType]]:
-    return (pair for pair in sys.modules.copy().items() if pair[0].startswith(_PACKAGES))
-
-
 def _finish_imports() -> None:
     """Importing a module again waits for the thread that is in the middle of it."""
-    for name, module in _modules():
-        if getattr(getattr(module, "__spec__", None), "_initializing", False):
+    for name in list(_IMPORTING):
+        if name.startswith(_PACKAGES):
             with suppress(ImportError):
                 importlib.import_module(name)
 
@@ -50,8 +46,11 @@ def _after() -> None:
 
 def _in_child() -> None:
     _after()
+    for name in _IMPORTING.keys() - sys.modules.keys():  # begun at the last moment, and not yet run
+        del _IMPORTING[name]
     if sys.version_info < (3, 12):  # where each cached property has one lock, for all instances
-        classes = (c for _, m in _modules() for c in vars(m).values() if isinstance(c, type))
+        modules = [m for name, m in sys.modules.items() if m and name.startswith(_PACKAGES)]
+        classes = (c for module in modules for c in vars(module).values() if isinstance(c, type))
         for cls in set(classes):
             for member in vars(cls).values():
                 if isinstance(member, cached_property):

@@ -61,6 +61,8 @@ def rebuild_tensor(
 ) -> Tensor:
     if not isinstance(stored, Stored):
         raise ArchiveError("its pickle has a tensor without a storage")
+    if quantizer.is_quantized(stored.elements):
+        raise ArchiveError("its pickle has a quantized tensor without a scale")
     offset, sizes, strides = index(offset), [*map(index, sizes)], [*map(index, strides)]
     elements, width = stored.elements, stored.elements.itemsize
     last = offset + sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))

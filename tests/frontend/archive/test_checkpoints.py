@@ -163,6 +163,13 @@ def test_a_record_cannot_pose_as_an_array():
     assert not hasattr(embervm.load(modern(posing)), "__array_interface__")
 
 
+def test_a_quantized_tensor_needs_its_scale():
+    storage = b"(Vstorage\nctorch\nQUInt8Storage\nV0\nVcpu\nK\x01tQ"
+    tensor = b"ctorch._utils\n_rebuild_tensor_v2\n(" + storage + b"K\x00))tR."
+    with pytest.raises(ArchiveError, match="without a scale"):
+        embervm.load(zipped({"c/data.pkl": tensor, "c/data/0": b"\0"}))
+
+
 def test_a_long_range_is_not_spelled_out():
     call = b"cbuiltins\nset\n(cbuiltins\nrange\n(I99999999999\ntRtR."
     assert type(embervm.load(zipped({"c/data.pkl": call}))) is Record

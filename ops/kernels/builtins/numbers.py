@@ -224,5 +224,7 @@ expression("aten::Bool.any(Any a) -> bool", "bool(a)")
 _unary("aten::Complex", "Scalar", "complex", "complex(a)")
 _unary("aten::Complex", "str", "complex", "complex(a)", raises=True)
 expression(
-    "aten::Complex.parts(Scalar real, Scalar imag) -> complex", "complex(real, imag)", tags=TOTAL
+    "aten::Complex.parts(Scalar real, Scalar imag) -> complex",
+    "real + imag * 1j if complex in (type(real), type(imag)) else complex(real, imag)",
+    tags=TOTAL,
 )

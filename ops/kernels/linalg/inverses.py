@@ -162,7 +162,7 @@ def logdet(self: Tensor) -> Tensor:
 def matrix_power(self: Tensor, n: int) -> Tensor:
     require(self.ndim >= 2 and self.size(-1) == self.size(-2), "matrix_power needs square matrices")
     if n < 0:
-        return matrix_power(inv(self), -n)
+        return inv(self) if n == -1 else matrix_power(inv(self), -n)
     if n <= 1:
         power = self.clone(memory_format=0)
         return power if n else power.copy_(identity_like(self, self.size(-1)))

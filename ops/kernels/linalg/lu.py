@@ -128,7 +128,9 @@ def lu(A: Tensor, pivot: bool) -> tuple[Tensor, Tensor, Tensor]:
 @composite(
     "aten::linalg_lu_solve(Tensor LU, Tensor pivots, Tensor B, *, bool left=True, "
     "bool adjoint=False) -> Tensor",
-    order=layouts.column_major,
+    order=lambda shape, LU, pivots, B, left: (
+        layouts.column_major(shape) if left else layouts.row_major(shape)
+    ),
 )
 def lu_solve(LU: Tensor, pivots: Tensor, B: Tensor, left: bool, adjoint: bool) -> Tensor:
     check_system("linalg.lu_solve", LU._array, B._array, left)

@@ -1,6 +1,5 @@
 import copy
 import io
-import warnings
 from typing import Dict, List, Optional, Tuple
 
 import pytest
@@ -428,7 +427,7 @@ def test_exported_methods_are_compiled():
 
 def test_tracing_a_script_changes_nothing():
     scripted = torch.jit.script(Counter())
-    with warnings.catch_warnings(record=True):
+    with pytest.warns(UserWarning, match="already compiled"):
         assert torch.jit.trace(scripted, noise(1)) is scripted
 
 

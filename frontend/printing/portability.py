@@ -141,7 +141,8 @@ def why_beyond(node: Node, given: list[Type]) -> str | None:
             else None
         )
     keys = (key, key.partition(".")[0])
-    is_own = name.startswith("embervm::") or not _OWN.isdisjoint(keys)
+    # PyTorch has the second namespace only once its quantization tools are imported.
+    is_own = name.startswith(("embervm::", "quantized_decomposed::")) or not _OWN.isdisjoint(keys)
     is_longer = any(len(given) > _SHORTER.get(k, len(given)) for k in keys)
     iterates = any(value.type.name == "Iterable" for value in [*node.inputs, *node.outputs])
     has_outs = key.endswith("out") and len(node.outputs) > 1 and node.detail.functional

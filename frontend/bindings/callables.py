@@ -29,8 +29,7 @@ from embervm.vm.ir.graph import Graph, copy_graph
 from embervm.vm.ir.objects import FunctionWrapper, ScriptObject
 from embervm.vm.passes.inline import inline_calls
 from embervm.vm.runtime.function import Function
-from embervm.vm.specialise import Specialiser
-from embervm.vm.specialise.guards import WrongGuess
+from embervm.vm.runtime.tiering import FAILED, Tier
 
 
 class ScriptFunction(FunctionWrapper, Savable):
@@ -114,8 +113,8 @@ class ScriptFunction(FunctionWrapper, Savable):
         return [type(self)(function_of(variant, name), *self._bound) for variant in variants]
 
     @cached_property
-    def _run(self) -> Specialiser:
-        return Specialiser(self._function, *self._bound)
+    def _run(self) -> Tier:
+        return Tier(self._function, *self._bound)
 
     @cached_property
     def _uses_autograd(self) -> bool:
@@ -125,11 +124,11 @@ class ScriptFunction(FunctionWrapper, Savable):
         # Arguments that have the form of a specialised call are known to need no conversion.
         run: Callable[..., Any] = self._run
         try:
-            result = NotImplemented if keywords else self._run.attempt(args)
-        except WrongGuess:
-            result, run = NotImplemented, self._run.general
+            result = NotImplemented if keywords else self._run.attempt(args, True)
         except Exception as error:
             raise for_caller(error) from None
+        if result is FAILED:
+            result, run = NotImplemented, self._run.general
         if result is NotImplemented:
             try:
                 return self._call(run, args, keywords)

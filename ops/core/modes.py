@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from enum import Enum
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from embervm.ops.core import dtypes
 
 if TYPE_CHECKING:
     from embervm.ops.core.limits import Budget
+    from embervm.ops.registry.operator import Operator
 
 
 class Mode(Enum):
@@ -26,6 +27,8 @@ class Mode(Enum):
     FUNCTION_MODE = "function_mode", True  # a TorchFunctionMode's is heard
     WATCHED = "watched", False  # a TorchFunctionMode or a tracer is installed
     LIMITED = "limited", False  # a budget of time or memory applies
+    RECORDED = "recorded", False  # operators go to the specialiser's recorder, not to their kernels
+    OPTIMISED = "optimised", True  # hot code may move up
 
     def __init__(self, label: str, initial: int) -> None:
         self.label = label
@@ -43,7 +46,9 @@ class Modes:
         self.inference: bool = self.values[Mode.INFERENCE]
         self.limited: bool = self.values[Mode.LIMITED]
         self.records = self.grad and not self.inference
-        self.layered: bool = self.values[Mode.AUTOCAST] or self.values[Mode.WATCHED]
+        is_heard = self.values[Mode.WATCHED] or self.values[Mode.RECORDED]
+        self.layered: bool = self.values[Mode.AUTOCAST] or is_heard
+        self.specialises: bool = self.values[Mode.OPTIMISED] and not is_heard
 
 
 _known: dict[tuple[int, ...], Modes] = {}
@@ -58,10 +63,15 @@ def _changed(modes: Modes, mode: Mode, value: int) -> Modes:
     return _interned(tuple((modes.values | {mode: type(mode.initial)(value)}).values()))
 
 
+class Recorder(Protocol):
+    def call(self, operator: Operator, args: Sequence[Any]) -> Any: ...
+
+
 class ThreadState(threading.local):
     modes = _interned(tuple(mode.initial for mode in Mode))
     function_modes: tuple[Any, ...] = ()
     tracer: Any = None  # the frontend's Tracer, which runs each operator and records it
+    recorder: Recorder | None = None
     budgets: tuple[Budget, ...] = ()
 
 
@@ -99,3 +109,17 @@ def watched_by(function_modes: tuple[Any, ...], tracer: Any) -> Iterator[None]:
         yield
     finally:
         watch(*saved)
+
+
+@contextmanager
+def recorded_by(recorder: Recorder | None, plain: bool = False) -> Iterator[None]:
+    """`plain` switches autograd and autocast off meanwhile."""
+    saved = state.recorder, state.modes
+    try:
+        state.recorder, modes = recorder, _changed(state.modes, Mode.RECORDED, recorder is not None)
+        state.modes = (
+            _changed(_changed(modes, Mode.GRAD, False), Mode.AUTOCAST, False) if plain else modes
+        )
+        yield
+    finally:
+        state.recorder, state.modes = saved

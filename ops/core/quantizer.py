@@ -25,8 +25,8 @@ LIMITS = {
     dtypes.qint32: (-(2**31), 2**31 - 1),
     dtypes.quint4x2: (0, 15),
 }
-_LARGEST_FLOAT = float(np.finfo(np.float32).max)
-_SMALLEST_SCALE = float(np.float32(6.1e-5))
+LARGEST_FLOAT = float(np.finfo(np.float32).max)
+SMALLEST_SCALE = float(np.float32(6.1e-5))
 
 # What an ordinary operator does to a quantized first argument: `rule(kernel, *args)`, by name.
 RULES: dict[str, Callable[..., Any]] = {}
@@ -80,6 +80,8 @@ class Quantizer:
 
     def holding(self, integers: Array) -> Array:
         """A fresh quantized array of these whole numbers."""
+        if not isinstance(integers, np.ndarray | np.generic):  # in a formula
+            return integers.astype(self.dtype.numpy[0]).view(self.element)
         array = np.empty_like(integers, self.element, "C" if self.is_per_channel else "K")
         integers_of(array)[...] = integers
         return array
@@ -88,12 +90,11 @@ class Quantizer:
         """The quantized array for values that are measured in units of the scale."""
         (low, high), zero_point = self._bounds, self.broadcast[1]
         if self.scheme is dtypes.per_channel_affine_float_qparams:
-            integers = np.rint(steps + zero_point, dtype=low.dtype)
+            integers = np.rint((steps + zero_point).astype(low.dtype, copy=False))
         else:
-            integers = np.asarray(np.rint(steps, dtype=low.dtype))
+            integers = np.rint(steps.astype(low.dtype, copy=False))
             integers += zero_point
-        np.maximum(integers, zero_point if relu else low, out=integers)
-        return self.holding(np.minimum(integers, high, out=integers))
+        return self.holding(np.minimum(np.maximum(integers, zero_point if relu else low), high))
 
     def quantize(self, values: Array, relu: bool = False) -> Array:
         if values.dtype != np.float32:
@@ -139,16 +140,16 @@ def covering(values: Array, low: int, high: int, reduce_range: bool) -> tuple[fl
     if reduce_range:
         low, high = low // 2, high // 2
     scale = (most - least) / (high - low)
-    if scale * _LARGEST_FLOAT < 1:  # its reciprocal would be infinite
+    if scale * LARGEST_FLOAT < 1:  # its reciprocal would be infinite
         scale = 0.1
     # PyTorch works from the end that is further from zero, which settles ties.
     from_low = abs(low) + least / scale < abs(high) - most / scale
     zero_point = low - least / scale if from_low else high - most / scale
-    return max(scale, _SMALLEST_SCALE), min(max(round(zero_point), low), high)
+    return max(scale, SMALLEST_SCALE), min(max(round(zero_point), low), high)
 
 
 def is_quantized(value: Any) -> bool:
-    return isinstance(value, np.ndarray | np.void) and value.dtype.names is not None
+    return isinstance(element := getattr(value, "dtype", None), np.dtype) and bool(element.names)
 
 
 def quantizer_of(array: Array) -> Quantizer:

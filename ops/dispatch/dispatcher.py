@@ -1,6 +1,7 @@
 """The one path from a call on Tensors to a kernel.
 
-The layers, outermost first: `__torch_function__`, the tracer, autocast, autograd, the kernel.
+The layers, outermost first: `__torch_function__`, the tracer, autocast, autograd, and the kernel
+or, while a hot call is being specialised, the recorder.
 Arguments are in the schema's order and already have its types.
 """
 
@@ -27,8 +28,9 @@ from embervm.ops.core.tensor import (
     unbox,
 )
 from embervm.ops.dispatch import overrides
-from embervm.ops.registry.operator import Cast, Kernel, Operator, Tag
-from embervm.ops.registry.variants import functional_variant, once_per_operator, store
+from embervm.ops.registry.operator import Cast, Kernel, Kind, Operator, Tag
+from embervm.ops.registry.table import lookup
+from embervm.ops.registry.variants import check_fits, functional_variant, once_per_operator
 
 Arguments = Sequence[Any]
 _ARRAYS = (np.ndarray, np.generic)
@@ -60,11 +62,13 @@ def _overridable(operator: Operator, args: Arguments) -> Any:
         if operator.autocast:
             with switched(Mode.AUTOCAST, False):
                 return caller(operator)(*autocast_arguments(operator.autocast, args))
-        if operator.decomposition:
+        if operator.decomposition and operator.grads is None:
             return operator.decomposed(*args)
-    if state.modes.records:
-        return _differentiated(operator, args)
-    return direct_caller(operator)(*args)
+    if operator.kind is Kind.COMPOSITE and (
+        get_mode(Mode.AUTOCAST) or (state.modes.records and is_tracked(operator, args))
+    ):
+        return operator.run(*args)
+    return _differentiated(operator, args) if state.modes.records else _computed(operator, args)
 
 
 def autocast_arguments(rule: Cast, args: Arguments) -> Any:
@@ -78,17 +82,30 @@ def autocast_arguments(rule: Cast, args: Arguments) -> Any:
     return map_tensors(tuple(args), lambda t: t.to(target) if eligible(t) else t)
 
 
+def _computed(operator: Operator, args: Arguments) -> Any:
+    if recorder := state.recorder:
+        return recorder.call(operator, args)
+    return direct_caller(operator)(*args)
+
+
+def is_tracked(operator: Operator, args: Arguments) -> bool:
+    for i in operator.tensor_positions:
+        if isinstance(arg := args[i], Tensor):
+            if arg._requires_grad or (arg._base is not None and arg._base._requires_grad):
+                return True
+        elif arg is not None and any(tensor.requires_grad for tensor in tensors_in(arg)):
+            return True
+    return False
+
+
 def _differentiated(operator: Operator, args: Arguments) -> Any:
-    tracked = operator.takes_arrays and any(
-        tensor.requires_grad for i in operator.tensor_positions for tensor in tensors_in(args[i])
-    )
-    if not tracked:
-        return direct_caller(operator)(*args)
+    if not (operator.takes_arrays and is_tracked(operator, args)):
+        return _computed(operator, args)
     if 0 in operator.written and operator.sources == (0,):
         return _overwrite(operator, args)
     if operator.decomposition and operator.grads is None:
         return operator.decomposed(*args)
-    result = direct_caller(operator)(*args)
+    result = _computed(operator, args)
     derivative.record(operator, args, result)
     return result
 
@@ -97,12 +114,12 @@ def _overwrite(operator: Operator, args: Arguments) -> Tensor:
     """Record a write as the functional operator on the old values, then a copy."""
     target: Tensor = args[0]
     tape.check_overwritable(target)
-    old = box(target._array.copy(order="K"))
+    old = _computed(lookup("aten::clone"), [target, None])
     if edge := tape.edge_to(target):
         tape.attach(old, edge.node, edge.output)
     value = _differentiated(functional_variant(operator), [old if a is target else a for a in args])
-    note_write(target)
-    store(target._array, value._array)
+    check_fits(value._array, target._array)
+    _computed(lookup("aten::copy_"), [target, value, False])
     if value.requires_grad and dtypes.is_inexact(target._array.dtype):
         tape.overwritten(target, value if value.dtype is target.dtype else value.to(target.dtype))
     return target

@@ -19,6 +19,7 @@ from embervm.ops.registry.binding import Binding, Source, is_repeated
 from embervm.ops.registry.operator import Operator
 from embervm.ops.registry.schema import OPAQUE_TYPES, Argument
 from embervm.ops.registry.variants import once_per_operator
+from embervm.ops.symbolic.dims import Dim
 
 Convert = Callable[[Any], Any]
 
@@ -34,6 +35,7 @@ CLASS_TYPES: dict[Any, Type] = {
     np.bool_: types.BOOL,
     int: types.INT,
     np.integer: types.INT,
+    Dim: types.INT,
     float: types.FLOAT,
     np.floating: types.FLOAT,
     complex: types.COMPLEX,
@@ -75,7 +77,7 @@ def to_number(value: Any) -> Any:
 
 def _to_int(value: Any) -> int:
     number = to_number(value)
-    if not isinstance(number, int):
+    if not isinstance(number, int | Dim):
         raise TypeError(f"expected an integer, but got {number!r}")
     return number
 
@@ -88,7 +90,7 @@ def _to_layout(value: int) -> int:
 
 _CONVERTERS: dict[Type, Convert] = {
     types.TENSOR: lambda value: value if isinstance(value, Tensor) else adopt(value),
-    types.INT: lambda value: int(_to_int(value)),
+    types.INT: lambda value: +_to_int(value),
     types.FLOAT: float,
     types.COMPLEX: complex,
     types.BOOL: bool,
@@ -96,7 +98,7 @@ _CONVERTERS: dict[Type, Convert] = {
     types.DEVICE: dtypes.device,
     types.LAYOUT: _to_layout,
 }
-_READY = {Tensor, type(None), bool, int, float, complex, str, dtypes.dtype, dtypes.device}
+_READY = {Tensor, type(None), bool, int, float, complex, str, dtypes.dtype, dtypes.device, Dim}
 
 
 def number_for(tensor: Tensor, wanted: Type) -> Any:

@@ -18,6 +18,7 @@ from embervm.ops.dispatch.eager import form_of, form_type, plan_call
 from embervm.ops.registry import table
 from embervm.ops.registry.binding import Mismatch, resolve
 from embervm.ops.registry.operator import Operator, Tag
+from embervm.ops.symbolic.dims import Dim
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -241,7 +242,7 @@ def _special_method(name: str, reflected: bool = False) -> Callable[[Any, Any], 
     function = function_named(f"aten::{name}")
 
     def method(self: Tensor, other: Any) -> Any:
-        if not isinstance(other, Tensor | int | float | complex | np.ndarray | np.generic):
+        if not isinstance(other, Tensor | int | float | complex | np.ndarray | np.generic | Dim):
             if pytorch.is_tensor(other):
                 raise pytorch.mixing_error(f"embervm's {name}()")
             return NotImplemented

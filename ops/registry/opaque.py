@@ -44,6 +44,9 @@ class Opaque:
     def state(self) -> tuple[Any, ...]:
         raise NotImplementedError
 
+    def trim(self) -> None:
+        """Drop what only NumPy's kernels need, now that machine code does the work."""
+
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         self.restore(*unbox(state))
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property
 from operator import itemgetter
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from embervm.ops.core import quantizer, types
 from embervm.ops.core.errors import DeclarationError
@@ -17,6 +17,9 @@ from embervm.ops.core.generator import default_generator
 from embervm.ops.core.modes import Mode
 from embervm.ops.registry.ordering import Rules, ordered
 from embervm.ops.registry.schema import REQUIRED, Argument, Schema, parse_schema
+
+if TYPE_CHECKING:
+    from embervm.ops.registry.pointwise import Operands
 
 Kernel = Callable[..., Any]
 
@@ -100,7 +103,8 @@ class Operator:
     decomposition: Kernel | None = None  # the kernel as a composite of simpler operators
     order: Rules | None = None  # in which its fresh results lie in memory; see `layouts.py`
     autocast: Cast | None = None
-    formula: Kernel | None = None
+    formula: Kernel | None = None  # on symbolic arrays, by the kernel's names for its arguments
+    operands: Operands | None = None  # how those reach a pointwise formula
     expression: tuple[str, Mapping[str, Any]] | None = None  # the kernel as text, and its names
     sets: Mode | None = None  # the switch that it sets to its last argument
     functional: Operator | None = None  # of a derived in-place or `out=` variant
@@ -184,7 +188,9 @@ class Operator:
         They pair up by name where they can, so that one kernel serves several overloads.
         """
         declared = [p.name + "_" * keyword.iskeyword(p.name) for p in self.schema.parameters]
-        parameters = inspect.signature(self.formula or self.kernel).parameters.values()
+        parameters = inspect.signature(
+            (self.operands and self.formula) or self.kernel
+        ).parameters.values()
         found = {p.name: p for p in parameters if p.kind is not p.KEYWORD_ONLY}
         needed = [name for name in declared if name in found or name not in PLACEMENT]
         if set(needed) <= set(found):

@@ -89,6 +89,9 @@ class Operands:
             raise RuntimeError(f"\"{name}\" not implemented for '{title}'")
         return common
 
+    def working_type(self, common: NumpyDtype) -> NumpyDtype:
+        return common if self.promotion is Promotion.EXACT else dtypes.widened(common)
+
     @cached_property
     def ready_types(self) -> frozenset[NumpyDtype]:
         """Operands that all have one of these types go to the formula as they are."""
@@ -127,9 +130,10 @@ def pointwise(
 
     def declare(formula: F) -> F:
         kernel: Any = _promoting(name, formula, rule, blocked)
-        kernel.operands = rule  # a specialisation promotes once, and then calls the formula
         for schema in schemas:
-            operator = Operator(schema, kernel, Kind.POINTWISE, formula=formula, **facts)
+            operator = Operator(
+                schema, kernel, Kind.POINTWISE, formula=formula, operands=rule, **facts
+            )
             table.add(operator)
             if inplace and schema.partition("(")[2].startswith("Tensor "):
                 variant = in_place_variant(operator)
@@ -192,7 +196,7 @@ def _promoting(name: str, formula: Kernel, rule: Operands, blocked: bool) -> Ker
         if any(map(quantizer.is_quantized, args)):
             return quantizer.rule_for(f"aten::{name}", args[0])(general, *args)
         common = rule.common_type(name, args)
-        working = common if rule.promotion is Promotion.EXACT else dtypes.widened(common)
+        working = rule.working_type(common)
         try:
             result = apply(*[cast(a, working) for a in args[:count]], *args[count:])
         except ValueError:

@@ -129,3 +129,13 @@ class Template:
 
 
 template = cache(Template)
+
+
+def define(
+    parameters: Sequence[str], lines: Sequence[str], names: dict[str, object]
+) -> Callable[..., Any]:
+    """A function from lines that hold only generated names and integers. Values are in `names`."""
+    body = "".join(f"\n    {line}" for line in lines)
+    exec(compile(f"def run({', '.join(parameters)}):{body}", "<embervm>", "exec"), names)
+    function: Callable[..., Any] = names.pop("run")  # type: ignore[assignment]
+    return function

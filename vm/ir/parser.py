@@ -18,7 +18,6 @@ from embervm.vm.ir.graph import Block, Graph, Node, NodeKind, Value, constant_no
 from embervm.vm.ir.primitives import RULES, UNINITIALIZED, primitive
 from embervm.vm.ir.printer import LITERAL_TYPES, SECOND_BLOCKS, show_value
 from embervm.vm.ir.source import CompileError, Position, Source
-from embervm.vm.runtime.function import Function
 
 T = TypeVar("T")
 
@@ -35,16 +34,20 @@ _NAMES: dict[str, Any] = {
 }
 
 
-def parse_graph(text: str, names: Mapping[str, Any] | None = None) -> Graph:
-    """The last graph in the text, which may call those before it.
+def parse_graph(
+    text: str, names: Mapping[str, Any] | None = None, make: Callable[[Graph], object] | None = None
+) -> Graph:
+    """The last graph in the text. It may call those before it, of which `make` makes functions.
 
     `names` gives what text cannot spell out: classes, functions (`@name`) and other constants.
     """
     reader = _Reader(text, {**_NAMES, **(names or {})})
     graph = reader.graph()
-    while reader.next:
-        reader.names[f"@{graph.name}"] = Function.of_graph(graph)
+    while make and reader.next:
+        reader.names[f"@{graph.name}"] = make(graph)
         graph = reader.graph()
+    if reader.next:
+        raise ValueError("the text has several graphs, and nothing to make functions of them")
     return graph
 
 

@@ -1,15 +1,11 @@
 """The native engine: regions of the IR become machine code, through llvmlite."""
 
-from functools import cache
-from importlib.util import find_spec
-
 from embervm.vm.ir.graph import LOOPS, Graph, walk
+from embervm.vm.native.llvm.host import obstacle
 
 
-@cache
 def is_available() -> bool:
-    """Whether llvmlite is installed. Asking does not import it."""
-    return find_spec("llvmlite") is not None
+    return obstacle() is None
 
 
 def with_native_loops(graph: Graph, engine: str | None) -> Graph:

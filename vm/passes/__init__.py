@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from embervm.ops.core.limits import checkpoint
@@ -13,21 +13,30 @@ from embervm.vm.passes.inline import inline_calls
 from embervm.vm.passes.loop_invariants import hoist_invariants
 from embervm.vm.passes.modes import pair_modes, propagate_modes
 from embervm.vm.passes.objects import dissolve_objects
-from embervm.vm.passes.outline import outline_deep_regions
+from embervm.vm.passes.outline import Caller, outline_deep_regions
 from embervm.vm.passes.simplify import simplify
+from embervm.vm.passes.split import split_loops
 from embervm.vm.passes.subexpressions import merge_subexpressions
 from embervm.vm.passes.unbox import unbox_tensors
 
 Pass = Callable[[Graph], None]
 
 
-def pipeline(modes: Modes | None) -> list[Pass]:
+# These leave the graph right under any modes, so the specialiser starts from their result too.
+_PREPARATION: list[Pass] = [
+    partial(inline_calls, allowance=10_000),  # each callee that is left gets as much again
+    dissolve_objects,
+    pair_modes,
+]
+
+
+def pipeline(modes: Modes | None, caller: Caller, loop_caller: Caller | None = None) -> list[Pass]:
+    """The callers make calls of what is outlined: deep regions, and the bodies of tensor loops."""
     return [
-        partial(inline_calls, allowance=10_000),  # each callee that is left gets as much again
-        dissolve_objects,
-        pair_modes,
-        outline_deep_regions,
+        *_PREPARATION,
+        partial(outline_deep_regions, caller=caller),
         simplify,
+        *[partial(split_loops, caller=each) for each in [loop_caller] if each],
         partial(propagate_modes, entry=modes),
         simplify,
         merge_subexpressions,
@@ -37,9 +46,13 @@ def pipeline(modes: Modes | None) -> list[Pass]:
     ]
 
 
-def optimise(graph: Graph, modes: Modes | None) -> Graph:
+def run_passes(graph: Graph, passes: Sequence[Pass]) -> Graph:
     graph = copy_graph(graph)
-    for run in pipeline(modes):
+    for run in passes:
         checkpoint()
         run(graph)
     return graph
+
+
+def prepared(graph: Graph) -> Graph:
+    return run_passes(graph, _PREPARATION)

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from embervm.ops.core import types
 from embervm.ops.core.forking import fork_safe_lock
-from embervm.ops.core.modes import Modes, state
+from embervm.ops.core.modes import Mode, Modes, state
 from embervm.ops.core.tensor import overriding_tensors
 from embervm.ops.core.types import Type
 from embervm.ops.registry.operator import Operator
@@ -20,27 +19,19 @@ from embervm.vm.bytecode.codegen import generate
 from embervm.vm.bytecode.instructions import Code
 from embervm.vm.engines.interpreter import interpret
 from embervm.vm.engines.translator import translate
-from embervm.vm.ir.graph import Graph, walk
+from embervm.vm.ir.graph import Graph, Node, NodeKind, Value, walk
 from embervm.vm.ir.source import CompileError
-from embervm.vm.passes import optimise
+from embervm.vm.passes import pipeline, run_passes
 from embervm.vm.passes.checkpoints import with_checkpoints
+from embervm.vm.passes.outline import Caller
+from embervm.vm.runtime.tiering import COLD_LOOP_SECONDS, Tier, forced_engine, piece_caller
 
-ENGINES = ("interpreter", "compiled", "native")
 _COLD_CALLS = 2  # interpreted before a function without loops is compiled
 
 Runner = Callable[..., Any]
 
 # One lock for all compiling: functions need each other's types, in any order.
 COMPILING = fork_safe_lock()
-
-
-def forced_engine() -> str | None:
-    engine = os.environ.get("EMBERVM_ENGINE") or None
-    if engine and engine not in ENGINES:
-        raise ValueError(f"EMBERVM_ENGINE is '{engine}'; it must be one of {', '.join(ENGINES)}")
-    if engine == "native" and not native.is_available():
-        raise ImportError("EMBERVM_ENGINE=native needs llvmlite: pip install 'embervm[native]'")
-    return engine
 
 
 @dataclass
@@ -66,6 +57,7 @@ class Function:
         self._runners: dict[Modes, Runner] = {}
         self._overridable_runners: dict[Modes, Runner] = {}  # while a subclass may be listening
         self._calls = 0
+        self.pieces: list[Tier] = []  # the bodies of its loops over tensors
         self.is_lowering = False
         self.definition: Any = None  # the frontend's own record of it
 
@@ -140,9 +132,9 @@ class Function:
             )
         return self._operators
 
-    def optimised(self, modes: Modes | None) -> Graph:
+    def optimised(self, modes: Modes | None, loop_caller: Caller | None = None) -> Graph:
         """The graph for calls made under `modes`; None promises nothing about them."""
-        return optimise(self.graph, modes)
+        return run_passes(self.graph, pipeline(modes, call_of, loop_caller))
 
     def select(self) -> Runner:
         """What runs the next call. It takes run-time values, one for each parameter."""
@@ -158,11 +150,18 @@ class Function:
                 code = generate(with_checkpoints(self.graph)) if modes.limited else self.code
                 runner = partial(interpret, code, not is_cold)
                 return runner if is_cold else runners.setdefault(modes, runner)
-            graph = self.optimised(modes if runners is self._runners else None)
-            # A loop in machine code has no checkpoints.
-            graph = (
-                with_checkpoints(graph)
-                if modes.limited
-                else native.with_native_loops(graph, engine)
+            is_plain = runners is self._runners
+            has_pieces = is_plain and modes.specialises and engine is None
+            loop_caller = (
+                piece_caller(self, COLD_LOOP_SECONDS, 0, self.pieces) if has_pieces else None
             )
+            graph = self.optimised(modes if is_plain else None, loop_caller)
+            if modes.limited:  # a loop in machine code has no checkpoints
+                graph = with_checkpoints(graph)
+            elif modes.values[Mode.OPTIMISED]:
+                graph = native.with_native_loops(graph, engine)
             return runners.setdefault(modes, translate(generate(graph)))
+
+
+def call_of(graph: Graph, inputs: Sequence[Value]) -> Node:
+    return Node(NodeKind.CALL, inputs, [graph.result], Function.of_graph(graph))

@@ -1,67 +1,86 @@
-"""A pointwise formula flattened to its ufunc calls, for operands of one float type."""
+"""An operator's call in the loop IR: by its formula, its view's rule, or its decomposition."""
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from embervm.ops.registry.operator import Kernel
-from embervm.vm.specialise.trace import Layout
-
-
-class _Term(NDArrayOperatorsMixin):
-    """Stands for an array while the formula runs. Any use but a ufunc's is a TypeError."""
-
-    def __init__(self, layout: Layout, function: Any, operands: Sequence[Any] = ()) -> None:
-        self.layout, self.function, self.operands = layout, function, operands
-        self.dtype, self.size = layout.dtype, int(np.prod(layout.shape))
-
-    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
-        examples = [np.ones(1, x.dtype) if isinstance(x, _Term) else x for x in inputs]
-        if method != "__call__" or options.keys() - {"out"} or ufunc(*examples).dtype != self.dtype:
-            raise TypeError
-        typed = [x if isinstance(x, _Term) else np.asarray(x, self.dtype) for x in inputs]
-        return _Term(self.layout, ufunc, typed)
-
-    def __bool__(self) -> bool:
-        raise TypeError
-
-    def __array__(self, *args: Any, **options: Any) -> Any:
-        raise TypeError
+from embervm.ops.core import quantizer
+from embervm.ops.core.modes import recorded_by
+from embervm.ops.core.tensor import Tensor, box, map_tensors, tensors_in
+from embervm.ops.registry.operator import Kind, Operator, Tag, parameter_names
+from embervm.ops.symbolic.dims import Dim, NotSymbolic, Scalar
+from embervm.ops.symbolic.loops import Expr, as_expr, require, stand_in
 
 
-def flattened(
-    formula: Kernel, operands: Sequence[str], rest: Sequence[Any], layout: Layout
-) -> tuple[str, dict[str, Any]] | None:
-    """An expression over `operands`, and its other names, if the formula is ufuncs alone."""
-    try:
-        result = formula(*(_Term(layout, operand) for operand in operands), *rest)
-    except (TypeError, AttributeError):
-        return None
-    if not (isinstance(result, _Term) and result.operands):
-        return None
-    uses, pending = Counter[int](), [result]
-    while pending:
-        uses[id(term := pending.pop())] += 1
-        if uses[id(term)] == 1:
-            pending += [operand for operand in term.operands if isinstance(operand, _Term)]
-    names: dict[str, Any] = {}
-    shared: dict[int, str] = {}
+def expand(operator: Operator, args: Sequence[Any]) -> Any:
+    """The results for arguments that hold `Expr`s. Of a write, the new value of its target."""
+    if operator.written and operator.is_active(args):
+        require(operator.written == (0,) and isinstance(args[0], Expr), f"{operator.name}'s writes")
+        value = expand(operator.functional, args) if operator.functional else _own(operator, args)
+        return as_expr(value, args[0].dtype).broadcast_to(args[0].shape)
+    is_random = Tag.nondeterministic_seeded in operator.tags and operator.is_active(args)
+    require(not is_random, "drawing random numbers")
+    return _own(operator, args)
 
-    def text(term: Any) -> str:
-        if not isinstance(term, _Term):
-            names[name := f"k{len(names)}"] = term
-            return name
-        if not term.operands or id(term) in shared:
-            return shared.get(id(term)) or str(term.function)
-        call = f"{text(term.function)}({', '.join(map(text, term.operands))})"
-        if uses[id(term)] == 1:
-            return call
-        shared[id(term)] = f"t{len(shared)}"
-        return f"({shared[id(term)]} := {call})"
 
-    return text(result), names
+def _own(operator: Operator, args: Sequence[Any]) -> Any:
+    rule = quantizer.RULES.get(operator.name)
+    if rule and args and isinstance(args[0], Expr) and args[0].dtype.names:
+        return rule(lambda *floats: _own(operator, floats), *args)
+    named = operator.named(args) if not operator.adapted else {}
+    if operator.operands:
+        return _pointwise(operator, list(named.values()))
+    if operator.formula and operator.adapted:
+        return operator.formula(*args)
+    if operator.formula:
+        return operator.formula(*(named[name] for name in parameter_names(operator.formula)))
+    if operator.kind is Kind.COMPOSITE or operator.decomposition:
+        return _Expansion().run(operator, args)
+    if operator.kind is Kind.VIEW:
+        return operator.adapt(operator.kernel)(*args)
+    raise NotSymbolic(f"{operator.name} has no formula")
+
+
+def _pointwise(operator: Operator, args: list[Any]) -> Expr:
+    rule, formula = operator.operands, operator.formula
+    assert rule and formula
+    common = rule.common_type(operator.name, tuple(map(stand_in, args)))
+    working = rule.working_type(common)
+    for at, arg in enumerate(args):
+        if (at < rule.count and arg is not None) or isinstance(arg, Dim | Scalar):
+            args[at] = as_expr(arg, working)
+    result = as_expr(formula(*args))
+    return result.astype(common) if result.dtype == working else result
+
+
+class _Expansion:
+    """Runs code that is written on Tensors, on Tensors that hold `Expr`s."""
+
+    def __init__(self) -> None:
+        self.writable: dict[int, Tensor] = {}  # those that it made, and of which it took no view
+
+    def run(self, operator: Operator, args: Sequence[Any]) -> Any:
+        code = operator.adapt(operator.decomposition or operator.kernel)
+        with recorded_by(self, plain=True):
+            return map_tensors(code(*map_tensors(args, box, Expr)), self.unboxed)
+
+    @staticmethod
+    def unboxed(tensor: Tensor) -> Expr:
+        return as_expr(tensor._array) if isinstance(tensor._array, np.ndarray) else tensor._array
+
+    def call(self, operator: Operator, args: Sequence[Any]) -> Any:
+        result = expand(operator, map_tensors(args, self.unboxed))
+        if operator.written and operator.is_active(args):
+            require(id(args[0]) in self.writable, f"{operator.name} on a view")
+            args[0]._array = result
+            return args[0]
+        boxed = map_tensors(result, box, Expr)
+        if all(source is None for source in operator.sources):
+            self.writable |= {id(tensor): tensor for tensor in tensors_in(boxed)}
+        else:
+            for tensor in tensors_in(tuple(args)):
+                self.writable.pop(id(tensor), None)
+        return boxed

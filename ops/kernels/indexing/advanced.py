@@ -19,6 +19,9 @@ from embervm.ops.kernels.support.axes import Index, axis
 from embervm.ops.registry.operator import Tag
 from embervm.ops.registry.pointwise import check_broadcast
 from embervm.ops.registry.table import composite, op, synonym
+from embervm.ops.symbolic import loops
+from embervm.ops.symbolic.indexing import Places
+from embervm.ops.symbolic.loops import Expr, as_expr
 
 _DYNAMIC = {Tag.dynamic_output_shape}
 _DENSE = 16  # elements for each value, up to which numbering them all pays
@@ -39,6 +42,12 @@ def _numpy_index(indices: Sequence[Array | None]) -> Index:
     return tuple(key)
 
 
+def _places(self: Expr, indices: Sequence[Expr | None]) -> Places:
+    given = {dim: index for dim, index in enumerate(indices) if index is not None}
+    loops.require(given, "indexing without an index")
+    return Places.slices(self.shape, given, wraps=True)
+
+
 @op(
     "aten::index.Tensor(Tensor self, Tensor?[] indices) -> Tensor",
     "aten::_unsafe_index.Tensor(Tensor self, Tensor?[] indices) -> Tensor",
@@ -49,6 +58,7 @@ def _numpy_index(indices: Sequence[Array | None]) -> Index:
         )
     },
     order=layouts.indexed,
+    formula=lambda self, indices: _places(self, indices).gather(self),
 )
 def index(self: Array, indices: list[Array | None]) -> Array:
     for first in indices:
@@ -77,6 +87,16 @@ def check_same_dtype(self: Array, source: Array) -> None:
         )
 
 
+def _put(self: Expr, indices: Sequence[Expr | None], values: Expr, accumulate: bool) -> Expr:
+    values, (mask, *others) = as_expr(values, self.dtype), indices
+    if mask is not None and mask.dtype.kind == "b" and not (others or values.ndim or accumulate):
+        mask = mask.broadcast_to(self.shape[: mask.ndim])
+        return loops.where(mask[(..., *[None] * (self.ndim - mask.ndim))], values, self)
+    places = _places(self, indices)
+    values = values[(0,) * (values.ndim - len(places.shape))]
+    return places.scatter(self, values, "add" if accumulate else None)
+
+
 @updating(
     "aten::index_put(Tensor self, Tensor?[] indices, Tensor values, bool accumulate=False)"
     " -> Tensor",
@@ -87,6 +107,7 @@ def check_same_dtype(self: Array, source: Array) -> None:
         "values": lambda grad, indices: aten.index(grad, indices),
     },
     order=layouts.preserved,
+    formula=_put,
 )
 def index_put(self: Array, indices: list[Array | None], values: Array, accumulate: bool) -> None:
     if values.size != 1:
@@ -124,6 +145,9 @@ def _check_flat_index(index: Array) -> None:
     grads={
         "self": lambda grad, self_shape, index: grad.new_zeros(self_shape).put(index, grad, True)
     },
+    formula=lambda self, index: Places.slices((self.size,), {0: index}, wraps=True).gather(
+        self.ravel()
+    ),
 )
 def take(self: Array, index: Array) -> Array:
     _check_flat_index(index)

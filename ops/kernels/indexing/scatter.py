@@ -16,6 +16,9 @@ from embervm.ops.kernels.indexing.advanced import STRICT_OUT, check_same_dtype, 
 from embervm.ops.kernels.shape.copies import as_element, updating
 from embervm.ops.kernels.support.axes import Index, axis, before
 from embervm.ops.registry.table import composite, op
+from embervm.ops.symbolic import loops
+from embervm.ops.symbolic.indexing import Places
+from embervm.ops.symbolic.loops import Expr, as_expr
 
 _UNSIGNED = {np.dtype(np.int64): np.uint64, np.dtype(np.int32): np.uint32}
 _COMBINERS: dict[str, np.ufunc] = {
@@ -83,6 +86,7 @@ def _flat_places(shape: tuple[int, ...], dim: int, key: Sequence[Array]) -> Arra
             dim, index, grad
         )
     },
+    formula=lambda self, dim, index: Places.elements(self.shape, dim, index).gather(self),
 )
 def gather(self: Array, dim: int, index: Array, sparse_grad: bool = False) -> Array:
     if not index.size:
@@ -140,9 +144,43 @@ def _cleared(grad: Tensor, dim: int, index: Tensor) -> Tensor:
 _SCATTERED = "Tensor self, int dim, Tensor index"
 
 
+def _scattered(self: Expr, dim: int, index: Expr, src: Expr, combine: str | None) -> Expr:
+    loops.require(all(n <= m for n, m in zip(index.shape, src.shape)), "too few values")
+    return Places.elements(self.shape, dim, index).scatter(
+        self, src[tuple(map(slice, index.shape[: src.ndim]))], combine
+    )
+
+
+def _scatter_reduced(
+    self: Expr, dim: int, index: Expr, src: Expr, reduce: str, include_self: bool
+) -> Expr:
+    combine = _COMBINERS[reduce]
+    loops.require(reduce != "mean" or self.dtype.kind == "f", "a mean of integers")
+    if not include_self:
+        self = _scattered(
+            self,
+            dim,
+            index,
+            src if combine.identity is None else as_expr(combine.identity, self.dtype),
+            None,
+        )
+    total = _scattered(self, dim, index, src, combine.__name__)
+    if reduce != "mean":
+        return total
+    counts = _scattered(
+        loops.full(self.shape, int(include_self), self.dtype),
+        dim,
+        index,
+        as_expr(1, self.dtype),
+        "add",
+    )
+    return total / np.maximum(counts, 1)
+
+
 @updating(
     f"aten::scatter.src({_SCATTERED}, Tensor src) -> Tensor",
     grads={"self": _cleared, "src": _gathered},
+    formula=lambda self, dim, index, src: _scattered(self, dim, index, src, None),
 )
 def scatter(self: Array, dim: int, index: Array, src: Array) -> None:
     _scatter(self, dim, index, src, None)
@@ -152,7 +190,13 @@ def _spread(value: Number, self: Array, index: Array) -> Array:
     return np.full(index.shape, as_element(value, self.dtype), self.dtype)
 
 
-@updating(f"aten::scatter.value({_SCATTERED}, Scalar value) -> Tensor", grads={"self": _cleared})
+@updating(
+    f"aten::scatter.value({_SCATTERED}, Scalar value) -> Tensor",
+    grads={"self": _cleared},
+    formula=lambda self, dim, index, value: _scattered(
+        self, dim, index, as_expr(value, self.dtype), None
+    ),
+)
 def scatter_value(self: Array, dim: int, index: Array, value: Number) -> None:
     _scatter(self, dim, index, _spread(value, self, index), None)
 
@@ -170,6 +214,7 @@ def scatter_combining(self: Array, dim: int, index: Array, src: Array, reduce: s
 @updating(
     f"aten::scatter_add({_SCATTERED}, Tensor src) -> Tensor",
     grads={"self": lambda grad: grad, "src": _gathered},
+    formula=lambda self, dim, index, src: _scattered(self, dim, index, src, "add"),
 )
 def scatter_add(self: Array, dim: int, index: Array, src: Array) -> None:
     _scatter(self, dim, index, src, "sum")
@@ -208,6 +253,7 @@ def _reduce_gradients(
         )[at]
         for at, name in enumerate(("self", "src"))
     },
+    formula=_scatter_reduced,
 )
 def scatter_reduce(
     self: Array, dim: int, index: Array, src: Array, reduce: str, include_self: bool
@@ -234,6 +280,11 @@ def _slices(self: Array, dim: int, index: Array, source: Array) -> tuple[Array, 
     return self, (*before(dim, self.ndim), index.ravel()), source
 
 
+def _along(self: Expr, dim: int, index: Expr, wraps: bool = False) -> Places:
+    loops.require(self.ndim, "indexing a 0-d tensor")
+    return Places.slices(self.shape, {dim % self.ndim: index.ravel()}, wraps)
+
+
 @op(
     "aten::index_select(Tensor self, int dim, Tensor index) -> Tensor",
     tags=STRICT_OUT,
@@ -242,6 +293,7 @@ def _slices(self: Array, dim: int, index: Array, source: Array) -> tuple[Array, 
             dim, index, grad
         )
     },
+    formula=lambda self, dim, index: _along(self, dim, index).gather(self),
 )
 def index_select(self: Array, dim: int, index: Array) -> Array:
     if index.ndim != 1:
@@ -275,6 +327,9 @@ def _blanked(grad: Tensor, dim: int, index: Tensor) -> Tensor:
             _selected(grad, dim, index, source_shape) * alpha.conjugate()
         ),
     },
+    formula=lambda self, dim, index, source, alpha: _along(self, dim, index).scatter(
+        self, source if alpha == 1 else source * as_expr(alpha, self.dtype), "add"
+    ),
 )
 def index_add(self: Array, dim: int, index: Array, source: Array, alpha: Number) -> None:
     self, key, source = _slices(self, dim, index, source)
@@ -293,6 +348,7 @@ def index_add(self: Array, dim: int, index: Array, source: Array, alpha: Number)
 @updating(
     f"aten::index_copy({_SCATTERED}, Tensor source) -> Tensor",
     grads={"self": _blanked, "source": _selected},
+    formula=lambda self, dim, index, source: _along(self, dim, index).scatter(self, source),
 )
 def index_copy(self: Array, dim: int, index: Array, source: Array) -> None:
     self, key, source = _slices(self, dim, index, source)
@@ -319,6 +375,9 @@ updating(
         "value": lambda grad, dim, index: grad * aten.zeros_like(grad).index_fill(dim, index, 1),
     },
     order=layouts.preserved,
+    formula=lambda self, dim, index, value: _along(self, dim, index, True).scatter(
+        self, as_expr(value, self.dtype)
+    ),
 )(_fill_slices)
 
 

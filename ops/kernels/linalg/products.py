@@ -17,6 +17,7 @@ from embervm.ops.kernels.support.reducing import FLOAT32, require_one_dtype, wor
 from embervm.ops.registry.operator import Cast, Kernel, Tag
 from embervm.ops.registry.pointwise import check_broadcast, conjugate
 from embervm.ops.registry.table import composite, op, synonym
+from embervm.ops.symbolic.loops import Expr
 
 # `dot` is quicker to call than `matmul`, but clears its result first and copies strided operands.
 _SMALL = 16384
@@ -65,7 +66,17 @@ _PRODUCT_GRADS = {
 }
 
 
-@op("aten::matmul(Tensor self, Tensor other) -> Tensor", grads=_PRODUCT_GRADS, autocast=Cast.LOWER)
+def _product(self: Expr, other: Expr) -> Expr:
+    """The right side stays narrow: it is mostly a weight, and is widened as it is read."""
+    return (working(self) @ other).astype(self.dtype)
+
+
+@op(
+    "aten::matmul(Tensor self, Tensor other) -> Tensor",
+    grads=_PRODUCT_GRADS,
+    autocast=Cast.LOWER,
+    formula=_product,
+)
 def matmul(self: Array, other: Array) -> Array:
     if self.dtype is other.dtype is FLOAT32:
         return _multiply(self, other)
@@ -92,7 +103,10 @@ def _declare_product(name: str, second: str, ranks: tuple[int, int], cast: Cast 
     left_rank, right_rank = ranks
 
     @op(
-        f"aten::{name}(Tensor self, Tensor {second}) -> Tensor", grads=_PRODUCT_GRADS, autocast=cast
+        f"aten::{name}(Tensor self, Tensor {second}) -> Tensor",
+        grads=_PRODUCT_GRADS,
+        autocast=cast,
+        formula=_product,
     )
     def product(self: Array, other: Array) -> Array:
         ranks_fit = self.ndim == left_rank and other.ndim == right_rank
@@ -134,6 +148,15 @@ def _declare_sum(
     """Declare the sum of a tensor and a product of fixed ranks."""
     left_rank, right_rank = ranks
 
+    def formula(self: Expr, left: Expr, right: Expr, beta: float, alpha: float) -> Expr:
+        total = working(left) @ right
+        total = total if multiply is _multiply else total.sum(0)
+        total = total if alpha == 1 else total * alpha
+        addend = working(self).broadcast_to(total.shape)
+        return (total + (addend if beta == 1 else addend * beta) if beta else total).astype(
+            self.dtype
+        )
+
     @op(
         f"aten::{name}(Tensor self, {operands}, *, Scalar beta=1, Scalar alpha=1) -> Tensor",
         inplace=multiply is _multiply,
@@ -147,6 +170,7 @@ def _declare_sum(
                 _scaled(grad, alpha), left, right_shape
             ),
         },
+        formula=formula,
     )
     def add_product(self: Array, left: Array, right: Array, beta: complex, alpha: complex) -> Array:
         ranks_fit = left.ndim == left_rank and right.ndim == right_rank
@@ -188,6 +212,11 @@ def _weight_grad(grad: Tensor, input: Tensor, weight_shape: Sequence[int]) -> Te
     return grad.flatten(0, -2).mT @ input.flatten(0, -2).conj()
 
 
+def linear_formula(input: Expr, weight: Expr, bias: Expr | None) -> Expr:
+    total = working(input) @ weight.T
+    return (total if bias is None else total + working(bias)).astype(input.dtype)
+
+
 @op(
     "aten::linear(Tensor input, Tensor weight, Tensor? bias=None) -> Tensor",
     autocast=Cast.LOWER,
@@ -196,6 +225,7 @@ def _weight_grad(grad: Tensor, input: Tensor, weight_shape: Sequence[int]) -> Te
         "weight": _weight_grad,
         "bias": lambda grad: grad,
     },
+    formula=linear_formula,
 )
 def linear(input: Array, weight: Array, bias: Array | None = None) -> Array:
     element = input.dtype

@@ -20,6 +20,9 @@ from embervm.ops.kernels.support.precision import on_arrays, widen
 from embervm.ops.kernels.support.reducing import NATIVE, add_up, working
 from embervm.ops.registry.operator import Cast, Tag
 from embervm.ops.registry.table import composite, op
+from embervm.ops.symbolic.control import Blocks
+from embervm.ops.symbolic.dims import same
+from embervm.ops.symbolic.loops import Expr, Iota, broadcast_shapes, where
 
 _CACHED_SCORES = 1 << 16  # more than this many are worked through head by head
 _ROWS = 256  # of one head at a time: with fewer, BLAS spends its time packing the keys
@@ -81,7 +84,7 @@ def _sharing(query: Array | Tensor, shared: Array | Tensor) -> int:
     """How many of the query's heads use each head of the key or value."""
     count, rest = divmod(query.shape[-3], shared.shape[-3])
     require(not rest, "Number of heads in key and value must divide the number of heads in query")
-    return int(count)
+    return count
 
 
 def _products(query: Array, key: Array, bias: Array | None) -> Array:
@@ -125,6 +128,53 @@ def _bias(allowed: Array, element: dtypes.NumpyDtype) -> Array:
     return np.where(allowed, element.type(0), element.type(-np.inf))
 
 
+def _formula(
+    query: Expr,
+    key: Expr,
+    value: Expr,
+    attn_mask: Expr | None,
+    is_causal: bool,
+    scale: float | None,
+    enable_gqa: bool,
+) -> Expr:
+    """A few rows of one head at a time, so that their scores stay in the cache."""
+    element, factor = dtypes.widened(query.dtype), _scale(scale, query.shape[-1])
+    (length, _), sources = query.shape[-2:], key.shape[-2]
+    zero, masked, bias = element.type(0), element.type(-np.inf), attn_mask
+    if bias is not None:
+        bias = where(bias, zero, masked) if bias.dtype.kind == "b" else bias.astype(element)
+    if is_causal:
+        bias = where(Iota(length)[:, None] >= Iota(sources), zero if bias is None else bias, masked)
+
+    def attend(query: Expr, *rest: Expr) -> Expr:
+        *biases, keys, values = rest
+        scores = sum(biases, (query @ keys) * factor)
+        largest = scores.max(-1, True)
+        # A row that is masked throughout gives zeros.
+        powers = np.exp(
+            scores - (largest if attn_mask is None else where(largest == masked, 0, largest))
+        )
+        total = powers.sum(-1, True)
+        return (powers @ values) / (total if attn_mask is None else where(total == 0, 1, total))
+
+    shared = [key.mT, value]
+    batch = (
+        query.shape[:-2]
+        if enable_gqa
+        else broadcast_shapes(*(x.shape[:-2] for x in (query, *shared)))
+    )
+    cut = [working(query).broadcast_to((*batch, *query.shape[-2:]))]
+    cut += [] if bias is None else [bias.broadcast_to((*batch, length, sources))]
+    heads = (*batch[:-1], key.shape[-3], _sharing(query, key)) if enable_gqa else batch
+    cut = [x.reshape((*heads, *x.shape[-2:])) for x in cut]
+    shared = [
+        working(x[..., None, :, :] if enable_gqa else x).broadcast_to((*heads, *x.shape[-2:]))
+        for x in shared
+    ]
+    result = attend(*cut, *shared) if same(length, 1) else Blocks(attend, cut, shared)
+    return result.astype(query.dtype).reshape((*batch, length, value.shape[-1]))
+
+
 @op(
     f"aten::scaled_dot_product_attention({_OPERANDS}, Tensor? attn_mask=None, float dropout_p=0., "
     "bool is_causal=False, *, float? scale=None, bool enable_gqa=False) -> Tensor",
@@ -132,6 +182,7 @@ def _bias(allowed: Array, element: dtypes.NumpyDtype) -> Array:
     decomposition=_attention,
     **_DRAWS,
     order=layouts.attention,
+    formula=_formula,
 )
 def scaled_dot_product_attention(
     query: Array,

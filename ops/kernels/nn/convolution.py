@@ -6,15 +6,18 @@ import math
 from collections.abc import Sequence
 
 from embervm.ops.core import layouts
-from embervm.ops.core.dtypes import Array
+from embervm.ops.core.dtypes import Array, NumpyDtype
 from embervm.ops.core.errors import require
 from embervm.ops.core.layouts import Geometry, Shape
 from embervm.ops.core.tensor import Tensor
 from embervm.ops.dispatch.functions import aten
 from embervm.ops.kernels.nn.convolution_plans import plan
 from embervm.ops.kernels.nn.windows import internal, per_dimension
+from embervm.ops.kernels.support.reducing import working
 from embervm.ops.registry.operator import Cast
 from embervm.ops.registry.table import composite, op
+from embervm.ops.symbolic import loops
+from embervm.ops.symbolic.loops import Convolution, Expr, Pad
 
 _OPERANDS = "Tensor input, Tensor weight, Tensor? bias"
 _GENERAL = (
@@ -100,6 +103,102 @@ _GRADS = {
 }
 
 
+def convolved(
+    input: Expr,
+    weight: Expr,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    groups: int,
+) -> Expr:
+    rank = weight.ndim - 2
+    if input.ndim == rank + 1:
+        return convolved(input[None], weight, stride, padding, dilation, groups)[0]
+    steps, pads, gaps = (per_dimension(values, rank, "") for values in (stride, padding, dilation))
+    return Convolution(input, weight, steps, pads, gaps, groups)
+
+
+def _by_phases(
+    input: Expr,
+    weight: Expr,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    extra: Sequence[int],
+    groups: int,
+) -> Expr:
+    """A transposed convolution is an ordinary one with a set of channels for each phase of the stride."""
+    rank, (inputs, each, *taps) = weight.ndim - 2, weight.shape
+    steps, pads, gaps, extras = (
+        per_dimension(v, rank, "") for v in (stride, padding, dilation, extra)
+    )
+    loops.require(
+        all(1 in pair for pair in zip(gaps, taps)) or set(steps) == {1}, "a stride with a dilation"
+    )
+    counts = [-(-k // step) for k, step in zip(taps, steps)]
+    ends = [(0, count * step - k) for count, step, k in zip(counts, steps, taps)]
+    split = Pad(weight, [(0, 0), (0, 0), *ends], 0).reshape(
+        [groups, inputs // groups, each, *_mixed(counts, steps)]
+    )
+    by_phase = split.transpose([0, *range(4, 3 + 2 * rank, 2), 2, 1, *range(3, 3 + 2 * rank, 2)])
+    filters = by_phase[(..., *[slice(None, None, -1)] * rank)].reshape(
+        [-1, inputs // groups, *counts]
+    )
+    reaches = [gap * (count - 1) for gap, count in zip(gaps, counts)]
+    sizes = [
+        (n - 1) * step + gap * (k - 1) + 1 - 2 * pad + more
+        for n, step, gap, k, pad, more in zip(input.shape[2:], steps, gaps, taps, pads, extras)
+    ]
+    loops.require(all(size > 0 for size in sizes), "an empty result")
+    skipped = [min(pad // step, reach) for pad, step, reach in zip(pads, steps, reaches)]
+    beyond = [bool(more) * -(-more // step) for more, step in zip(extras, steps)]
+    margins = [reach - skip + more for reach, skip, more in zip(reaches, skipped, beyond)]
+    found = Convolution(input, filters, (1,) * rank, tuple(margins), gaps, groups)
+    batch, _, *places = found.shape
+    phases = found.reshape([batch, groups, *steps, each, *places])
+    woven = phases.transpose(
+        [0, 1, 2 + rank, *_mixed(range(3 + rank, 3 + 2 * rank), range(2, 2 + rank))]
+    )
+    whole = woven.reshape([batch, groups * each, *(n * step for n, step in zip(places, steps))])
+    starts = [
+        pad - (skip - more) * step for pad, skip, more, step in zip(pads, skipped, beyond, steps)
+    ]
+    loops.require(
+        all(a + n <= m for a, n, m in zip(starts, sizes, whole.shape[2:])), "such a padding"
+    )
+    return whole[(..., *(slice(start, start + size) for start, size in zip(starts, sizes)))]
+
+
+def _mixed(first: Sequence[int], second: Sequence[int]) -> list[int]:
+    return [n for pair in zip(first, second) for n in pair]
+
+
+def _biased(total: Expr, bias: Expr | None, rank: int, dtype: NumpyDtype) -> Expr:
+    return (total if bias is None else total + working(bias).reshape([-1, *[1] * rank])).astype(
+        dtype
+    )
+
+
+def _formula(
+    input: Expr,
+    weight: Expr,
+    bias: Expr | None,
+    stride: list[int],
+    padding: list[int],
+    dilation: list[int],
+    transposed: bool,
+    output_padding: list[int],
+    groups: int,
+) -> Expr:
+    if transposed:
+        total = _by_phases(
+            working(input), weight, stride, padding, dilation, output_padding, groups
+        )
+    else:
+        total = convolved(working(input), weight, stride, padding, dilation, groups)
+    return _biased(total, bias, weight.ndim - 2, input.dtype)
+
+
 @op(
     f"aten::convolution({_GENERAL}) -> Tensor",
     f"aten::_convolution({_GENERAL}, {_HINTS}, bool allow_tf32) -> Tensor",
@@ -107,6 +206,7 @@ _GRADS = {
     autocast=Cast.LOWER,
     grads=_GRADS,
     order=_order,
+    formula=_formula,
 )
 def convolution(
     input: Array,
@@ -193,6 +293,9 @@ def _declare(rank: int) -> None:
             rank, input, weight, bias, stride, padding, dilation, False, [0], groups
         ),
         order=layouts.convolution if rank > 1 else None,
+        formula=lambda input, weight, bias, stride, padding, dilation, groups: _formula(
+            input, weight, bias, stride, padding, dilation, False, [], groups
+        ),
     )
     def conv(
         input: Array,

@@ -15,6 +15,9 @@ from embervm.ops.kernels.support.precision import on_arrays, widen
 from embervm.ops.kernels.support.reducing import NATIVE
 from embervm.ops.registry.operator import Tag
 from embervm.ops.registry.table import composite, op
+from embervm.ops.symbolic import loops
+from embervm.ops.symbolic.indexing import Places
+from embervm.ops.symbolic.loops import Check, Expr, Iota
 
 _SUM, _MEAN, _MAX = range(3)
 
@@ -39,6 +42,7 @@ def _table_grad(
     "aten::embedding(Tensor weight, Tensor indices, SymInt padding_idx=-1, "
     "bool scale_grad_by_freq=False, bool sparse=False) -> Tensor",
     grads={"weight": _table_grad},
+    formula=lambda weight, indices: Places.slices(weight.shape, {0: indices}).gather(weight),
 )
 def embedding(
     weight: Array, indices: Array, padding_idx: int, scale_grad_by_freq: bool, sparse: bool
@@ -187,7 +191,17 @@ def embedding_bag(
     return on_arrays(_embedding_bag, weight, indices, offsets, *options)
 
 
-@op("aten::one_hot(Tensor self, int num_classes=-1) -> Tensor", tags={Tag.dynamic_output_shape})
+def _one_hot(self: Expr, num_classes: int) -> Expr:
+    loops.require(num_classes > 0, "a number of classes that depends on the data")
+    checked = Check(self, (self >= 0) & (self < num_classes))
+    return (checked[..., None] == Iota(num_classes)).astype(np.int64)
+
+
+@op(
+    "aten::one_hot(Tensor self, int num_classes=-1) -> Tensor",
+    tags={Tag.dynamic_output_shape},
+    formula=_one_hot,
+)
 def one_hot(self: Array, num_classes: int) -> Array:
     require(
         self.dtype == dtypes.int64.numpy,

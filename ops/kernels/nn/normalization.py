@@ -18,6 +18,9 @@ from embervm.ops.kernels.support.axes import axis
 from embervm.ops.kernels.support.precision import check_floating, on_arrays, rounds_once, widen
 from embervm.ops.kernels.support.reducing import NATIVE, add_up, ones, working
 from embervm.ops.registry.table import composite, op
+from embervm.ops.symbolic import loops
+from embervm.ops.symbolic.dims import is_static
+from embervm.ops.symbolic.loops import Expr
 
 Triple = tuple[Tensor, Tensor, Tensor]
 _AFFINE = "Tensor? weight, Tensor? bias"
@@ -68,9 +71,35 @@ def _standardize_grad(grads: list[Tensor], results: list[Tensor]) -> Tensor:
     return grad * scale + standard * slope + constant
 
 
+def _standard(values: Expr, dims: Sequence[int], eps: float) -> tuple[Expr, Expr, Expr, Expr]:
+    """`_standardized` as a formula, over any dimensions. Each pass subtracts the mean anew."""
+    x, count = working(values), math.prod(values.shape[dim] for dim in dims)
+    mean = x.sum(dims, True) / count
+    is_long = not (is_static(count) and count <= _LONGEST_DOT)
+    error = (x - mean).sum(dims, True) / count if is_long else None
+
+    def centred() -> Expr:
+        return x - mean if error is None else x - mean - error
+
+    variance = np.square(centred()).sum(dims, True) / count
+    scale = 1 / np.sqrt(variance + eps)
+    return centred() * scale, mean if error is None else mean + error, scale, variance
+
+
+def _scaled(x: Expr, weight: Expr | None, bias: Expr | None, shape: Sequence[int]) -> Expr:
+    x = x if weight is None else x * working(weight).reshape(shape)
+    return x if bias is None else x + working(bias).reshape(shape)
+
+
+def _per_channel(input: Expr, *parameters: Expr | None) -> list[int]:
+    loops.require(all(p is None or p.size == input.shape[1] for p in parameters), "other channels")
+    return [input.shape[1], *[1] * (input.ndim - 2)]
+
+
 @op(
     "embervm::standardize(Tensor rows, float eps) -> (Tensor, Tensor, Tensor, Tensor)",
     grads={"rows": _standardize_grad},
+    formula=lambda rows, eps: _standard(rows, [-1], eps),
 )
 def standardize(rows: Array, eps: float) -> tuple[Array, Array, Array, Array]:
     check_floating(rows.dtype, "normalization")
@@ -143,11 +172,20 @@ def _layer_norm(
     return native_layer_norm(input, normalized_shape, weight, bias, eps)[0]
 
 
+def _layer_norm_formula(
+    input: Expr, normalized_shape: list[int], weight: Expr | None, bias: Expr | None, eps: float
+) -> Expr:
+    _check_trailing(input.shape, normalized_shape, weight, bias)
+    standard = _standard(input, range(-len(normalized_shape), 0), eps)[0]
+    return _scaled(standard, weight, bias, normalized_shape).astype(input.dtype)
+
+
 @op(
     f"aten::layer_norm(Tensor input, SymInt[] normalized_shape, {_OPTIONAL_AFFINE}, "
     "float eps=1e-05, bool cudnn_enable=True) -> Tensor",
     decomposition=_layer_norm,
     order=layouts.row_major,
+    formula=_layer_norm_formula,
 )
 def layer_norm(
     input: Array,
@@ -255,11 +293,22 @@ def _group_norm(
     return native_group_norm(input, weight, bias, len(input), channels, area, num_groups, eps)[0]
 
 
+def _group_norm_formula(
+    input: Expr, num_groups: int, weight: Expr | None, bias: Expr | None, eps: float
+) -> Expr:
+    batch, channels, *places = input.shape
+    groups = input.reshape([batch, num_groups, channels // num_groups, *places])
+    standard = _standard(groups, range(2, groups.ndim), eps)[0]
+    shape = [num_groups, channels // num_groups, *_per_channel(input, weight, bias)[1:]]
+    return _scaled(standard, weight, bias, shape).astype(input.dtype).reshape(input.shape)
+
+
 @op(
     f"aten::group_norm(Tensor input, int num_groups, {_OPTIONAL_AFFINE}, float eps=1e-05, "
     "bool cudnn_enabled=True) -> Tensor",
     decomposition=_group_norm,
     order=layouts.suggested,
+    formula=_group_norm_formula,
 )
 def group_norm(
     input: Array,
@@ -359,6 +408,25 @@ def _batch_norm(input: Tensor, *rest: Any) -> Tensor:
     return input.clone() if input.shape == (0,) else native_batch_norm(input, *rest[:-1])[0]
 
 
+def _batch_norm_formula(
+    input: Expr,
+    weight: Expr | None,
+    bias: Expr | None,
+    running_mean: Expr,
+    running_var: Expr,
+    training: bool,
+    eps: float,
+) -> Expr:
+    shape = _per_channel(input, weight, bias, running_mean, running_var)
+    if training:
+        return _scaled(
+            _standard(input, [0, *range(2, input.ndim)], eps)[0], weight, bias, shape
+        ).astype(input.dtype)
+    scale = (1 if weight is None else working(weight)) / np.sqrt(working(running_var) + eps)
+    shift = (0 if bias is None else working(bias)) - working(running_mean) * scale
+    return _scaled(working(input), scale, shift, shape).astype(input.dtype)
+
+
 @op(
     f"aten::batch_norm({_TRACKED}, bool training, float momentum, float eps, bool cudnn_enabled)"
     " -> Tensor",
@@ -366,6 +434,7 @@ def _batch_norm(input: Tensor, *rest: Any) -> Tensor:
     active=lambda training: training,
     decomposition=_batch_norm,
     order=layouts.batch_norm,
+    formula=_batch_norm_formula,
 )
 def batch_norm(
     input: Array,

@@ -23,11 +23,15 @@ from embervm.ops.kernels.nn.windows import (
     per_dimension,
     per_geometry,
     per_recent_geometry,
+    sliding,
 )
+from embervm.ops.kernels.reduction.extremes import first_where
 from embervm.ops.kernels.support.precision import NARROW, in_float32
-from embervm.ops.kernels.support.reducing import NATIVE, add_up
+from embervm.ops.kernels.support.reducing import NATIVE, add_up, working
 from embervm.ops.registry.operator import Cast
 from embervm.ops.registry.table import composite, op
+from embervm.ops.symbolic import loops
+from embervm.ops.symbolic.loops import Expr, Iota, Pad
 
 
 class Pool(Windows):
@@ -196,6 +200,26 @@ def _scattered(values: Tensor, places: Tensor, size: Sequence[int], add: bool) -
 
 
 def _declare_max_pools(rank: int) -> None:
+    def formula(
+        self: Expr,
+        kernel_size: list[int],
+        stride: list[int],
+        padding: list[int],
+        dilation: list[int],
+        ceil_mode: bool,
+    ) -> tuple[Expr, Expr]:
+        kernel, taps, size = (
+            per_dimension(kernel_size, rank, ""),
+            range(-rank, 0),
+            self.shape[-rank:],
+        )
+        geometry = kernel, stride or kernel, padding, dilation, ceil_mode
+        lowest = -math.inf if dtypes.is_floating(self.dtype) else np.iinfo(self.dtype).min
+        values = sliding(working(self), *geometry, lowest)
+        places = sliding(Iota(math.prod(size)).reshape(size), *geometry, np.iinfo(np.int64).max)
+        best = values.max(taps, True)
+        return best.squeeze(taps).astype(self.dtype), first_where(values, best, places, taps, False)
+
     ints = f"int[{rank}]"
     parameters = (
         f"Tensor self, {ints} kernel_size, {ints} stride=[], {ints} padding=0, "
@@ -212,6 +236,7 @@ def _declare_max_pools(rank: int) -> None:
         f"aten::max_pool{rank}d_with_indices({parameters}) -> (Tensor, Tensor)",
         grads=to_the_maxima,
         order=layouts.suggested_for(rank),
+        formula=formula,
     )
     def max_pool_with_indices(
         self: Array,
@@ -308,6 +333,30 @@ def _average(pool: Pool, array: Array, divisor: Array | int) -> Array:
 
 
 def _declare_average_pool(rank: int) -> None:
+    def formula(
+        self: Expr,
+        kernel_size: list[int],
+        stride: list[int],
+        padding: list[int],
+        ceil_mode: bool,
+        count_include_pad: bool,
+        divisor_override: int | None,
+    ) -> Expr:
+        loops.require(dtypes.is_floating(self.dtype), "averages of integers")
+        kernel, taps, x = per_dimension(kernel_size, rank, ""), range(-rank, 0), working(self)
+        geometry = kernel, stride or kernel, padding, [1], ceil_mode
+        divisor: Expr | int = divisor_override or math.prod(kernel)
+        if not divisor_override and (ceil_mode or (any(padding) and not count_include_pad)):
+            pads = per_dimension(padding, rank, "")
+            counted = Pad(
+                loops.full(self.shape[-rank:], 1, x.dtype),
+                list(zip(pads, pads)),
+                int(count_include_pad),
+            )
+            counts = sliding(counted, kernel, stride or kernel, [0], [1], ceil_mode, 0).sum(taps)
+            divisor = counts[tuple(map(slice, sliding(x, *geometry, 0).shape[-2 * rank : -rank]))]
+        return (sliding(x, *geometry, 0).sum(taps) / divisor).astype(self.dtype)
+
     def grad_of_input(
         grad: Tensor,
         self_shape: Shape,
@@ -336,6 +385,7 @@ def _declare_average_pool(rank: int) -> None:
         autocast=Cast.FLOAT32 if rank == 3 else None,
         grads={"self": grad_of_input},
         order=layouts.suggested_for(rank) if rank < 3 else layouts.row_major,
+        formula=formula,
     )
     def avg_pool(
         self: Array,

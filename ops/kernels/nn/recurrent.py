@@ -7,6 +7,7 @@ It works on packed data: the rows of each time step follow those of the step bef
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
@@ -18,11 +19,15 @@ from embervm.ops.core.errors import require
 from embervm.ops.core.limits import paced
 from embervm.ops.core.tensor import Tensor
 from embervm.ops.dispatch.functions import aten
-from embervm.ops.kernels.linalg.products import linear
+from embervm.ops.kernels.linalg.products import linear, linear_formula
 from embervm.ops.kernels.nn.windows import per_geometry
 from embervm.ops.kernels.support.precision import NARROW, in_float32, on_arrays
+from embervm.ops.kernels.support.reducing import working
 from embervm.ops.registry.operator import Kernel, Tag
 from embervm.ops.registry.table import op
+from embervm.ops.symbolic import loops
+from embervm.ops.symbolic.control import Scan
+from embervm.ops.symbolic.loops import Concatenation, Expr
 
 Value: TypeAlias = Any  # an array or a Tensor
 State: TypeAlias = Sequence[Value]  # the hidden state, and an LSTM's cell state
@@ -52,6 +57,13 @@ def _lstm_on_arrays(from_input: Array, gates: Array, state: State) -> State:
     hidden = np.tanh(cell)
     hidden *= gates[:, 3 * size :]
     return hidden, cell
+
+
+def _lstm_formula(from_input: Expr, from_hidden: Expr, state: State) -> State:
+    gates, size = from_hidden + from_input, state[1].shape[1]
+    admit, forget, candidate, emit = (gates[:, at * size : (at + 1) * size] for at in range(4))
+    cell = state[1] / (1 + np.exp(-forget)) + np.tanh(candidate) / (1 + np.exp(-admit))
+    return np.tanh(cell) / (1 + np.exp(-emit)), cell
 
 
 def _lstm_on_tensors(from_input: Tensor, from_hidden: Tensor, state: State) -> State:
@@ -85,6 +97,10 @@ class Cell(NamedTuple):
     states: int
     on_arrays: Step
     on_tensors: Step
+
+    @property
+    def formula(self) -> Step:
+        return _lstm_formula if self.on_arrays is _lstm_on_arrays else self.on_arrays
 
 
 CELLS = {
@@ -258,6 +274,73 @@ def layers(
     ]
 
 
+def layers_formula(
+    cell: Cell,
+    project: Kernel,
+    input: Expr,
+    batch_sizes: Expr | None,
+    hx: Value,
+    weights: Sequence[Sequence[Value]],
+    directions: int,
+    batch_first: bool,
+) -> tuple[Expr, ...]:
+    """`weights` has w_ih, w_hh, b_ih, b_hh and w_hr for each direction of each layer."""
+    initial = [working(part) for part in (hx if cell.states > 1 else [hx])]
+    data = working(input.swapaxes(0, 1) if batch_first else input)
+    leading, finals = data.shape[:-1], list[list[Expr]]()
+    loops.require(
+        leading[0] > 0 and (batch_sizes is not None or leading[1] == initial[0].shape[1]),
+        "such a batch",
+    )
+    for layer in range(0, len(weights), directions):
+        outputs = []
+        for w_ih, w_hh, b_ih, b_hh, w_hr in weights[layer : layer + directions]:
+            own = w_hh, b_hh, w_hr
+
+            def step(from_input: Expr, *rest: Expr, own: Sequence[Value] = own) -> State:
+                state, given = rest[: cell.states], iter(rest[cell.states :])
+                w_hh, b_hh, w_hr = (next(given) if isinstance(x, Expr) else x for x in own)
+                new = cell.formula(from_input, project(state[0], w_hh, b_hh), state)
+                return new if w_hr is None else (project(new[0], w_hr, None), new[1])
+
+            gates = project(data, w_ih, b_ih)
+            rows, state = (
+                gates.reshape([math.prod(leading), gates.shape[-1]]),
+                [part[len(finals)] for part in initial],
+            )
+            counts = leading[0] if batch_sizes is None else batch_sizes
+            output, *final = Scan(
+                step, rows, counts, state, [x for x in own if isinstance(x, Expr)], bool(outputs)
+            ).outputs()
+            outputs.append(output.reshape([*leading, output.shape[1]]))
+            finals.append(final)
+        data = Concatenation(outputs, -1) if directions > 1 else outputs[0]
+    states = (Concatenation([part[None] for part in parts], 0) for parts in zip(*finals))
+    return tuple(
+        x.astype(input.dtype) for x in (data.swapaxes(0, 1) if batch_first else data, *states)
+    )
+
+
+def cell_formula(
+    cell: Cell,
+    project: Kernel,
+    input: Expr,
+    hx: Value,
+    w_ih: Value,
+    w_hh: Value,
+    b_ih: Value,
+    b_hh: Value,
+) -> Value:
+    state = [working(part) for part in (hx if cell.states > 1 else [hx])]
+    loops.require(all(part.shape[0] == input.shape[0] for part in state), "states of another batch")
+    new = cell.formula(project(working(input), w_ih, b_ih), project(state[0], w_hh, b_hh), state)
+    return (
+        tuple(part.astype(input.dtype) for part in new)
+        if cell.states > 1
+        else new[0].astype(input.dtype)
+    )
+
+
 def one_step(
     cell: Cell,
     library: _Library,
@@ -289,10 +372,32 @@ def _declare(name: str, cell: Cell) -> None:
     }
     run = partial(layers, cell)
 
+    def formula(
+        data: Expr,
+        batch_sizes: Expr | None,
+        hx: Value,
+        params: list[Expr],
+        has_biases: bool,
+        num_layers: int,
+        bidirectional: bool,
+        batch_first: bool,
+    ) -> tuple[Expr, ...]:
+        each = len(params) // (num_layers * (1 + bidirectional))
+        groups = [params[at : at + each] for at in range(0, len(params), each)]
+        weights = [
+            [*group[:2], *[None] * (2 * (not has_biases)), *group[2:], None][:5] for group in groups
+        ]
+        return layers_formula(
+            cell, linear_formula, data, batch_sizes, hx, weights, 1 + bidirectional, batch_first
+        )
+
     @op(
         f"aten::{name}.input(Tensor input, {options}, bool batch_first) -> (Tensor, {results})",
         decomposition=lambda input, *rest: run(input, None, *rest),
         **draws,
+        formula=lambda input, hx, params, has_biases, num_layers, bidirectional, batch_first: (
+            formula(input, None, hx, params, has_biases, num_layers, bidirectional, batch_first)
+        ),
     )
     def padded(
         input: Array,
@@ -322,6 +427,7 @@ def _declare(name: str, cell: Cell) -> None:
         f"aten::{name}.data(Tensor data, Tensor batch_sizes, {options}) -> (Tensor, {results})",
         decomposition=run,
         **draws,
+        formula=formula,
     )
     def packed(
         data: Array,
@@ -346,6 +452,9 @@ def _declare(name: str, cell: Cell) -> None:
         f"aten::{name}_cell(Tensor input, {hx}, Tensor w_ih, Tensor w_hh, Tensor? b_ih=None, "
         f"Tensor? b_hh=None) -> ({results})",
         decomposition=partial(one_step, cell, _TENSORS, cell.on_tensors),
+        formula=lambda input, hx, w_ih, w_hh, b_ih, b_hh: cell_formula(
+            cell, linear_formula, input, hx, w_ih, w_hh, b_ih, b_hh
+        ),
     )
     def single(
         input: Array, hx: Value, w_ih: Array, w_hh: Array, b_ih: Array | None, b_hh: Array | None

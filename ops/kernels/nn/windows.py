@@ -16,6 +16,7 @@ from embervm.ops.core.tensor import Tensor
 from embervm.ops.dispatch.functions import Namespace
 from embervm.ops.kernels.support.axes import Index
 from embervm.ops.registry.table import composite, op
+from embervm.ops.symbolic.loops import Expr, Pad
 
 Shape: TypeAlias = tuple[int, ...]
 internal = Namespace("embervm")
@@ -118,6 +119,41 @@ windows_of = per_geometry(Windows)
 _GEOMETRY = "int[] kernel, int[] stride, int[] padding, int[] dilation, bool ceil_mode=False"
 
 
+def sliding(
+    image: Expr,
+    kernel: Sequence[int],
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    ceil_mode: bool,
+    fill: float,
+) -> Expr:
+    """For formulas: the view (..., *windows, *taps) of the padded image."""
+    rank, sizes = len(kernel), image.shape[-len(kernel) :]
+    steps, pads, gaps = (per_dimension(values, rank, "") for values in (stride, padding, dilation))
+    widths = [(pad, pad + (step - 1) * ceil_mode) for pad, step in zip(pads, steps)]
+    lead = image.ndim - rank
+    found: Expr = Pad(image, [(0, 0)] * lead + widths, fill) if any(map(any, widths)) else image
+    for dim, (n, taps, step, pad, gap) in enumerate(zip(sizes, kernel, steps, pads, gaps), lead):
+        found = found.windows(dim, taps, step, gap)
+        if ceil_mode and (found.shape[dim] - 1) * step >= n + pad:
+            found = found[(*[slice(None)] * dim, slice(-1))]
+    return found
+
+
+def _windows_formula(
+    input: Expr,
+    kernel: list[int],
+    stride: list[int],
+    padding: list[int],
+    dilation: list[int],
+    ceil_mode: bool,
+) -> Expr:
+    found, rank = sliding(input, kernel, stride, padding, dilation, ceil_mode, 0), len(kernel)
+    lead = input.ndim - rank
+    return found.transpose([*range(lead), *range(input.ndim, found.ndim), *range(lead, input.ndim)])
+
+
 @op(
     f"embervm::windows(Tensor input, {_GEOMETRY}) -> Tensor",
     grads={
@@ -127,6 +163,7 @@ _GEOMETRY = "int[] kernel, int[] stride, int[] padding, int[] dilation, bool cei
             )
         )
     },
+    formula=_windows_formula,
 )
 def windows(
     input: Array,

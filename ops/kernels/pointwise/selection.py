@@ -24,6 +24,8 @@ from embervm.ops.registry.pointwise import (
     pointwise,
 )
 from embervm.ops.registry.table import composite, op, synonym
+from embervm.ops.symbolic import loops
+from embervm.ops.symbolic.loops import Expr, as_expr, stand_in
 
 # The ufunc behind `np.clip`, whose wrapper costs more than a small array does. With numbers for
 # bounds it is also three times as fast as `np.maximum`.
@@ -45,18 +47,23 @@ def _kept(values: Array, mask: Array) -> Array:
     return (values.view(f"u{values.itemsize}") * mask).view(values.dtype)
 
 
+def _chosen(condition: Expr, self: Expr, other: Expr) -> Expr:
+    common = dtypes.result_type(stand_in(self), stand_in(other))
+    return loops.where(condition, as_expr(self, common), as_expr(other, common))
+
+
 @op(
     "aten::where.self(Tensor condition, Tensor self, Tensor other) -> Tensor",
     "aten::where.ScalarOther(Tensor condition, Tensor self, Scalar other) -> Tensor",
     "aten::where.ScalarSelf(Tensor condition, Scalar self, Tensor other) -> Tensor",
     "aten::where.Scalar(Tensor condition, Scalar self, Scalar other) -> Tensor",
     kind=Kind.POINTWISE,
-    formula=lambda condition, self, other: np.where(condition, self, other),
     grads={
         "self": passed,
         "other": lambda grad, condition: aten.where(condition, 0, grad),
     },
     order=layouts.elementwise,
+    formula=_chosen,
 )
 def where(condition: Array, self: Array, other: Array) -> Array:
     if condition.dtype.char not in "?B":
@@ -110,7 +117,7 @@ def _fill_value(value: Array, element: NumpyDtype) -> Array:
     "aten::masked_fill.Scalar(Tensor self, Tensor mask, Scalar value) -> Tensor",
     "aten::masked_fill.Tensor(Tensor self, Tensor mask, Tensor value) -> Tensor",
     kind=Kind.POINTWISE,
-    formula=lambda self, mask, value: np.where(mask, value, self),
+    formula=lambda self, mask, value: loops.where(mask, as_expr(value, self.dtype), self),
     inplace=True,
     grads={
         "self": lambda grad, mask: grad.masked_fill(mask, 0),

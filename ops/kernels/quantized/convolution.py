@@ -11,11 +11,13 @@ from embervm.ops.core import dtypes
 from embervm.ops.core.dtypes import Array
 from embervm.ops.core.errors import require
 from embervm.ops.core.quantizer import dequantize, integers_of, quantizer_of
-from embervm.ops.kernels.nn.convolution import convolution
+from embervm.ops.kernels.nn.convolution import convolution, convolved
 from embervm.ops.kernels.nn.windows import per_dimension
-from embervm.ops.kernels.quantized.linear import Weights, bias_of, unpack, weight_of
+from embervm.ops.kernels.quantized.linear import Weights, bias_of, evened, unpack, weight_of
 from embervm.ops.kernels.quantized.tensors import quantize_dynamically
 from embervm.ops.registry.table import op, synonym
+from embervm.ops.symbolic import loops
+from embervm.ops.symbolic.loops import Expr
 
 _LISTS = ("stride", "padding", "dilation", "output_padding")
 
@@ -56,6 +58,16 @@ class PackedConvolution(Weights):
     def sums(self, steps: Array) -> Array:
         geometry = self.stride, self.padding, self.dilation, self.transpose, self.output_padding
         return convolution(steps, self.steps, None, *geometry, self.groups)
+
+    def integer_sums(self, steps: Expr, weight: Expr) -> Expr:
+        is_depthwise = weight.shape[:2] == (self.groups, 1) and self.groups > 1
+        loops.require(
+            not self.transpose and (self.groups == 1 or is_depthwise or not weight.shape[1] % 2),
+            "such a quantized convolution",
+        )
+        if self.groups == 1:
+            steps, weight = evened(steps, -1 - self.rank), evened(weight, 1)
+        return convolved(steps, weight, self.stride, self.padding, self.dilation, self.groups)
 
 
 class PackedConv2d(PackedConvolution, name="quantized.Conv2dPackedParamsBase"):
@@ -106,7 +118,10 @@ def _declare_run(name: str, rank: int, cls: type[PackedConvolution], relu: bool)
     output = "float output_scale, int output_zero_point) -> Tensor"
     has_old_form = rank > 1 and "transpose" not in name
 
-    @op(f"quantized::{name}{'.new' * has_old_form}({operands}, {output}")
+    @op(
+        f"quantized::{name}{'.new' * has_old_form}({operands}, {output}",
+        formula=lambda input, packed, scale, zero_point: static(input, packed, scale, zero_point),
+    )
     def static(input: Array, packed: PackedConvolution, scale: float, zero_point: int) -> Array:
         if rank == 1:
             return packed.apply(input[..., None, :], scale, zero_point, relu, cls.rank)[..., 0, :]

@@ -40,7 +40,7 @@ def _like(array: Array, scale: float, zero_point: int) -> Quantizer:
 def _fused_values(array: Array) -> Array:
     """As the engine's vector code dequantizes: one multiply-add, with one rounding."""
     scale, zero_point = uniform_quantizer_of(array).broadcast
-    values = np.multiply(integers_of(array), scale, dtype=np.float64)
+    values = integers_of(array).astype(np.float64) * scale
     values -= scale * zero_point
     return values.astype(np.float32)
 
@@ -76,7 +76,12 @@ def _scaled(array: Array, factor: float, relu: bool) -> Array:
 def _declare_arithmetic(name: str, of_tensors: Kernel, with_number: Kernel, relu: bool) -> None:
     plain, scalar = (f"quantized::{name}{form}{'_relu' * relu}" for form in ("", "_scalar"))
 
-    @op(f"{plain}(Tensor qa, Tensor qb, float scale, int zero_point) -> Tensor")
+    @op(
+        f"{plain}(Tensor qa, Tensor qb, float scale, int zero_point) -> Tensor",
+        formula=lambda qa, qb, scale, zero_point: of_tensors(
+            qa, qb, _like(qa, scale, zero_point), relu
+        ),
+    )
     def tensors(qa: Array, qb: Array, scale: float, zero_point: int) -> Array:
         output = _like(qa, scale, zero_point)
         require(uniform_quantizer_of(qb).dtype is output.dtype, "operands must have the same dtype")

@@ -10,20 +10,31 @@ from embervm.ops.core import dtypes
 from embervm.ops.core.dtypes import Array
 from embervm.ops.core.errors import require
 from embervm.ops.core.quantizer import (
+    LARGEST_FLOAT,
     LIMITS,
+    SMALLEST_SCALE,
     covering,
+    integers_of,
     is_quantized,
     per_tensor,
     quantizer_of,
     steps_of,
     uniform_quantizer_of,
 )
-from embervm.ops.kernels.linalg.products import linear
+from embervm.ops.kernels.linalg.products import linear, linear_formula
 from embervm.ops.registry.opaque import Opaque
 from embervm.ops.registry.table import op
+from embervm.ops.symbolic import loops
+from embervm.ops.symbolic.loops import Check, Constant, Expr, Pad, as_expr, where
 
 _EXACT_IN_FLOAT32 = 2**24
 _LARGEST_HALF = float(np.finfo(np.float16).max)
+
+
+def evened(values: Expr, dim: int) -> Expr:
+    """With a zero after an odd number of elements, since integers are multiplied in pairs."""
+    widths = [(0, int(d == dim % values.ndim)) for d in range(values.ndim)]
+    return Pad(values, widths, 0) if values.shape[dim] % 2 else values
 
 
 class Weights(Opaque):
@@ -59,7 +70,32 @@ class Weights(Opaque):
         """The layer without its bias, on the input's and the weight's steps."""
         raise NotImplementedError
 
+    @cached_property
+    def key(self) -> object:
+        """By which variants share what they pack of it."""
+        return object()
+
+    @cached_property
+    def integers(self) -> Constant:
+        """The weight's steps, for formulas."""
+        is_centred = not quantizer_of(self.weight).broadcast[1].any()
+        return Constant(
+            integers_of(self.weight) if is_centred else steps_of(self.weight).astype(np.int16),
+            self.key,
+        )
+
+    def trim(self) -> None:
+        vars(self).pop("steps", None)
+
+    def integer_sums(self, steps: Expr, weight: Expr) -> Expr:
+        """`sums` as a formula, from int16 to int32."""
+        raise NotImplementedError
+
     def exact_sums(self, steps: Array) -> Array:
+        if isinstance(steps, Expr):
+            depth = self.weight.size // self.weight.shape[self.output_axis]
+            loops.require(4 * depth * 255 * 255 < 2**32, "sums that overflow")
+            return self.integer_sums(steps.astype(np.int16), self.integers).astype(np.float32)
         return self.sums(steps.astype(self.steps.dtype, copy=False)).astype(np.float32, copy=False)
 
     def _rescaling(self, before: float, after: float, rank: int) -> tuple[Array | None, Array]:
@@ -108,6 +144,29 @@ class PackedLinear(Weights, name="quantized.LinearPackedParamsBase"):
 
     def sums(self, steps: Array) -> Array:
         return linear(steps, self.steps, None)
+
+    def integer_sums(self, steps: Expr, weight: Expr) -> Expr:
+        return evened(steps, -1) @ evened(weight, 1).T
+
+    def formula_on_floats(self, input: Expr, reduce_range: bool) -> Expr:
+        """`apply_to_floats`, with `covering`."""
+        bias = None if self.bias is None else as_expr(self.bias)
+        if not is_quantized(self.weight):
+            return linear_formula(input, Constant(self.weight, self.key), bias)
+        high = LIMITS[dtypes.quint8][1]
+        top, ends = high // 2 if reduce_range else high, (input.min(), input.max())
+        least, most = (
+            clamp(end, 0).astype(np.float64) for clamp, end in zip((np.minimum, np.maximum), ends)
+        )
+        step = Check(most - least, np.isfinite(most - least)) / top
+        step = where(step * LARGEST_FLOAT < 1, 0.1, step)
+        zero_point = where(least / step < top - most / step, 0 - least / step, top - most / step)
+        zero_point = np.minimum(np.maximum(np.rint(zero_point), 0), top)
+        scale = np.maximum(step, SMALLEST_SCALE).astype(np.float32)
+        fused = input.astype(np.float64) * (1 / scale).astype(np.float64) + zero_point
+        steps = np.minimum(np.maximum(np.rint(fused.astype(np.float32)), 0), high)
+        result = self.exact_sums(steps - zero_point.astype(np.float32)) * (self.scales * scale)
+        return result if bias is None else result + bias
 
     def apply_to_floats(self, input: Array, reduce_range: bool) -> Array:
         """Quantize the input over its own range, and give floats."""
@@ -172,13 +231,23 @@ PackedLinear.script_type.methods.update(
 def _declare(name: str, relu: bool) -> None:
     operands = f"Tensor X, {LINEAR} W_prepack"
 
-    @op(f"quantized::{name}({operands}, float Y_scale_i, int Y_zero_point_i) -> Tensor")
+    def formula(input: Expr, packed: PackedLinear, reduce_range: bool) -> Expr:
+        result = packed.formula_on_floats(input, reduce_range)
+        return np.maximum(result, 0) if relu else result
+
+    @op(
+        f"quantized::{name}({operands}, float Y_scale_i, int Y_zero_point_i) -> Tensor",
+        formula=lambda input, packed, scale, zero_point: packed.apply(
+            input, scale, zero_point, relu
+        ),
+    )
     def static(input: Array, packed: PackedLinear, scale: float, zero_point: int) -> Array:
         return packed.apply(input, scale, zero_point, relu)
 
     @op(
         f"quantized::{name}_dynamic({operands}, bool reduce_range=False) -> Tensor",
         f"quantized::{name}_dynamic_fp16({operands}) -> Tensor",
+        formula=formula,
     )
     def dynamic(input: Array, packed: PackedLinear, reduce_range: bool = False) -> Array:
         result = packed.apply_to_floats(input, reduce_range)

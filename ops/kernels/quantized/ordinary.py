@@ -26,10 +26,11 @@ from embervm.ops.core.quantizer import (
 from embervm.ops.core.tensor import map_tensors
 from embervm.ops.registry.operator import Kernel
 from embervm.ops.registry.variants import check_writable
+from embervm.ops.symbolic.loops import Expr
 
 
 def _values(args: Any) -> Any:
-    return map_tensors(args, lambda a: dequantize(a) if is_quantized(a) else a, np.ndarray)
+    return map_tensors(args, lambda a: dequantize(a) if is_quantized(a) else a, np.ndarray | Expr)
 
 
 def _with_first(results: Any, change: Kernel) -> Any:
@@ -39,7 +40,7 @@ def _with_first(results: Any, change: Kernel) -> Any:
 
 def _on_integers(kernel: Kernel, self: Array, *rest: Any) -> Any:
     """For operators that choose among elements."""
-    if any(isinstance(other, np.ndarray) for other in rest):
+    if any(isinstance(other, np.ndarray | Expr) for other in rest):
         refuse(kernel)
     return _with_first(kernel(integers_of(self), *rest), uniform_quantizer_of(self).holding)
 

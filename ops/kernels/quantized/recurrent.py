@@ -6,10 +6,19 @@ from embervm.ops.core import dtypes
 from embervm.ops.core.dtypes import Array
 from embervm.ops.core.errors import require
 from embervm.ops.core.quantizer import per_tensor
-from embervm.ops.kernels.nn.recurrent import ARRAYS, CELLS, Cell, layers, one_step
+from embervm.ops.kernels.nn.recurrent import (
+    ARRAYS,
+    CELLS,
+    Cell,
+    cell_formula,
+    layers,
+    layers_formula,
+    one_step,
+)
 from embervm.ops.kernels.quantized.linear import LINEAR, PackedLinear
 from embervm.ops.registry.opaque import Opaque
 from embervm.ops.registry.table import op
+from embervm.ops.symbolic.loops import Expr
 
 
 class _Projection:
@@ -24,6 +33,10 @@ class _Projection:
 _PROJECTING = ARRAYS._replace(
     linear=lambda input, weight, bias: weight.packed.apply_to_floats(input, weight.reduce_range)
 )
+
+
+def _projected(input: Expr, weight: _Projection, bias: None) -> Expr:
+    return weight.packed.formula_on_floats(input, weight.reduce_range)
 
 
 class CellWeights(Opaque, name="rnn.CellParamsBase"):
@@ -81,6 +94,16 @@ def _declare(name: str, cell: Cell) -> None:
     @op(
         f"quantized::quantized_{name}_cell_dynamic(Tensor input, {hx}, {_PAIR}, Tensor? b_ih, "
         f"Tensor? b_hh) -> ({states})",
+        formula=lambda input, hx, w_ih, w_hh: cell_formula(
+            cell,
+            _projected,
+            input,
+            hx,
+            _Projection(w_ih, True),
+            _Projection(w_hh, True),
+            None,
+            None,
+        ),
     )
     def single(
         input: Array,
@@ -102,10 +125,32 @@ def _declare(name: str, cell: Cell) -> None:
     hints = ", *, ScalarType? dtype=None, bool use_dynamic=False" * (name == "lstm")
     end = f"{hints}) -> (Tensor, {states})"
 
+    def formula(
+        hx: Any,
+        params: list[CellWeights],
+        bidirectional: bool,
+        input: Expr | None,
+        data: Expr,
+        batch_sizes: Expr | None,
+        batch_first: bool,
+    ) -> tuple[Expr, ...]:
+        weights = [[*each.projections, None, None, None] for each in params]
+        return layers_formula(
+            cell,
+            _projected,
+            data if input is None else input,
+            batch_sizes,
+            hx,
+            weights,
+            1 + bidirectional,
+            batch_first,
+        )
+
     @op(
         f"aten::quantized_{name}.input(Tensor input, {options}, bool batch_first{end}",
         f"aten::quantized_{name}.data(Tensor data, Tensor batch_sizes, {options}{end}",
         grads={},
+        formula=formula,
     )
     def sequence(
         hx: Array | list[Array],

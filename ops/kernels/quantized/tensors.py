@@ -20,6 +20,7 @@ from embervm.ops.core.quantizer import (
 )
 from embervm.ops.core.tensor import item
 from embervm.ops.registry.table import op
+from embervm.ops.symbolic.loops import Expr
 
 _BY_INTEGER = {dtype.numpy[0]: dtype for dtype in (dtypes.qint8, dtypes.quint8, dtypes.qint32)}
 
@@ -36,12 +37,19 @@ def _dtype_holding(integers: Array) -> dtypes.dtype:
     return _BY_INTEGER[integers.dtype]
 
 
+def _number(value: Expr | float) -> object:
+    return value.item() if isinstance(value, Expr) else value
+
+
 @op(
     "aten::quantize_per_tensor(Tensor self, float scale, int zero_point, ScalarType dtype)"
     " -> Tensor",
     "aten::quantize_per_tensor.tensor_qparams(Tensor self, Tensor scale, Tensor zero_point, "
     "ScalarType dtype) -> Tensor",
     grads={},
+    formula=lambda self, scale, zero_point, dtype: quantize_per_tensor(
+        self, *map(_number, (scale, zero_point)), dtype
+    ),
 )
 def quantize_per_tensor(
     self: Array, scale: Array | float, zero_point: Array | int, dtype: int
@@ -112,7 +120,11 @@ def empty_quantized(size: list[int], dtype: int, scale: float, zero_point: int) 
     return per_tensor(_quantized_dtype(dtype), scale, zero_point).holding(np.zeros(size, np.uint8))
 
 
-@op("aten::dequantize.self(Tensor self) -> Tensor", grads={"self": lambda grad: grad})
+@op(
+    "aten::dequantize.self(Tensor self) -> Tensor",
+    grads={"self": lambda grad: grad},
+    formula=lambda self: dequantize(self),
+)
 def dequantize(self: Array) -> Array:
     return quantizer.dequantize(self) if is_quantized(self) else self.astype(np.float32)
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -12,11 +13,13 @@ from embervm.ops.kernels.support.reducing import (
     SELECTION_GRADS,
     Dims,
     kept,
+    reduced,
     reduced_axes,
     require_real,
     working,
 )
 from embervm.ops.registry.table import composite, reduction
+from embervm.ops.symbolic.loops import Expr, Iota, where
 
 Pair = tuple[Array, Array]
 
@@ -41,22 +44,38 @@ def shared_among_ties(grad: Tensor, self: Tensor, result: Tensor, dim: Dims) -> 
     return kept(grad, dim, self.shape) / ties.sum(dim, True) * ties
 
 
-def _declare(name: str, reduce: Callable[..., Array], locate: Callable[..., Array]) -> None:
+def first_where(values: Expr, best: Expr, places: Expr, dims: Sequence[int], keepdim: bool) -> Expr:
+    """The least of the places at which the values are the best, or are NaN."""
+    is_best = (values == best) | (values != values)
+    return where(is_best, places, np.iinfo(np.int64).max).min(dims, keepdim)
+
+
+def _declare(name: str, ufunc: np.ufunc, locate: Callable[..., Array]) -> None:
+    def located(self: Expr, dim: int | None, keepdim: bool) -> tuple[Expr, Expr]:
+        along = reduced_axes(dim, self.ndim)
+        shape = [n if d in along else 1 for d, n in enumerate(self.shape)]
+        best = reduced(ufunc, self, dim, True)
+        found = first_where(self, best, Iota(math.prod(shape)).reshape(shape), along, keepdim)
+        return best if keepdim else best.squeeze(along), found
+
     @reduction(
         f"aten::{name}(Tensor self) -> Tensor",
         f"aten::a{name}(Tensor self, int[1] dim=[], bool keepdim=False) -> Tensor",
         grads={"self": shared_among_ties},
+        formula=lambda self, dim, keepdim: reduced(ufunc, self, dim, keepdim),
     )
     def extreme(self: Array, dim: Dims = None, keepdim: bool = False) -> Array:
         along = ordered_axes(name, self, dim)
         if self.dtype == BFLOAT16:
             return extreme(working(self), dim, keepdim).astype(BFLOAT16)
-        return reduce(self, along, None, None, keepdim)
+        return ufunc.reduce(self, along, None, None, keepdim)
 
     position_name = f"arg{name}"
 
     @reduction(
-        f"aten::{position_name}(Tensor self, int? dim=None, bool keepdim=False) -> Tensor", grads={}
+        f"aten::{position_name}(Tensor self, int? dim=None, bool keepdim=False) -> Tensor",
+        grads={},
+        formula=lambda self, dim, keepdim: located(self, dim, keepdim)[1],
     )
     def position(self: Array, dim: int | None, keepdim: bool) -> Array:
         ordered_axes(position_name, self, dim)
@@ -68,14 +87,15 @@ def _declare(name: str, reduce: Callable[..., Array], locate: Callable[..., Arra
         f"aten::{name}.dim(Tensor self, int dim, bool keepdim=False) "
         "-> (Tensor values, Tensor indices)",
         grads=SELECTION_GRADS,
+        formula=located,
     )
     def extreme_and_position(self: Array, dim: int, keepdim: bool) -> Pair:
         values = extreme(self, dim, keepdim)
         return values, locate(working(self), dim if self.ndim else None, keepdims=keepdim)
 
 
-_declare("max", np.maximum.reduce, np.ndarray.argmax)
-_declare("min", np.minimum.reduce, np.ndarray.argmin)
+_declare("max", np.maximum, np.ndarray.argmax)
+_declare("min", np.minimum, np.ndarray.argmin)
 
 
 @composite(

@@ -19,6 +19,7 @@ from embervm.ops.kernels.support.reducing import (
 )
 from embervm.ops.registry.operator import Kernel
 from embervm.ops.registry.table import composite, reduction
+from embervm.ops.symbolic.loops import Expr
 
 
 def _schemas(name: str, results: str) -> tuple[str, ...]:
@@ -55,7 +56,18 @@ def _deviation_grad(
 
 
 def _declare_spread(name: str, takes_root: bool, grad: Kernel) -> None:
-    @reduction(*_schemas(name, "Tensor"), grads={"self": grad})
+    def formula(
+        self: Expr, dim: list[int] | None, unbiased: bool, keepdim: bool, correction: float | None
+    ) -> Expr:
+        along, values = axes(dim, self.ndim), working(self)
+        count = count_along(self.shape, along)
+        mean = (values.astype(np.float64).sum(along, True) / count).astype(values.dtype)
+        variance = np.square(values - mean).sum(along, keepdim) / _freedom(
+            count, unbiased, correction
+        )
+        return (np.sqrt(variance) if takes_root else variance).astype(self.dtype)
+
+    @reduction(*_schemas(name, "Tensor"), grads={"self": grad}, formula=formula)
     def spread(
         self: Array,
         dim: list[int] | None = None,

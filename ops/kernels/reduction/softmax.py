@@ -19,6 +19,7 @@ from embervm.ops.kernels.support.reducing import (
 )
 from embervm.ops.registry.operator import Kernel
 from embervm.ops.registry.table import composite, op, reduction, synonym
+from embervm.ops.symbolic.loops import Expr, where
 
 
 def are_sound(sums: Array) -> bool:
@@ -46,9 +47,16 @@ def _in_any_form(kernel: Kernel, self: Array, dim: int, dtype: int | None) -> Ar
     return result.astype(self.dtype, copy=False).reshape(self.shape)
 
 
+def _softmax_formula(self: Expr, dim: int, dtype: int | None) -> Expr:
+    x = working(self := converted(self, dtype))
+    powers = np.exp(x - x.max(dim, True))
+    return (powers / powers.sum(dim, True)).astype(self.dtype)
+
+
 @op(
     "aten::softmax.int(Tensor self, int dim, ScalarType? dtype=None) -> Tensor",
     grads={"self": lambda grad, result, dim: result * (grad - (grad * result).sum(dim, True))},
+    formula=_softmax_formula,
 )
 def softmax(self: Array, dim: int, dtype: int | None = None) -> Array:
     ndim = self.ndim
@@ -64,10 +72,17 @@ def softmax(self: Array, dim: int, dtype: int | None = None) -> Array:
     return powers
 
 
+def _log_softmax_formula(self: Expr, dim: int, dtype: int | None) -> Expr:
+    x = working(self := converted(self, dtype))
+    largest = x.max(dim, True)
+    return (x - largest - np.log(np.exp(x - largest).sum(dim, True))).astype(self.dtype)
+
+
 @op(
     "aten::log_softmax.int(Tensor self, int dim, ScalarType? dtype=None) -> Tensor",
     "aten::special_log_softmax(Tensor self, int dim, *, ScalarType? dtype=None) -> Tensor",
     grads={"self": lambda grad, result, dim: grad - result.exp() * grad.sum(dim, True)},
+    formula=_log_softmax_formula,
 )
 def log_softmax(self: Array, dim: int, dtype: int | None = None) -> Array:
     ndim = self.ndim
@@ -99,9 +114,18 @@ def _logsumexp_grad(grad: Tensor, self: Tensor, result: Tensor, dim: list[int]) 
     return kept(grad, dim, self.shape) * (self - kept(result, dim, self.shape)).exp().conj()
 
 
+def _logsumexp_formula(self: Expr, dim: list[int], keepdim: bool) -> Expr:
+    element = self.dtype if is_inexact(self.dtype) else numpy_dtype(None)
+    along, values = axes(dim, self.ndim), working(self.astype(element))
+    shift = where(np.isinf(largest := values.max(along, True)), 0, largest)
+    result = (np.log(np.exp(values - shift).sum(along, True)) + shift).astype(element)
+    return result if keepdim else result.squeeze(along)
+
+
 @reduction(
     "aten::logsumexp(Tensor self, int[1] dim, bool keepdim=False) -> Tensor",
     grads={"self": _logsumexp_grad},
+    formula=_logsumexp_formula,
 )
 def logsumexp(self: Array, dim: list[int], keepdim: bool) -> Array:
     element = self.dtype if is_inexact(self.dtype) else numpy_dtype(None)

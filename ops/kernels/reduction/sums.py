@@ -19,6 +19,7 @@ from embervm.ops.kernels.support.reducing import (
     converted,
     count_along,
     kept,
+    reduced,
     reduced_axes,
     require_inexact,
     total,
@@ -26,6 +27,7 @@ from embervm.ops.kernels.support.reducing import (
 )
 from embervm.ops.registry.operator import Cast
 from embervm.ops.registry.table import composite, reduction
+from embervm.ops.symbolic.loops import Expr
 
 _OVER_DIMS = "bool keepdim=False, *, ScalarType? dtype=None) -> Tensor"
 
@@ -34,6 +36,9 @@ _OVER_DIMS = "bool keepdim=False, *, ScalarType? dtype=None) -> Tensor"
     "aten::sum(Tensor self, *, ScalarType? dtype=None) -> Tensor",
     f"aten::sum.dim_IntList(Tensor self, int[1]? dim, {_OVER_DIMS}",
     grads={"self": lambda grad, dim, self_shape: kept(grad, dim, self_shape)},
+    formula=lambda self, dim, keepdim, dtype: reduced(
+        np.add, accumulable(self, dtype), dim, keepdim
+    ),
 )
 def sum_(
     self: Array, dim: list[int] | None = None, keepdim: bool = False, dtype: int | None = None
@@ -52,10 +57,16 @@ def _mean_grad(grad: Tensor, dim: Dims, self_shape: Sequence[int]) -> Tensor:
     return kept(grad, dim, self_shape) / count
 
 
+def _mean(self: Expr, dim: list[int] | None, keepdim: bool, dtype: int | None) -> Expr:
+    self, along = converted(self, dtype), axes(dim, self.ndim)
+    return (working(self).sum(along, keepdim) / count_along(self.shape, along)).astype(self.dtype)
+
+
 @reduction(
     "aten::mean(Tensor self, *, ScalarType? dtype=None) -> Tensor",
     f"aten::mean.dim(Tensor self, int[1]? dim, {_OVER_DIMS}",
     grads={"self": _mean_grad},
+    formula=_mean,
 )
 def mean(
     self: Array, dim: list[int] | None = None, keepdim: bool = False, dtype: int | None = None
@@ -107,6 +118,9 @@ def _prod_grad(grad: Tensor, self: Tensor, dim: int | None) -> Tensor:
     f"aten::prod.dim_int(Tensor self, int dim, {_OVER_DIMS}",
     grads={"self": _prod_grad},
     autocast=Cast.FLOAT32,
+    formula=lambda self, dim, keepdim, dtype: reduced(
+        np.multiply, accumulable(self, dtype), dim, keepdim
+    ),
 )
 def prod(
     self: Array, dim: int | None = None, keepdim: bool = False, dtype: int | None = None
@@ -116,12 +130,21 @@ def prod(
     return product.astype(self.dtype, copy=False)
 
 
-def _declare_truth(name: str, reduce: Callable[..., Array]) -> None:
+def _declare_truth(name: str, reduce: Callable[..., Array], extreme: np.ufunc) -> None:
+    def formula(self: Expr, dim: Dims, keepdim: bool) -> Expr:
+        along = () if dim == [] else reduced_axes(dim, self.ndim)
+        return (
+            self.astype(bool)
+            .reduce(extreme, along, keepdim)
+            .astype(np.uint8 if self.dtype.char == "B" else bool)
+        )
+
     @reduction(
         f"aten::{name}(Tensor self) -> Tensor",
         f"aten::{name}.dim(Tensor self, int dim, bool keepdim=False) -> Tensor",
         f"aten::{name}.dims(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor",
         grads={},
+        formula=formula,
     )
     def truth(self: Array, dim: Dims = None, keepdim: bool = False) -> Array:
         along = () if dim == [] else None if dim is None else reduced_axes(dim, self.ndim)
@@ -129,14 +152,15 @@ def _declare_truth(name: str, reduce: Callable[..., Array]) -> None:
         return found.astype(np.uint8) if self.dtype.char == "B" else found
 
 
-_declare_truth("any", np.logical_or.reduce)
-_declare_truth("all", np.logical_and.reduce)
+_declare_truth("any", np.logical_or.reduce, np.maximum)
+_declare_truth("all", np.logical_and.reduce, np.minimum)
 
 
 @reduction(
     "aten::count_nonzero(Tensor self, int? dim=None) -> Tensor",
     "aten::count_nonzero.dim_IntList(Tensor self, int[] dim) -> Tensor",
     grads={},
+    formula=lambda self, dim: reduced(np.add, self.astype(bool).astype(np.int64), dim, False),
 )
 def count_nonzero(self: Array, dim: Dims) -> Array:
     return total(self.astype(bool, copy=False), reduced_axes(dim, self.ndim), np.int64)

@@ -27,6 +27,7 @@ from embervm.ops.kernels.support.reducing import (
     working,
 )
 from embervm.ops.registry.table import composite, reduction
+from embervm.ops.symbolic.loops import Expr
 
 _OPTIONS = "bool keepdim=False, *, ScalarType? dtype=None) -> Tensor"
 
@@ -65,9 +66,25 @@ def _norm_along(values: Array, ord: float, along: tuple[int, ...], keepdim: bool
     return add_up(sizes**ord, along, keepdim) ** (1 / ord)
 
 
+def _norm_formula(
+    self: Expr, ord: float, dim: list[int] | None, keepdim: bool, dtype: int | None
+) -> Expr:
+    along, x = axes(dim, self.ndim), working(self := converted(self, dtype))
+    if ord == 2:
+        norm = np.sqrt((x * x).sum(along, keepdim))
+    elif math.isinf(ord):
+        norm = abs(x).reduce(np.maximum if ord > 0 else np.minimum, along, keepdim)
+    elif ord in (0, 1):
+        norm = (abs(x) if ord else (x != 0).astype(x.dtype)).sum(along, keepdim)
+    else:
+        norm = (abs(x) ** ord).sum(along, keepdim) ** (1 / ord)
+    return norm.astype(self.dtype)
+
+
 @reduction(
     f"aten::linalg_vector_norm(Tensor self, Scalar ord=2, int[1]? dim=None, {_OPTIONS}",
     grads={"self": _vector_norm_grad},
+    formula=_norm_formula,
 )
 def vector_norm(
     self: Array, ord: float, dim: list[int] | None, keepdim: bool, dtype: int | None = None

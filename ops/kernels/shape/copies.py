@@ -26,9 +26,11 @@ from embervm.ops.kernels.support.memory import (
 )
 from embervm.ops.kernels.support.reducing import add_up, total, working
 from embervm.ops.registry import table
-from embervm.ops.registry.operator import Kernel, Operator, Tag, parameter_names
+from embervm.ops.registry.operator import Kernel, Kind, Operator, Tag, parameter_names
 from embervm.ops.registry.table import composite, op
 from embervm.ops.registry.variants import check_writable, in_place_variant
+from embervm.ops.symbolic.dims import same
+from embervm.ops.symbolic.loops import Expr, Update, View, as_expr
 
 _SELF_OR_COPY = {Tag.may_return_input, Tag.may_copy}
 _OVERWRITTEN = {"self": lambda grad: aten.zeros_like(grad)}
@@ -109,7 +111,11 @@ def convertible(array: Array, element: NumpyDtype) -> Array:
     return array
 
 
-@op("aten::clone(Tensor self, *, MemoryFormat? memory_format=None) -> Tensor", grads=UNCHANGED)
+@op(
+    "aten::clone(Tensor self, *, MemoryFormat? memory_format=None) -> Tensor",
+    grads=UNCHANGED,
+    formula=lambda self: self,
+)
 def clone(self: Array, memory_format: int | None) -> Array:
     return copied(self, memory_format)
 
@@ -118,6 +124,7 @@ def clone(self: Array, memory_format: int | None) -> Array:
     "aten::contiguous(Tensor(a) self, *, MemoryFormat memory_format=0) -> Tensor(a)",
     tags=_SELF_OR_COPY,
     grads=UNCHANGED,
+    formula=lambda self: self,
 )
 def contiguous(self: Array, memory_format: int) -> Array:
     if memory_format == 0:
@@ -131,6 +138,10 @@ def contiguous(self: Array, memory_format: int) -> Array:
 _COPYING = "bool non_blocking=False, bool copy=False"
 _FORMAT = "MemoryFormat? memory_format=None"
 OPTIONS = "ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None"
+
+
+def _cast(self: Expr, dtype: int | None) -> Expr:
+    return self if dtype is None else as_expr(self, numpy_dtype(dtype))
 
 
 @op(
@@ -147,6 +158,7 @@ OPTIONS = "ScalarType? dtype=None, Layout? layout=None, Device? device=None, boo
     ),
     tags=_SELF_OR_COPY,
     grads=UNCHANGED,
+    formula=_cast,
 )
 def to(
     self: Array,
@@ -181,12 +193,18 @@ def _suits(self: Array, memory_format: int) -> bool:
     f"aten::to.other(Tensor(a) self, Tensor other, {_COPYING}, {_FORMAT}) -> Tensor(a)",
     tags=_SELF_OR_COPY,
     grads=UNCHANGED,
+    formula=lambda self, other: as_expr(self, other.dtype),
 )
 def to_other(self: Array, other: Array, copy: bool, memory_format: int | None) -> Array:
     return to(self, dtypes.dtype_of(other), False, copy, memory_format)
 
 
-@op("aten::type_as(Tensor(a) self, Tensor other) -> Tensor(a)", tags=_SELF_OR_COPY, grads=UNCHANGED)
+@op(
+    "aten::type_as(Tensor(a) self, Tensor other) -> Tensor(a)",
+    tags=_SELF_OR_COPY,
+    grads=UNCHANGED,
+    formula=lambda self, other: as_expr(self, other.dtype),
+)
 def type_as(self: Array, other: Array) -> Array:
     return self if self.dtype is other.dtype else to(self, dtypes.dtype_of(other))
 
@@ -194,6 +212,7 @@ def type_as(self: Array, other: Array) -> Array:
 @op(
     f"aten::_to_copy(Tensor self, *, {OPTIONS}, bool non_blocking=False, {_FORMAT}) -> Tensor",
     grads=UNCHANGED,
+    formula=_cast,
 )
 def to_copy(self: Array, dtype: int | None, memory_format: int | None) -> Array:
     return to(self, dtype, False, True, memory_format)
@@ -205,6 +224,7 @@ def to_copy(self: Array, dtype: int | None, memory_format: int | None) -> Array:
     "aten::pin_memory(Tensor(a) self, Device? device=None) -> Tensor(a)",
     tags={Tag.may_return_input, Tag.never_raises},
     grads=UNCHANGED,
+    formula=lambda self: self,
 )
 def on_cpu(self: Array) -> Array:
     return self
@@ -219,6 +239,7 @@ def _declare_cast(method: str, target: dtypes.dtype) -> None:
         f"aten::_cast_{target.title}(Tensor(a) self, bool non_blocking=False) -> Tensor(a)",
         tags=_SELF_OR_COPY,
         grads=UNCHANGED,
+        formula=lambda self: _cast(self, target),
     )
     def old_cast(self: Array) -> Array:
         return to(self, target)
@@ -244,6 +265,7 @@ for _method, _target in {
 @op(
     "aten::copy_(Tensor(a!) self, Tensor src, bool non_blocking=False) -> Tensor(a!)",
     grads={**_OVERWRITTEN, "src": lambda grad: grad},
+    formula=lambda src: src,
 )
 def copy_(self: Array, src: Array, non_blocking: bool = False) -> Array:
     if 0 in self.strides or not self.flags.writeable:
@@ -265,6 +287,7 @@ def copy(self: Tensor, src: Tensor) -> Tensor:
     "aten::copy_.int(Tensor(a!) self, int other) -> Tensor(a!)",
     "aten::copy_.float(Tensor(a!) self, float other) -> Tensor(a!)",
     grads=_OVERWRITTEN,
+    formula=lambda value: value,
 )
 def fill_(self: Array, value: Number = 0) -> Array:
     self[...] = as_element(value, self.dtype)
@@ -274,6 +297,7 @@ def fill_(self: Array, value: Number = 0) -> Array:
 @op(
     "aten::fill_.Tensor(Tensor(a!) self, Tensor value) -> Tensor(a!)",
     grads={**_OVERWRITTEN, "value": lambda grad: grad},
+    formula=lambda value: value,
 )
 def fill_from_tensor_(self: Array, value: Array) -> Array:
     require(not value.ndim, "fill_ only supports a 0-dimension value tensor")
@@ -289,11 +313,25 @@ def fill(self: Tensor, value: Tensor | Number) -> Tensor:
     return self.clone().fill_(value)
 
 
+def _summed_to_size(self: Expr, size: list[int] | None) -> Expr:
+    if size is None:
+        return self
+    wanted = [1] * (self.ndim - len(size)) + size
+    summed = [
+        dim
+        for dim, (n, own) in enumerate(zip(wanted, self.shape))
+        if not same(n, own) and (n == 1 or n != own)
+    ]
+    element = self.dtype if dtypes.is_inexact(self.dtype) or not summed else dtypes.int64.numpy
+    return self.astype(dtypes.widened(element)).sum(summed, True).astype(element).reshape(size)
+
+
 @op(
     "aten::sum_to_size(Tensor(a) self, SymInt[] size) -> Tensor(a)",
     "aten::_grad_sum_to_size(Tensor(a) self, int[]? size) -> Tensor(a)",
     tags=_SELF_OR_COPY,
     grads={"self": lambda grad, self_shape: grad.expand(self_shape)},
+    formula=_summed_to_size,
 )
 def sum_to_size(self: Array, size: list[int] | None) -> Array:
     if size is None or (size and tuple(size) == self.shape):
@@ -314,7 +352,15 @@ def _declare_scatter(name: str, parameters: str) -> None:
     take = getattr(aten, name)
     schema = f"aten::{name}_scatter(Tensor self, Tensor src, {parameters}) -> Tensor"
 
-    @composite(schema, adapted=True)
+    def formula(self: Expr, src: Expr, *args: object) -> Expr:
+        (view,) = (each for each in table.overloads(f"aten::{name}") if each.kind is Kind.VIEW)
+        part = (view.formula or view.kernel)(self, *args)
+        assert isinstance(part, View)
+        return Update(
+            self, range(self.ndim), [part.rule], src.astype(self.dtype).broadcast_to(part.shape)
+        )
+
+    @composite(schema, adapted=True, formula=formula)
     def scatter(self: Tensor, src: Tensor, *args: Any) -> Tensor:
         part = take(result := self.clone(), *args)
         if part.shape != src.shape:

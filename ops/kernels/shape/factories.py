@@ -14,11 +14,18 @@ from embervm.ops.kernels.shape.copies import OPTIONS, as_element, convertible
 from embervm.ops.kernels.support.axes import existing_axis
 from embervm.ops.kernels.support.memory import CHANNELS_LAST, copied, restride, span
 from embervm.ops.registry.table import op
+from embervm.ops.symbolic import loops
+from embervm.ops.symbolic.dims import Dim, Scalar
+from embervm.ops.symbolic.loops import Expr, Iota
 
 _FORMATTED = f"{OPTIONS}, MemoryFormat? memory_format=None"
 
 
-@op(f"aten::zeros(SymInt[] size, *, {OPTIONS}) -> Tensor", grads={})
+@op(
+    f"aten::zeros(SymInt[] size, *, {OPTIONS}) -> Tensor",
+    grads={},
+    formula=lambda size, dtype: loops.full(size, 0, numpy_dtype(dtype)),
+)
 def zeros(
     size: Sequence[int],
     dtype: int | None,
@@ -29,7 +36,11 @@ def zeros(
     return np.zeros(size, numpy_dtype(dtype))
 
 
-@op(f"aten::empty.memory_format(SymInt[] size, *, {_FORMATTED}) -> Tensor", grads={})
+@op(
+    f"aten::empty.memory_format(SymInt[] size, *, {_FORMATTED}) -> Tensor",
+    grads={},
+    formula=lambda size, dtype: loops.full(size, 0, numpy_dtype(dtype)),
+)
 def empty(size: Sequence[int], dtype: int | None, memory_format: int | None) -> Array:
     result = zeros(size, dtype)
     return copied(result, memory_format) if memory_format in CHANNELS_LAST else result
@@ -41,17 +52,32 @@ def filled(size: Sequence[int], value: Number, element: NumpyDtype) -> Array:
     return result
 
 
-@op(f"aten::ones(SymInt[] size, *, {OPTIONS}) -> Tensor", grads={})
+@op(
+    f"aten::ones(SymInt[] size, *, {OPTIONS}) -> Tensor",
+    grads={},
+    formula=lambda size, dtype: loops.full(size, 1, numpy_dtype(dtype)),
+)
 def ones(size: Sequence[int], dtype: int | None) -> Array:
     return filled(size, 1, numpy_dtype(dtype))
 
 
-@op(f"aten::full(SymInt[] size, Scalar fill_value, *, {OPTIONS}) -> Tensor", grads={})
+def _full(size: Sequence[int], fill_value: Number, dtype: int | None) -> Expr:
+    like = fill_value.example if isinstance(fill_value, Dim | Scalar) else fill_value
+    return loops.full(size, fill_value, numpy_dtype(dtype, dtypes.number_dtype(like)))
+
+
+@op(
+    f"aten::full(SymInt[] size, Scalar fill_value, *, {OPTIONS}) -> Tensor", grads={}, formula=_full
+)
 def full(size: Sequence[int], fill_value: Number, dtype: int | None) -> Array:
     return filled(size, fill_value, numpy_dtype(dtype, dtypes.number_dtype(fill_value)))
 
 
-@op(f"aten::scalar_tensor(Scalar s, *, {OPTIONS}) -> Tensor", grads={})
+@op(
+    f"aten::scalar_tensor(Scalar s, *, {OPTIONS}) -> Tensor",
+    grads={},
+    formula=lambda s, dtype: loops.as_expr(s, numpy_dtype(dtype)),
+)
 def scalar_tensor(s: Number, dtype: int | None) -> Array:
     return filled((), s, numpy_dtype(dtype))
 
@@ -60,11 +86,23 @@ def _declare_constant(name: str, value: int | None) -> None:
     """`new_NAME` and `NAME_like`; without a value, the caller gives one."""
     given = "Scalar fill_value, " * (value is None)
 
-    @op(f"aten::new_{name}(Tensor self, SymInt[] size, {given}*, {OPTIONS}) -> Tensor", grads={})
+    @op(
+        f"aten::new_{name}(Tensor self, SymInt[] size, {given}*, {OPTIONS}) -> Tensor",
+        grads={},
+        formula=lambda self, size, dtype, fill_value: loops.full(
+            size, fill_value, numpy_dtype(dtype, self.dtype)
+        ),
+    )
     def new(self: Array, size: list[int], dtype: int | None, fill_value: Number = value) -> Array:
         return filled(size, fill_value, numpy_dtype(dtype, self.dtype))
 
-    @op(f"aten::{name}_like(Tensor self, {given}*, {_FORMATTED}) -> Tensor", grads={})
+    @op(
+        f"aten::{name}_like(Tensor self, {given}*, {_FORMATTED}) -> Tensor",
+        grads={},
+        formula=lambda self, dtype, fill_value: loops.full(
+            self.shape, fill_value, numpy_dtype(dtype, self.dtype)
+        ),
+    )
     def like(
         self: Array, dtype: int | None, memory_format: int | None, fill_value: Number = value
     ) -> Array:
@@ -104,6 +142,9 @@ def empty_permuted(size: list[int], physical_layout: list[int], dtype: int | Non
     f"aten::eye(SymInt n, *, {OPTIONS}) -> Tensor",
     f"aten::eye.m(SymInt n, SymInt m, *, {OPTIONS}) -> Tensor",
     grads={},
+    formula=lambda n, dtype, m: (Iota(n)[:, None] == Iota(n if m is None else m)).astype(
+        numpy_dtype(dtype)
+    ),
 )
 def eye(n: int, dtype: int | None, m: int | None = None) -> Array:
     return np.eye(n, m, dtype=numpy_dtype(dtype))
@@ -122,11 +163,20 @@ def _progression(start: float, step: float, count: int, element: NumpyDtype) -> 
     return (start + step * np.arange(count)).astype(element, copy=False)
 
 
+def _counted(end: int, dtype: int | None, start: int, step: int) -> Expr:
+    loops.require(all(isinstance(n, int | Dim) for n in (start, end, step)), "a range of floats")
+    loops.require((end - start) * step >= 0, "a range that runs the wrong way")
+    numbers = Iota((end - start + step - (1 if step > 0 else -1)) // step)
+    numbers = numbers if step == 1 else numbers * step
+    return (numbers + start).astype(numpy_dtype(dtype, dtypes.int64.numpy))
+
+
 @op(
     f"aten::arange(Scalar end, *, {OPTIONS}) -> Tensor",
     f"aten::arange.start(Scalar start, Scalar end, *, {OPTIONS}) -> Tensor",
     f"aten::arange.start_step(Scalar start, Scalar end, Scalar step=1, *, {OPTIONS}) -> Tensor",
     grads={},
+    formula=_counted,
 )
 def arange(end: float, dtype: int | None, start: float = 0, step: float = 1) -> Array:
     whole = isinstance(start + end + step, int)

@@ -19,6 +19,9 @@ from embervm.ops.kernels.support.memory import check_countable, is_channels_last
 from embervm.ops.registry.operator import Cast, Tag
 from embervm.ops.registry.pointwise import check_broadcast
 from embervm.ops.registry.table import composite, op, primitive, synonym
+from embervm.ops.symbolic.dims import all_same, is_static
+from embervm.ops.symbolic.loops import Concatenation, Expr, as_expr
+from embervm.ops.symbolic.loops import broadcast_shapes as common_sizes
 
 
 def _cat_gradient(grad: Tensor, tensors_shape: list[tuple[int, ...]], dim: int) -> list[Tensor]:
@@ -28,11 +31,22 @@ def _cat_gradient(grad: Tensor, tensors_shape: list[tuple[int, ...]], dim: int) 
     return [piece.reshape(shape) for piece, shape in zip(pieces, tensors_shape)]
 
 
+def _joined(tensors: Sequence[Expr], dim: int) -> Expr:
+    common = reduce(dtypes.promote_types, [tensor.dtype for tensor in tensors])
+    kept = [
+        tensor
+        for tensor in tensors
+        if not (all_same(tensor.shape, [0]) or all_same([tensor.shape[dim]], [0]))
+    ]
+    return Concatenation([as_expr(tensor, common) for tensor in kept or tensors], dim)
+
+
 @op(
     "aten::cat(Tensor[] tensors, int dim=0) -> Tensor",
     tags={Tag.separate_out},
     autocast=Cast.WIDEST,
     grads={"tensors": _cat_gradient},
+    formula=_joined,
 )
 def cat(tensors: list[Array], dim: int) -> Array:
     if len(tensors) > 2:  # two sizes can only add up to a negative one, which NumPy refuses
@@ -76,6 +90,9 @@ synonym("aten::cat", "aten::concat", "aten::concatenate")
     "aten::stack(Tensor[] tensors, int dim=0) -> Tensor",
     autocast=Cast.WIDEST,
     grads={"tensors": lambda grad, dim: grad.unbind(dim)},
+    formula=lambda tensors, dim: _joined(
+        [t[(*before(dim, t.ndim + 1), None)] for t in tensors], dim
+    ),
 )
 def stack(tensors: list[Array], dim: int) -> Array:
     require(tensors, "stack expects a non-empty TensorList")
@@ -161,7 +178,9 @@ def block_diag(tensors: list[Tensor]) -> Tensor:
 
 @primitive("aten::_infer_size(int[] a, int[] b) -> int[]")
 def common_shape(a: Sequence[int], b: Sequence[int]) -> list[int]:
-    require(min([0, *a, *b]) == 0, "Trying to create tensor with negative dimension")
+    require(all(n >= 0 for n in (*a, *b)), "Trying to create tensor with negative dimension")
+    if not is_static(*a, *b):
+        return list(common_sizes(tuple(a), tuple(b)))
     try:
         return list(np.broadcast_shapes(a, b))
     except ValueError as error:

@@ -101,6 +101,7 @@ def tensor(data: object, dtype: int | None, device: object = None) -> Array:
     f"aten::as_tensor(Tensor(a) data, {_PLACED}) -> Tensor(a)",
     tags={Tag.may_return_input, Tag.may_copy},
     grads=UNCHANGED,
+    formula=lambda self, dtype: self.astype(dtypes.numpy_dtype(dtype, self.dtype)),
 )
 def as_tensor(self: Array, dtype: int | None, device: object = None) -> Array:
     return to(self, dtype)

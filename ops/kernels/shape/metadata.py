@@ -21,6 +21,7 @@ from embervm.ops.kernels.support.memory import (
 )
 from embervm.ops.registry.operator import Kind, Tag
 from embervm.ops.registry.table import expressions, op, primitive, synonym
+from embervm.ops.symbolic.loops import as_expr
 
 
 def _no_length() -> NoReturn:
@@ -205,6 +206,7 @@ def to_complex(a: Array | Number, b: Array | Number = 0) -> complex:
     "prim::NumToTensor.bool(bool a) -> Tensor",
     tags={Tag.never_raises},
     grads={},
+    formula=lambda a: as_expr(a),
 )
 def number_to_tensor(a: Number) -> Array:
     return np.array(a)

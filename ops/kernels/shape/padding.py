@@ -14,8 +14,11 @@ from embervm.ops.core.layouts import Geometry
 from embervm.ops.core.tensor import Tensor, box
 from embervm.ops.dispatch.functions import aten
 from embervm.ops.kernels.shape.copies import as_element
+from embervm.ops.kernels.support.axes import before
 from embervm.ops.registry.operator import Cast
 from embervm.ops.registry.table import op
+from embervm.ops.symbolic import loops
+from embervm.ops.symbolic.loops import Concatenation, Expr, Pad
 
 Shape = tuple[int, ...]
 
@@ -51,10 +54,43 @@ def _padded_order(shape: Shape, input: Geometry, pad: list[int], mode: str) -> l
     return layouts.row_major(shape)
 
 
+def _padded(self: Expr, pad: Sequence[int], mode: str, value: Number | None = None) -> Expr:
+    widths = [(0, 0)] * self.ndim
+    for dim, left, right in _amounts(self.shape, pad):
+        length, lead = self.shape[dim], before(dim, self.ndim)
+        loops.require(mode == "constant" or min(left, right) >= 0, "cropping while padding")
+        if mode == "constant":
+            loops.require(length + min(left, 0) + min(right, 0) >= 0, "cropping everything")
+            self = self[(*lead, slice(max(-left, 0), length + min(right, 0)))]
+            widths[dim] = max(left, 0), max(right, 0)
+            continue
+        margin = int(mode == "reflect")
+        loops.require(
+            mode == "replicate" or (left <= length - margin >= right), "padding that wraps twice"
+        )
+        if mode == "reflect":
+            mirror = self[(*lead, slice(None, None, -1))]
+            sides = (
+                mirror[(*lead, slice(length - 1 - left, length - 1))],
+                mirror[(*lead, slice(1, 1 + right))],
+            )
+        elif mode == "circular":
+            sides = self[(*lead, slice(length - left, length))], self[(*lead, slice(right))]
+        else:
+            first, last = (self[(*lead, at, None)] for at in (0, -1))
+            sides = tuple(
+                end.broadcast_to((*end.shape[:dim], n, *end.shape[dim + 1 :]))
+                for end, n in ((first, left), (last, right))
+            )
+        self = Concatenation([sides[0], self, sides[1]], dim)
+    return Pad(self, widths, 0 if value is None else value) if mode == "constant" else self
+
+
 @op(
     "aten::constant_pad_nd(Tensor self, SymInt[] pad, Scalar value=0) -> Tensor",
     grads={"self": lambda grad, pad: aten.constant_pad_nd(grad, [-amount for amount in pad])},
     order=lambda shape, input, pad: _padded_order(shape, input, pad, "constant"),
+    formula=lambda self, pad, value: _padded(self, pad, "constant", value),
 )
 def constant_pad(self: Array, pad: Sequence[int], value: Number) -> Array:
     shape, target, kept = _placement(self.shape, tuple(pad))
@@ -110,6 +146,7 @@ def _pad_decomposed(self: Tensor, pad: list[int], mode: str, value: float | None
     'aten::pad(Tensor self, SymInt[] pad, str mode="constant", float? value=None) -> Tensor',
     decomposition=_pad_decomposed,
     order=_padded_order,
+    formula=_padded,
 )
 def pad_(self: Array, pad: list[int], mode: str, value: float | None = None) -> Array:
     if mode == "constant":
@@ -132,6 +169,7 @@ def _declare_fixed(schema: str, mode: str, count: int | None, autocast: Cast | N
         autocast=autocast,
         decomposition=lambda self, padding: _pad_decomposed(self, amounts(padding), mode),
         order=lambda shape, input, pad: _padded_order(shape, input, pad, mode),
+        formula=lambda self, padding: _padded(self, padding, mode),
     )
     def fixed(self: Array, padding: list[int]) -> Array:
         return pad_(self, amounts(padding), mode)

@@ -20,11 +20,18 @@ from embervm.ops.kernels.support.axes import axes, axis, before, existing_axis
 from embervm.ops.kernels.support.memory import check_countable, copied
 from embervm.ops.registry.operator import Tag
 from embervm.ops.registry.table import composite, op
+from embervm.ops.symbolic.loops import Expr, Iota
+
+
+def _flipped(self: Expr, dims: list[int]) -> Expr:
+    along = axes(dims, self.ndim) if dims else ()
+    return self[tuple(slice(None, None, -1 if dim in along else 1) for dim in range(self.ndim))]
 
 
 @op(
     "aten::flip(Tensor self, int[] dims) -> Tensor",
     grads={"self": lambda grad, dims: grad.flip(dims)},
+    formula=_flipped,
 )
 def flip(self: Array, dims: list[int]) -> Array:
     key: list[slice | EllipsisType] = [*[slice(None)] * self.ndim, ...]
@@ -60,6 +67,7 @@ def rot90(self: Tensor, k: int, dims: list[int]) -> Tensor:
     "aten::roll(Tensor self, SymInt[1] shifts, int[1] dims=[]) -> Tensor",
     grads={"self": lambda grad, shifts, dims: grad.roll([-shift for shift in shifts], dims)},
     order=layouts.suggested,
+    formula=lambda self, shifts, dims: roll(self, shifts, dims),
 )
 def roll(self: Array, shifts: list[int], dims: list[int]) -> Array:
     require(shifts, "`shifts` required")
@@ -86,7 +94,19 @@ def _repeat_gradient(grad: Tensor, self_shape: tuple[int, ...], repeats: list[in
     return copies.sum_to_size(_interleaved([1] * len(shape), shape)).reshape(self_shape)
 
 
-@op("aten::repeat(Tensor self, SymInt[] repeats) -> Tensor", grads={"self": _repeat_gradient})
+def _repeated(self: Expr, repeats: list[int]) -> Expr:
+    shape = (1,) * (len(repeats) - self.ndim) + self.shape
+    copies = self.reshape(_interleaved([1] * len(shape), shape)).broadcast_to(
+        _interleaved(repeats, shape)
+    )
+    return copies.reshape([count * length for count, length in zip(repeats, shape)])
+
+
+@op(
+    "aten::repeat(Tensor self, SymInt[] repeats) -> Tensor",
+    grads={"self": _repeat_gradient},
+    formula=_repeated,
+)
 def repeat(self: Array, repeats: list[int]) -> Array:
     require(
         len(repeats) >= self.ndim,
@@ -126,9 +146,19 @@ def _repeat_each_gradient(
     return grad.new_zeros(shape).index_add(dim or 0, positions, grad).reshape(self_shape)
 
 
+def _each_repeated(self: Expr, repeats: int, dim: int | None) -> Expr:
+    self, dim = (self.ravel(), 0) if dim is None else (self, dim % self.ndim)
+    outer, length, inner = self.shape[:dim], self.shape[dim], self.shape[dim + 1 :]
+    copies = self[(*before(dim + 1, self.ndim + 1), None)].broadcast_to(
+        (*outer, length, repeats, *inner)
+    )
+    return copies.reshape((*outer, length * repeats, *inner))
+
+
 @op(
     f"aten::repeat_interleave.self_int(Tensor self, SymInt repeats, int? dim=None, {_SIZED}",
     grads={"self": _repeat_each_gradient},
+    formula=_each_repeated,
 )
 @op(
     f"aten::repeat_interleave.self_Tensor(Tensor self, Tensor repeats, int? dim=None, {_SIZED}",
@@ -164,6 +194,12 @@ def _declare_triangle(name: str, upper: bool) -> None:
         f"aten::{name}(Tensor self, SymInt diagonal=0) -> Tensor",
         inplace=True,
         grads={"self": lambda grad, diagonal: getattr(grad, name)(diagonal)},
+        formula=lambda self, diagonal: np.where(
+            (Iota(self.shape[-1]) - Iota(self.shape[-2])[:, None] - diagonal) * (1 if upper else -1)
+            >= 0,
+            self,
+            np.zeros((), self.dtype),
+        ),
     )
     def triangle(self: Array, diagonal: int) -> Array:
         require(self.ndim >= 2, "the input of tril and triu must have at least 2 dimensions")

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import inspect
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from itertools import accumulate
 
@@ -14,6 +15,7 @@ from embervm.ops.dispatch.functions import aten, wrapper
 from embervm.ops.kernels.support.axes import axis, before
 from embervm.ops.registry.operator import Tag
 from embervm.ops.registry.table import composite, view
+from embervm.ops.symbolic.loops import Expr
 
 Shape = tuple[int, ...]
 Keys = list[tuple[slice, ...]]
@@ -49,7 +51,7 @@ def _by_size(shape: Shape, dim: int, size: int) -> Keys:
 def _by_sizes(shape: Shape, dim: int, sizes: Shape) -> Keys:
     length = _length(shape, dim)
     require(
-        sum(sizes) == length and min(sizes, default=0) >= 0,
+        sum(sizes) == length and all(size >= 0 for size in sizes),
         f"split_with_sizes expects non-negative split_sizes to sum exactly to {length} "
         f"(input tensor's size at dimension {dim}), but got split_sizes={list(sizes)}",
     )
@@ -65,10 +67,16 @@ def _by_count(shape: Shape, dim: int, chunks: int) -> Keys:
     return _between(shape, dim, [0] * (chunks + 1))
 
 
+def _pieces(self: Expr, cut: Callable[..., Keys], dim: int, how: object) -> list[Expr]:
+    """Past the cache, which would answer without guards."""
+    return [self[key] for key in inspect.unwrap(cut)(self.shape, dim, how)]
+
+
 @view(
     "aten::split.Tensor(Tensor(a -> *) self, SymInt split_size, int dim=0) -> Tensor(a)[]",
     "aten::unsafe_split.Tensor(Tensor(a -> *) self, SymInt split_size, int dim=0) -> Tensor(a)[]",
     grads=_JOINED,
+    formula=lambda self, split_size, dim: _pieces(self, _by_size, dim, split_size),
 )
 def split(self: Array, split_size: int, dim: int) -> list[Array]:
     return [self[key] for key in _by_size(self.shape, dim, split_size)]
@@ -84,6 +92,7 @@ def split(self: Array, split_size: int, dim: int) -> list[Array]:
         ]
     ),
     grads=_JOINED,
+    formula=lambda self, split_sizes, dim: _pieces(self, _by_sizes, dim, split_sizes),
 )
 def split_with_sizes(self: Array, split_sizes: list[int], dim: int) -> list[Array]:
     return [self[key] for key in _by_sizes(self.shape, dim, tuple(split_sizes))]
@@ -100,6 +109,7 @@ def split_function(
     "aten::chunk(Tensor(a -> *) self, int chunks, int dim=0) -> Tensor(a)[]",
     "aten::unsafe_chunk(Tensor(a -> *) self, int chunks, int dim=0) -> Tensor(a)[]",
     grads=_JOINED,
+    formula=lambda self, chunks, dim: _pieces(self, _by_size, dim, -(-self.shape[dim] // chunks)),
 )
 def chunk(self: Array, chunks: int, dim: int) -> list[Array]:
     return [self[key] for key in _by_count(self.shape, dim, chunks)]

@@ -18,6 +18,8 @@ from embervm.ops.kernels.support.memory import restride
 from embervm.ops.registry.operator import Tag
 from embervm.ops.registry.pointwise import conjugate
 from embervm.ops.registry.table import composite, synonym, view
+from embervm.ops.symbolic.layouts import Affine, inferred
+from embervm.ops.symbolic.loops import Expr
 
 UNCHANGED = {"self": lambda grad: grad}
 RESHAPED = {"self": lambda grad, self_shape: grad.reshape(self_shape)}
@@ -119,7 +121,18 @@ def ravel(self: Array) -> Array:
     return self.ravel()
 
 
-@view("aten::unflatten.int(Tensor(a) self, int dim, SymInt[] sizes) -> Tensor(a)", grads=RESHAPED)
+def _unflattened(self: Expr, dim: int, sizes: list[int]) -> Expr:
+    dim %= self.ndim
+    return self.reshape(
+        [*self.shape[:dim], *inferred(sizes, self.shape[dim]), *self.shape[dim + 1 :]]
+    )
+
+
+@view(
+    "aten::unflatten.int(Tensor(a) self, int dim, SymInt[] sizes) -> Tensor(a)",
+    grads=RESHAPED,
+    formula=_unflattened,
+)
 def unflatten(self: Array, dim: int, sizes: list[int]) -> Array:
     require(sizes, "unflatten: sizes must be non-empty")
     shape, dim = self.shape, existing_axis(dim, self.ndim)
@@ -159,10 +172,16 @@ def unsqueeze(self: Array, dim: int) -> Array:
     return self[..., None] if dim == -1 else self[before(dim, self.ndim + 1) + (None,)]
 
 
+def _expanded(self: Expr, size: Sequence[int]) -> Expr:
+    own = [0] * (len(size) - self.ndim) + list(self.shape)
+    return self.broadcast_to([kept if n == -1 else n for n, kept in zip(size, own)])
+
+
 @view(
     "aten::expand(Tensor(a) self, SymInt[] size, *, bool implicit=False) -> Tensor(a)",
     "aten::broadcast_to(Tensor(a) self, SymInt[] size) -> Tensor(a)",
     grads=UNCHANGED,
+    formula=_expanded,
 )
 def expand(self: Array, size: Sequence[int], implicit: bool = False) -> Array:
     added = len(size) - self.ndim
@@ -190,7 +209,11 @@ def expand(self: Array, size: Sequence[int], implicit: bool = False) -> Array:
     return result
 
 
-@view("aten::expand_as(Tensor(a) self, Tensor other) -> Tensor(a)", grads=UNCHANGED)
+@view(
+    "aten::expand_as(Tensor(a) self, Tensor other) -> Tensor(a)",
+    grads=UNCHANGED,
+    formula=lambda self, other: self.broadcast_to(other.shape),
+)
 def expand_as(self: Array, other: Array) -> Array:
     return expand(self, other.shape)
 
@@ -309,6 +332,9 @@ def select(self: Array, dim: int, index: int) -> Array:
             grad.new_zeros(self_shape), grad, dim, start, end, step
         )
     },
+    formula=lambda self, dim, start, end, step: self[
+        (*before(dim, self.ndim), slice(start, end, step))
+    ],
 )
 def slice_(self: Array, dim: int, start: int | None, end: int | None, step: int) -> Array:
     if step == 1:
@@ -355,6 +381,17 @@ def narrow_at_tensor(self: Tensor, dim: int, start: Tensor, length: int) -> Tens
     return self.narrow(dim, int(start), length)
 
 
+def _diagonal(self: Expr, offset: int, dim1: int, dim2: int) -> Expr:
+    starts = (dim1 % self.ndim, max(-offset, 0)), (dim2 % self.ndim, max(offset, 0))
+    length = max(min(self.shape[dim] - start for dim, start in starts), 0)
+    shape, moves, _ = Affine.permutation(
+        self.shape, [d for d in range(self.ndim) if d not in dict(starts)]
+    )
+    return self.viewed(
+        Affine((*shape, length), (*moves, tuple((dim, 1) for dim, _ in starts)), starts)
+    )
+
+
 @view(
     "aten::diagonal(Tensor(a) self, int offset=0, int dim1=0, int dim2=1) -> Tensor(a)",
     "aten::linalg_diagonal(Tensor(a) A, *, int offset=0, int dim1=-2, int dim2=-1) -> Tensor(a)",
@@ -363,6 +400,7 @@ def narrow_at_tensor(self: Tensor, dim: int, start: Tensor, length: int) -> Tens
             grad.new_zeros(self_shape), grad, offset, dim1, dim2
         )
     },
+    formula=_diagonal,
 )
 def diagonal(self: Array, offset: int, dim1: int, dim2: int) -> Array:
     first, second = axis(dim1, self.ndim), axis(dim2, self.ndim)
@@ -387,6 +425,9 @@ def _unfold_gradient(
 @view(
     "aten::unfold(Tensor(a) self, int dimension, int size, int step) -> Tensor(a)",
     grads={"self": _unfold_gradient},
+    formula=lambda self, dimension, size, step: self.windows(
+        axis(dimension, self.ndim), size, step
+    ),
 )
 def unfold(self: Array, dimension: int, size: int, step: int) -> Array:
     dim, shape, strides = axis(dimension, self.ndim), list(self.shape), element_strides(self)

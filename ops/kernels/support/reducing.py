@@ -15,6 +15,7 @@ from embervm.ops.core.layouts import inverse
 from embervm.ops.core.tensor import Tensor
 from embervm.ops.kernels.support.axes import axes
 from embervm.ops.registry.operator import Kernel
+from embervm.ops.symbolic.loops import Expr
 
 Dims = int | Sequence[int] | None
 
@@ -165,3 +166,13 @@ def scattered(grad: Tensor, indices: Tensor, dim: int, shape: Sequence[int]) -> 
 SELECTION_GRADS = {
     "self": lambda grad, results, dim, self_shape: scattered(grad, results[1], dim, self_shape)
 }
+
+
+def reduced(ufunc: np.ufunc, values: Expr, dim: Dims, keepdim: bool) -> Expr:
+    """For formulas: in the working type, with one rounding at the end."""
+    along = reduced_axes(dim, values.ndim)
+    return (
+        values.astype(dtypes.widened(values.dtype))
+        .reduce(ufunc, along, keepdim)
+        .astype(values.dtype)
+    )

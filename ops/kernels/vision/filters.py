@@ -11,6 +11,8 @@ from embervm.ops.core.dtypes import Array, NumpyDtype
 from embervm.ops.core.tensor import Values
 from embervm.ops.kernels.nn.pooling import adaptive_bounds
 from embervm.ops.kernels.nn.windows import per_geometry
+from embervm.ops.symbolic.indexing import Places
+from embervm.ops.symbolic.loops import Expr, Iota, as_expr
 
 
 class Filter(NamedTuple):
@@ -74,6 +76,38 @@ def resizing(
     before = np.minimum(np.floor(points), size - 1)
     offset = np.minimum(points - before, 1)
     return _clamped(before, np.array([1 - offset, offset]), size)
+
+
+def resized_along(
+    image: Expr, dim: int, mode: str, count: int, scale: float | None, align_corners: bool
+) -> Expr:
+    """As a formula, for sizes that change: the nearest and the linear filters of `resizing`."""
+    size, nearest = image.shape[dim], mode.startswith("nearest")
+    real = np.dtype(np.float32) if nearest else image.dtype
+
+    def take(places: Expr) -> Expr:
+        return Places.slices(image.shape, {dim: np.minimum(places, size - 1)}).gather(image)
+
+    if align_corners:
+        step = as_expr(size - 1, real) / as_expr(count - 1, real) if count > 1 else as_expr(0, real)
+    else:
+        step = (
+            as_expr(1 / scale, real)
+            if scale and scale > 0
+            else as_expr(size, real) / as_expr(count, real)
+        )
+    outputs = Iota(count).astype(real)
+    if nearest:
+        return take(((outputs if mode == "nearest" else outputs + 0.5) * step).astype(np.int64))
+    if count == size:
+        return image
+    points = np.maximum(outputs * step if align_corners else (outputs + 0.5) * step - 0.5, 0)
+    before = np.minimum(np.floor(points), size - 1)
+    offset, first = (
+        np.minimum(points - before, 1)[(..., *[None] * (image.ndim - 1 - dim))],
+        before.astype(np.int64),
+    )
+    return take(first) * (1 - offset) + take(first + 1) * offset
 
 
 def _clamped(first: Array, weights: Array, size: int) -> Filter:

@@ -20,6 +20,10 @@ from embervm.ops.kernels.vision import filters
 from embervm.ops.kernels.vision.filters import Filter
 from embervm.ops.registry.operator import Cast
 from embervm.ops.registry.table import composite, op, synonym
+from embervm.ops.symbolic import loops
+from embervm.ops.symbolic.dims import is_static
+from embervm.ops.symbolic.indexing import Places
+from embervm.ops.symbolic.loops import Expr
 
 # The operator for each mode of `interpolate`, by the number of dimensions that it resizes.
 _OPERATORS = {
@@ -90,7 +94,11 @@ def _filtered_tensor(tensor: Tensor, chosen: Sequence[Filter]) -> Tensor:
 
 
 def _scaled_size(size: Sequence[int], scales: Sequence[float]) -> list[int]:
-    return [math.floor(n * scale) for n, scale in zip(size, scales)]
+    def scaled(n: int, scale: float) -> int:
+        above, below = float(scale).as_integer_ratio()
+        return n * above // below if not is_static(n) and below <= 64 else math.floor(n * scale)
+
+    return list(map(scaled, size, scales))
 
 
 def _declare_upsampling(mode: str, rank: int, name: str) -> None:
@@ -133,6 +141,46 @@ def _declare_upsampling(mode: str, rank: int, name: str) -> None:
             return box(resized(tensor._array, *request))
         return _filtered_tensor(tensor, filters_for(tensor.shape, tensor.dtype.numpy, *request))
 
+    def formula(
+        input: Expr,
+        output_size: list[int] | None,
+        scale_factors: Sequence[float | None] | None,
+        align_corners: bool,
+    ) -> Expr:
+        is_plain = nearest or (mode.endswith("linear") and " " not in mode)
+        loops.require(nearest or dtypes.is_floating(input.dtype), "interpolating bytes")
+        if not is_plain:
+            found: Expr = input.astype(dtypes.widened(input.dtype))
+            for dim, (reads, weights) in enumerate(
+                filters_for(input.shape, input.dtype, output_size, scale_factors, align_corners), 2
+            ):
+                taps = [
+                    Places.slices(found.shape, {dim: loops.as_expr(places)}).gather(found)
+                    for places in reads
+                ]
+                first, *others = (
+                    tap * each.reshape(-1, *[1] * (rank + 1 - dim))
+                    for tap, each in zip(taps, weights)
+                )
+                found = sum(others, first)
+            return found.astype(input.dtype)
+        scales = list(scale_factors or [None] * rank)
+        size = output_size or _scaled_size(input.shape[2:], [s or 0 for s in scales])
+        loops.require(all(n > 0 for n in (*size, *input.shape[1:])), "an empty image")
+        if (
+            mode == "nearest"
+            and rank == 2
+            and not all(s in (None, 1, 2) for s in scales)
+            and sum(size) <= _SMALL_IMAGE
+        ):
+            scales = [
+                None if m in (n, 2 * n) else s for n, m, s in zip(input.shape[2:], size, scales)
+            ]
+        image = input if nearest else input.astype(dtypes.widened(input.dtype))
+        for dim, (count, scale) in enumerate(zip(size, scales), 2):
+            image = filters.resized_along(image, dim, mode, count, scale, align_corners)
+        return image.astype(input.dtype)
+
     corners = "" if nearest else "bool align_corners, "
 
     @op(
@@ -140,6 +188,7 @@ def _declare_upsampling(mode: str, rank: int, name: str) -> None:
         " -> Tensor",
         decomposition=resized_tensor,
         order=layouts.suggested,
+        formula=formula,
     )
     def by_size_or_scale(
         input: Array,
@@ -160,6 +209,14 @@ def _declare_upsampling(mode: str, rank: int, name: str) -> None:
             self, output_size, scales[-rank:] if rank > 1 else scales[:1], align_corners
         ),
         order=layouts.suggested,
+        formula=lambda self, output_size, align_corners, scales, scales_d, scales_h, scales_w: (
+            formula(
+                self,
+                output_size,
+                [scales] if rank == 1 else [scales_d, scales_h, scales_w][-rank:],
+                align_corners,
+            )
+        ),
     )
     def by_size(
         self: Array,

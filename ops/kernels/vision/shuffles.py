@@ -11,6 +11,7 @@ from embervm.ops.core.dtypes import Array
 from embervm.ops.core.errors import require
 from embervm.ops.dispatch.functions import aten
 from embervm.ops.registry.table import op, synonym
+from embervm.ops.symbolic.loops import Expr
 
 
 def _check(self: Array, factor: int, name: str) -> None:
@@ -21,10 +22,18 @@ def _check(self: Array, factor: int, name: str) -> None:
         )
 
 
+def _shuffled(self: Expr, upscale_factor: int) -> Expr:
+    (*lead, channels, height, width), n = self.shape, upscale_factor
+    blocks = self.reshape([*lead, channels // n**2, n, n, height, width])
+    woven = blocks.transpose([*range(len(lead) + 1), -2, -4, -1, -3])
+    return woven.reshape([*lead, channels // n**2, height * n, width * n])
+
+
 @op(
     "aten::pixel_shuffle(Tensor self, int upscale_factor) -> Tensor",
     grads={"self": lambda grad, upscale_factor: aten.pixel_unshuffle(grad, upscale_factor)},
     order=layouts.suggested,
+    formula=_shuffled,
 )
 def pixel_shuffle(self: Array, upscale_factor: int) -> Array:
     _check(self, upscale_factor, "pixel_shuffle")

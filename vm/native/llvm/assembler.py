@@ -1,14 +1,18 @@
-"""LLVM text from Python expressions and `with` blocks. Addresses are plain 64-bit integers."""
+"""LLVM text from Python expressions and `with` blocks, on scalars and on vectors."""
 
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeAlias
 
-INT, FLOAT, BOOL, VOID = "i64", "double", "i1", "void"
+import numpy as np
+
+INT, FLOAT, BOOL, VOID, POINTER = "i64", "double", "i1", "void", "ptr"
+SINGLE, C_INT = "float", "i32"
 Operand: TypeAlias = "Word | int | float"
+Integer: TypeAlias = "Word | int"
 
 # Fields of records never overlap the items of arrays, so a loop need not load them again.
 _METADATA = """
@@ -20,56 +24,101 @@ _METADATA = """
 !5 = !{!"branch_weights", i32 1, i32 2000}
 """
 _FIELD, _ITEM, _RARE = "!tbaa !3", "!tbaa !4", "!prof !5"
+_MANGLED = {SINGLE: "f32", FLOAT: "f64", POINTER: "p0"}
 
 
-def _binary(on_ints: str, on_floats: str = "", gives: str = "") -> Callable[[Word, Operand], Word]:
+def vector(element: str, lanes: int) -> str:
+    return element if lanes == 1 else f"<{lanes} x {element}>"
+
+
+def mangled(element: str, lanes: int) -> str:
+    """A type as the names of intrinsics spell it."""
+    return f"v{lanes}" * (lanes > 1) + _MANGLED.get(element, element)
+
+
+def _binary(
+    on_ints: str, on_floats: str = "", gives: str = "", neutral: int | None = None
+) -> Callable[[Word, Operand], Word]:
     def apply(left: Word, right: Operand) -> Word:
-        opcode = on_floats if left.type == FLOAT else on_ints
-        return left.code.emit(gives or left.type, f"{opcode} {left}, {left.code.word(right).text}")
+        if type(right) is int and right == neutral and not left.is_float:
+            return left
+        left, right = left.code.matched(left, right)
+        type_ = vector(gives, left.lanes) if gives else left.type
+        return left.code.emit(
+            type_, f"{on_floats if left.is_float else on_ints} {left}, {right.text}"
+        )
 
     return apply
 
 
+def _reflected(apply: Callable[[Word, Operand], Word]) -> Callable[[Word, Operand], Word]:
+    return lambda right, left: apply(right.like(left), right)
+
+
 class Word:
-    """A value in a register, or a literal. Its operators are the machine's: `//` truncates."""
+    """A value in a register, or a literal. Its operators are the machine's: `//` truncates.
+
+    A Python number takes the type of the other operand, and a scalar is spread over a vector.
+    """
+
+    __slots__ = ("code", "element", "lanes", "text", "type")
 
     def __init__(self, code: Assembler, type_: str, text: str) -> None:
         self.code, self.type, self.text = code, type_, text
+        lanes, _, element = type_.strip("<>").rpartition(" x ")
+        self.element, self.lanes = element, int(lanes or 1)
 
     def __str__(self) -> str:
         return f"{self.type} {self.text}"
 
-    __add__, __sub__ = _binary("add", "fadd"), _binary("sub", "fsub")
-    __mul__, __truediv__ = _binary("mul", "fmul"), _binary("", "fdiv")
-    __floordiv__, __mod__ = _binary("sdiv"), _binary("srem", "frem")
+    @property
+    def is_float(self) -> bool:
+        return self.element in (FLOAT, SINGLE)
+
+    def like(self, value: Operand) -> Word:
+        return value if isinstance(value, Word) else self.code.literal(value, self.element)
+
+    __add__ = __radd__ = _binary("add", "fadd", neutral=0)
+    __mul__ = __rmul__ = _binary("mul", "fmul", neutral=1)
+    __sub__, __truediv__ = _binary("sub", "fsub", neutral=0), _binary("", "fdiv")
+    __floordiv__, __mod__ = _binary("sdiv", neutral=1), _binary("srem", "frem")
+    __rsub__, __rtruediv__ = _reflected(__sub__), _reflected(__truediv__)
     __and__, __or__, __xor__ = _binary("and"), _binary("or"), _binary("xor")
     __lshift__, __rshift__ = _binary("shl"), _binary("ashr")
     __lt__, __le__ = _binary("icmp slt", "fcmp olt", BOOL), _binary("icmp sle", "fcmp ole", BOOL)
     __gt__, __ge__ = _binary("icmp sgt", "fcmp ogt", BOOL), _binary("icmp sge", "fcmp oge", BOOL)
     eq, ne = _binary("icmp eq", "fcmp oeq", BOOL), _binary("icmp ne", "fcmp une", BOOL)
-    unsigned_below, unsigned_divide = _binary("icmp ult", gives=BOOL), _binary("udiv")
+    unsigned_below, unsigned_divide = _binary("icmp ult", gives=BOOL), _binary("udiv", neutral=1)
+    unsigned_shift = _binary("lshr")
 
     def __neg__(self) -> Word:
-        return self.code.emit(FLOAT, f"fneg {self}") if self.type == FLOAT else self * -1
+        return self.code.emit(self.type, f"fneg {self}") if self.is_float else self * -1
 
     def __invert__(self) -> Word:
-        return self ^ (True if self.type == BOOL else -1)
+        return self ^ (True if self.element == BOOL else -1)
 
-    def cast(self, opcode: str, type_: str) -> Word:
-        return self if self.type == type_ else self.code.emit(type_, f"{opcode} {self} to {type_}")
+    def floor_divide(self, divisor: Operand) -> Word:
+        rest = self % divisor
+        return self // divisor - (rest.ne(0) & ((rest ^ divisor) < 0)).cast("zext", self.element)
+
+    def cast(self, opcode: str, element: str) -> Word:
+        if self.element == element:
+            return self
+        type_ = vector(element, self.lanes)
+        return self.code.emit(type_, f"{opcode} {self} to {type_}")
 
     def as_float(self) -> Word:
         return self.cast("uitofp" if self.type == BOOL else "sitofp", FLOAT)
 
     def bits(self) -> Word:
-        """The value as memory holds it."""
+        """The value as a word of memory holds it."""
         return self.cast("zext" if self.type == BOOL else "bitcast", INT)
 
     def from_bits(self, type_: str) -> Word:
         return self.cast("trunc" if type_ == BOOL else "bitcast", type_)
 
     def choose(self, if_true: Operand, if_false: Operand) -> Word:
-        first, second = self.code.word(if_true), self.code.word(if_false)
+        first, second = self.code.matched(if_true, if_false, lanes=self.lanes)
         return self.code.emit(first.type, f"select {self}, {first}, {second}")
 
     def at_least(self, bound: Operand) -> Word:
@@ -78,16 +127,58 @@ class Word:
     def at_most(self, bound: Operand) -> Word:
         return (self < bound).choose(self, bound)
 
-    def __getitem__(self, index: Word | int) -> Word:
+    def intrinsic(self, name: str, *others: Operand) -> Word:
+        """One of LLVM's, whose operands and result have one type."""
+        words = self.code.matched(self, *others)
+        function = f"llvm.{name}.{mangled(self.element, words[0].lanes)}"
+        return self.code.call(function, *words, gives=words[0].type)
+
+    # Vectors
+
+    def spread(self, lanes: int) -> Word:
+        if self.lanes == lanes:
+            return self
+        type_ = vector(self.element, lanes)
+        if not self.text.startswith("%"):
+            return Word(self.code, type_, f"splat ({self})")
+        return self.code.emit(type_, f"insertelement {type_} poison, {self}, i32 0").shuffled(
+            [0] * lanes
+        )
+
+    def shuffled(self, picks: Sequence[int]) -> Word:
+        if len(picks) == 1:
+            return self.code.emit(self.element, f"extractelement {self}, i32 {picks[0]}")
+        order = self.code.literals(picks, C_INT)
+        type_ = vector(self.element, len(picks))
+        return self.code.emit(type_, f"shufflevector {self}, {self.type} poison, {order}")
+
+    def each_lane(self) -> list[Word]:
+        return [self.shuffled([lane]) for lane in range(self.lanes)] if self.lanes > 1 else [self]
+
+    # Memory. An address is a pointer, or a plain integer.
+
+    def offset(self, count: Integer, element: str) -> Word:
+        if type(count) is int and not count:
+            return self
+        start, index = self.cast("inttoptr", POINTER), self.code.word(count)
+        type_ = vector(POINTER, index.lanes)
+        return self.code.emit(type_, f"getelementptr {element}, {start}, {index}")
+
+    def load(self, type_: str) -> Word:
+        return self.code.emit(type_, f"load {type_}, {self.cast('inttoptr', POINTER)}, align 1")
+
+    def store(self, value: Word) -> None:
+        self.code.write(f"store {value}, {self.cast('inttoptr', POINTER)}, align 1")
+
+    def __getitem__(self, index: Integer) -> Word:
         """At this address: the field with a literal index, or the item with a computed one."""
         return self.code.emit(INT, f"load i64, {self._place(index)}")
 
-    def __setitem__(self, index: Word | int, value: Operand) -> None:
+    def __setitem__(self, index: Integer, value: Operand) -> None:
         self.code.write(f"store {self.code.word(value).bits()}, {self._place(index)}")
 
-    def _place(self, index: Word | int) -> str:
-        start, offset = self.cast("inttoptr", "ptr"), self.code.word(index)
-        address = self.code.emit("ptr", f"getelementptr i64, {start}, {offset}")
+    def _place(self, index: Integer) -> str:
+        address = self.cast("inttoptr", POINTER).offset(index, INT)
         return f"{address}, {_ITEM if isinstance(index, Word) else _FIELD}"
 
 
@@ -95,7 +186,7 @@ class Variable:
     def __init__(self, code: Assembler, type_: str) -> None:
         self.code, self.type = code, type_
         with code.at_entry():
-            self.address = code.emit("ptr", f"alloca {type_}")
+            self.address = code.emit(POINTER, f"alloca {type_}")
 
     def get(self) -> Word:
         return self.code.emit(self.type, f"load {self.type}, {self.address}")
@@ -119,12 +210,35 @@ class Assembler:
         heading = f"define i64 @{self.name}({', '.join(map(str, self.parameters))}) nounwind {{"
         return "\n".join([heading, *self._entry, *self._lines, "unreachable", "}"])
 
+    def literal(self, value: float, element: str) -> Word:
+        if element not in (FLOAT, SINGLE):
+            return Word(self, element, str(int(value)))
+        rounded = float(np.float32(value) if element == SINGLE else value)
+        return Word(self, element, "0x" + struct.pack(">d", rounded).hex())
+
+    def literals(self, values: Sequence[int], element: str) -> Word:
+        items = [self.literal(value, element) for value in values]
+        text = f"<{', '.join(map(str, items))}>"
+        return Word(self, vector(element, len(items)), text) if len(items) > 1 else items[0]
+
     def word(self, value: Operand) -> Word:
         if isinstance(value, Word):
             return value
-        if isinstance(value, float):
-            return Word(self, FLOAT, "0x" + struct.pack(">d", value).hex())
-        return Word(self, BOOL if isinstance(value, bool) else INT, str(int(value)))
+        is_bool = isinstance(value, bool)
+        return self.literal(value, FLOAT if isinstance(value, float) else BOOL if is_bool else INT)
+
+    def matched(self, *operands: Operand, lanes: int = 1) -> list[Word]:
+        words = [each for each in operands if isinstance(each, Word)] or [self.word(operands[0])]
+        lanes = max(lanes, *[word.lanes for word in words])
+        return [words[0].like(operand).spread(lanes) for operand in operands]
+
+    def joined(self, scalars: Sequence[Word]) -> Word:
+        if len(scalars) == 1:
+            return scalars[0]
+        whole = Word(self, vector(scalars[0].type, len(scalars)), "poison")
+        for lane, scalar in enumerate(scalars):
+            whole = self.emit(whole.type, f"insertelement {whole}, {scalar}, i32 {lane}")
+        return whole
 
     def write(self, line: str) -> None:
         self._lines.append(line)
@@ -144,6 +258,10 @@ class Assembler:
         self.declarations[name] = f"declare {gives} @{name}({takes}) {promises}"
         return self.emit(gives, f"call {gives} @{name}({', '.join(map(str, words))})")
 
+    def call_at(self, address: Word, *args: Operand) -> Word:
+        listed = ", ".join(str(self.word(arg)) for arg in args)
+        return self.emit(INT, f"call i64 {address.cast('inttoptr', POINTER).text}({listed})")
+
     def variable(self, initial: Operand) -> Variable:
         variable = Variable(self, self.word(initial).type)
         variable.set(initial)
@@ -152,7 +270,7 @@ class Assembler:
     def scratch(self, count: int) -> Word:
         """The address of `count` words on the stack."""
         with self.at_entry():
-            return self.emit("ptr", f"alloca i64, i64 {count}").cast("ptrtoint", INT)
+            return self.emit(POINTER, f"alloca i64, i64 {count}, align 64").cast("ptrtoint", INT)
 
     @contextmanager
     def at_entry(self) -> Iterator[None]:
@@ -167,8 +285,8 @@ class Assembler:
         self.write(f"br label %{label}\n{self.label()}:")
 
     def jump_if(self, condition: Word, label: str) -> None:
-        with self.when(condition):
-            self.jump(label)
+        after = self.label()
+        self.write(f"br {condition}, label %{label}, label %{after}\n{after}:")
 
     def give(self, result: Operand) -> None:
         self.write(f"ret {self.word(result)}\n{self.label()}:")
@@ -192,11 +310,18 @@ class Assembler:
             self.jump(head)
 
     @contextmanager
-    def count(self, stop: Operand) -> Iterator[Word]:
-        counter = self.variable(0)
-        with self.repeat(lambda: counter.get() < stop):
-            yield (index := counter.get())
-            counter.set(index + 1)
+    def count(self, stop: Integer, start: Integer = 0, step: int = 1) -> Iterator[Word]:
+        """The test stands at the end, where a loop that no pass will rotate wants it."""
+        counter, head, after = self.variable(start), self.label(), self.label()
+        is_known = isinstance(start, int) and isinstance(stop, int)
+        if not (is_known and start < stop):
+            self.jump_if(self.word(start) >= stop, after)
+        self.place(head)
+        yield (index := counter.get())
+        if not (is_known and start + step >= stop):
+            counter.set(following := self.emit(INT, f"add nsw {index}, {step}"))
+            self.jump_if(following < stop, head)
+        self.place(after)
 
 
 def module_text(*functions: Assembler) -> str:

@@ -7,8 +7,6 @@ a few rounds over a long list are not worth copying the list.
 
 from __future__ import annotations
 
-import ctypes
-import threading
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from itertools import chain, islice
@@ -19,6 +17,7 @@ from embervm.vm.bytecode.instructions import Instruction, Opcode
 from embervm.vm.engines.errors import at_instruction
 from embervm.vm.ir.graph import Node, Value
 from embervm.vm.ir.primitives import UNINITIALIZED
+from embervm.vm.native.llvm.host import busy
 from embervm.vm.native.scalar import runtime
 from embervm.vm.native.scalar.generator import ENTRY, NativeLoop
 
@@ -34,19 +33,7 @@ _MOST_CREDIT = 1e-3  # what machine code may lose before Python goes first again
 _QUIET = 3e-4  # how long a loop that has proved short goes unwatched
 
 _LONGEST_STRETCH = 1024  # rounds between two looks at the clock
-_NAME, _METH_FASTCALL = b"native_loop", 0x80
 _Entry = Callable[..., tuple[Any, ...]]
-# Were two runtimes published at once, a loop could link to the one that it does not keep alive.
-_linking = threading.RLock()
-
-
-class _MethodDefinition(ctypes.Structure):
-    _fields_ = (
-        ("name", ctypes.c_char_p),
-        ("address", ctypes.c_void_p),
-        ("flags", ctypes.c_int),
-        ("doc", ctypes.c_char_p),
-    )
 
 
 @cache
@@ -60,20 +47,10 @@ def _runtime() -> Library:
 
 
 def _built_in(text: str) -> _Entry:
-    """A built-in function, which Python calls ten times faster than ctypes can."""
     from embervm.vm.native.llvm.jit import load_module
 
-    needs = _runtime(), (library := load_module(text))
-    fields = _MethodDefinition(_NAME, library.address(ENTRY), _METH_FASTCALL, None)
-    # The function reads this as it dies, by when the collector may have emptied a Structure.
-    definition = bytes(fields)
-    objects = [ctypes.py_object] * 2
-    prototype = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_char_p, *objects)
-    make = prototype(("PyCFunction_NewEx", ctypes.pythonapi))
-    # In the place of a module, the function holds on to what it needs.
-    holder = definition, needs
-    function: _Entry = make(definition, UNINITIALIZED, holder)
-    return function
+    routines = _runtime()
+    return load_module(text).built_in(ENTRY, UNINITIALIZED, routines)
 
 
 class Handover:
@@ -118,7 +95,7 @@ class Handover:
     def run(self, *args: Any) -> tuple[int, tuple[Any, ...]]:
         """Run the remaining rounds. Return the number of the exit, and its values."""
         if not self.entry:
-            with _linking:
+            with busy():  # two runtimes published at once would not both be kept alive
                 self.entry, self.adds_up = self.entry or _built_in(self.loop.text), False
         result = self.entry(*args)
         cost = _CALL + result[0] * _ITEM

@@ -1,0 +1,39 @@
+"""The thread that makes machine code while calls go on. Nothing waits for it but `wait`."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+
+_jobs: deque[Callable[[], None]] = deque()
+_worker: threading.Thread | None = None
+
+
+def _work() -> None:
+    with suppress(IndexError):
+        while True:
+            job = _jobs.popleft()
+            job()
+
+
+def submit(job: Callable[[], None]) -> threading.Thread | None:
+    """Return the thread that will do it, if it is not done already.
+
+    That thread may be lost, as in a forked child; the job is then to be submitted again.
+    """
+    global _worker
+    _jobs.append(job)
+    if not (_worker and _worker.is_alive()):
+        try:
+            (worker := threading.Thread(target=_work, name="embervm compiler", daemon=True)).start()
+            _worker = worker
+        except RuntimeError:  # the system allows no more threads
+            _work()
+    return _worker
+
+
+def wait() -> None:
+    while _worker and _worker.is_alive():
+        _worker.join()

@@ -32,8 +32,10 @@ from embervm.frontend.semantics.directives import (
 from embervm.ops.core.importing import import_part
 from embervm.vm.engines.errors import Error
 from embervm.vm.ir.objects import Future
+from embervm.vm.runtime.tiering import optimized_execution
 
 if TYPE_CHECKING:
+    from embervm.frontend.bindings.steering import explain, warm_up
     from embervm.frontend.freezing.freeze import freeze, optimize_for_inference
     from embervm.frontend.tracing.checks import TracingCheckError
     from embervm.frontend.tracing.trace import script_if_tracing, trace, trace_module
@@ -41,6 +43,7 @@ if TYPE_CHECKING:
 
 # What running a model does not need is imported at first use.
 _LATE = {
+    "bindings.steering": ("explain", "warm_up"),
     "freezing.freeze": ("freeze", "optimize_for_inference"),
     "tracing.checks": ("TracingCheckError",),
     "tracing.tracer": ("TracerWarning",),
@@ -68,6 +71,7 @@ __all__ = [
     "annotate",
     "annotations",
     "enable_onednn_fusion",
+    "explain",
     "export",
     "fork",
     "freeze",
@@ -80,6 +84,7 @@ __all__ = [
     "load",
     "onednn_fusion_enabled",
     "optimize_for_inference",
+    "optimized_execution",
     "save",
     "script",
     "script_if_tracing",
@@ -89,6 +94,7 @@ __all__ = [
     "trace_module",
     "unused",
     "wait",
+    "warm_up",
 ]
 
 

@@ -25,8 +25,8 @@ from habits import CHUNK, HABITS, Detector, Footprint, noise, saved
 from racing import race
 
 import embervm as torch
-from embervm.vm.runtime.function import ENGINES
-from embervm.vm.specialise import wait_for_compiler
+from embervm.vm.runtime import background
+from embervm.vm.runtime.tiering import ENGINES
 
 REPORTS = 10
 COMPARED = 100  # calls at the start of each report's stretch
@@ -35,7 +35,7 @@ MOST_GROWTH = Footprint(resident=2 << 20, objects=200, blocks=2000)
 
 def advance(steps: Iterator[Any], count: int) -> Footprint:
     deque(islice(steps, count), maxlen=0)
-    wait_for_compiler()
+    background.wait()
     return Footprint.now()
 
 

@@ -21,7 +21,7 @@ from habits import saved
 
 import embervm as torch
 from embervm import Tensor, nn
-from embervm.vm.specialise import wait_for_compiler
+from embervm.vm.runtime import background
 
 _bfloat16 = partial(torch.autocast, "cpu", torch.bfloat16)
 _float16 = partial(torch.autocast, "cpu", torch.float16)
@@ -96,7 +96,7 @@ def _race_here(
         turns = [(call // 4 + len(mode)) % len(SHAPES) for call in range(calls)]
         # Results are looked at last, so that one which a later call overwrote would show.
         outcomes = [outcome(model, mode, turn) for turn in turns[: calls // 2]]
-        wait_for_compiler()  # or the race would be over before any machine code ran
+        background.wait()  # or the race would be over before any machine code ran
         outcomes += [outcome(model, mode, turn) for turn in turns[calls // 2 :]]
         for turn, (facts, arrays) in zip(turns, outcomes):
             assert facts == alone[mode][turn][0], f"{mode}: {facts}"
@@ -107,7 +107,7 @@ def _race_here(
     sys.setswitchinterval(1e-6)
     with ThreadPoolExecutor(len(MODES)) as pool:
         checked = sum(pool.map(work, MODES))
-    wait_for_compiler()
+    background.wait()
     if failures:
         raise failures[0].exc_value
     return checked

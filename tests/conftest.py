@@ -3,7 +3,9 @@ import importlib.util
 import pytest
 
 from embervm.vm import native
+from embervm.vm.runtime.tiering import Tier
 
+Tier.is_strict = True
 ENGINES = ["interpreter", "compiled", *["native"] * native.is_available()]
 
 

@@ -17,6 +17,7 @@ import embervm as torch
 from embervm.ops.core import types
 from embervm.ops.core.tensor import storage_of
 from embervm.vm import native
+from embervm.vm.runtime import background
 
 
 @pytest.mark.parametrize(
@@ -35,14 +36,14 @@ from embervm.vm import native
     ],
 )
 def test_a_habit_leaves_no_objects_behind(habit, steps, monkeypatch):
-    monkeypatch.setattr("embervm.vm.specialise._NATIVE_AFTER", 0)  # so that it is in the warm-up
+    monkeypatch.setattr(background.hurry, "is_on", True)  # so that moving up is in the warm-up
     run = habit()
     assert growth(advance(run, steps), advance(run, steps)).objects < steps
 
 
 def test_endless_sizes_fill_only_bounded_caches():
     run = habits.endless_sizes()
-    period = 1025  # the specialiser forgets its counts after so many forms
+    period = 1025  # more than any cache by size holds
     assert growth(advance(run, period), advance(run, period)).objects < period
 
 
@@ -54,7 +55,7 @@ def test_forced_engines_drop_their_code(engine):
 def test_a_hot_stream_agrees_with_the_interpreter(engine):
     model, chunks = torch.jit.script(habits.Detector()), habits.noise()
     advance(map(model, chunks), 20)
-    assert engine == "interpreter" or model.forward._run.variants
+    assert engine == "interpreter" or "a variant has served" in torch.jit.explain(model)
     assert deviation(model, chunks, []) < 1e-5
 
 

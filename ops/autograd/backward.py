@@ -12,15 +12,16 @@ from embervm.ops.core import tape
 from embervm.ops.core.dtypes import dtype_of
 from embervm.ops.core.modes import Mode, switched
 from embervm.ops.core.tape import Edge, Gradients, Node
-from embervm.ops.core.tensor import Tensor, box
+from embervm.ops.core.tensor import Tensor
+from embervm.ops.symbolic.loops import broadcast_shapes
 
 
 def _conform(grad: Tensor, edge: Edge) -> Tensor:
     """Undo the broadcasting and promotion of the forward pass."""
     shape = grad._array.shape
     if shape != edge.shape:
-        if np.broadcast_shapes(shape, edge.shape) != shape:
-            grad = grad.expand(np.broadcast_shapes(shape, edge.shape))
+        if (both := broadcast_shapes(shape, edge.shape)) != shape:
+            grad = grad.expand(both)
         grad = grad.sum_to_size(edge.shape)
     if grad._array.dtype != edge.dtype:
         grad = grad.real if grad.is_complex() and edge.dtype.kind != "c" else grad
@@ -46,7 +47,7 @@ def _seeds(outputs: Sequence[Tensor], grads: Gradients | None) -> list[tuple[Edg
                 raise RuntimeError("grad can be implicitly created only for scalar outputs")
             if output.is_complex():
                 raise RuntimeError("grad can be implicitly created only for real scalar outputs")
-            grad = box(np.ones(edge.shape, edge.dtype))
+            grad = output.new_ones(edge.shape)
         elif grad.shape != output.shape:
             raise RuntimeError(
                 f"Mismatch in shape: grad_output[{index}] has a shape of {grad.shape} "

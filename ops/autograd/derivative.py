@@ -18,8 +18,8 @@ from typing import Any
 import numpy as np
 
 from embervm.ops.core import tape
-from embervm.ops.core.dtypes import is_inexact
-from embervm.ops.core.tensor import Tensor, box, box_alias, map_tensors, storage_of, tensors_in
+from embervm.ops.core.dtypes import dtype_of, is_inexact
+from embervm.ops.core.tensor import Tensor, box_alias, map_tensors, storage_of, tensors_in
 from embervm.ops.registry.operator import Kernel, Operator, parameter_names
 
 FREED = (
@@ -92,7 +92,11 @@ class OperatorNode(tape.Node):
         if self.saved is None:
             raise RuntimeError(FREED)
         values = map_tensors(self.saved, lambda saved: saved.restore(self), Saved)
-        filled = [box(np.zeros(*form)) if g is None else g for g, form in zip(grads, self.forms)]
+        like = next(grad for grad in grads if grad is not None)
+        filled = [
+            like.new_zeros(shape, dtype=dtype_of(np.empty(0, dtype))) if grad is None else grad
+            for grad, (shape, dtype) in zip(grads, self.forms)
+        ]
         values.update(grad=filled[0], grads=filled)
         found: list[Tensor | None] = []
         for name, count in self.counts.items():

@@ -1,16 +1,38 @@
 """The number of threads that operators may use."""
 
+import math
 import os
+from contextlib import suppress
+from pathlib import Path
 
-_threads = os.cpu_count() or 1
+_CGROUP = Path("/sys/fs/cgroup")
+# A quota of CPU time and its period, as the two versions of Linux's control groups give them.
+_QUOTAS = (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))
+
+_threads = 0
+
+
+def _usable_cores() -> int:
+    """A container often has a few of the cores that the machine reports."""
+    affinity = getattr(os, "sched_getaffinity", None)
+    cores = len(affinity(0)) if affinity else os.cpu_count() or 1
+    for files in _QUOTAS:
+        with suppress(OSError, ValueError):  # "max" and -1 stand for no quota
+            quota, period = (int(n) for file in files for n in (_CGROUP / file).read_text().split())
+            cores = min(cores, math.ceil(quota / period)) if quota > 0 else cores
+    return cores
 
 
 def get_num_threads() -> int:
+    global _threads
+    if not _threads:
+        asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+        _threads = (int(asked) if asked.isdecimal() else 0) or _usable_cores()
     return _threads
 
 
 def set_num_threads(threads: int) -> None:
-    """Limit the threads of matrix products, which are the only work that is split."""
+    """Limit the threads of machine code, and those of NumPy's matrix products."""
     from threadpoolctl import threadpool_limits
 
     global _threads

@@ -13,6 +13,8 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from enum import IntEnum
 from typing import NamedTuple, NoReturn, TypeAlias, cast
 
+import numpy as np
+
 LARGEST = 1 << 44  # elements of an array; so no offset in bytes comes near overflowing
 
 Monomial: TypeAlias = "tuple[Atom, ...]"
@@ -155,7 +157,8 @@ def _floor_quotient(a: int, b: int) -> int:
         if not isinstance(a, Dim):
             return whole
         (monomial, factor), *others = ((m, c) for m, c in a.terms.items() if m)
-        if factor == len(monomial) == 1 and not others and (inner := monomial[0].quotient):
+        inner = monomial[0].quotient if factor == len(monomial) == 1 and not others else None
+        if inner and is_static(inner[1]):
             return whole + (inner[0] + a.terms.get((), 0) * inner[1]) // (inner[1] * b)
     scope, key = next(atoms_of([a, b])).scope, (key_of(a), key_of(b))
     if key not in scope.quotients:
@@ -171,6 +174,7 @@ def _arithmetic(combine: Callable[[int, int], object]) -> Callable[[Dim, object]
     def method(self: Dim, other: object) -> object:
         if isinstance(other, float):
             refuse(self)
+        other = int(other) if isinstance(other, np.integer) else other
         if not isinstance(other, int | Dim):
             return NotImplemented
         return combine(cast(int, self), cast(int, other))
@@ -211,7 +215,7 @@ def _is_zero(size: int) -> bool:
 class Dim:
     __slots__ = ("example", "terms")
     __hash__ = None  # type: ignore[assignment]  # a cache would hand out answers without guards
-    __array_ufunc__ = None
+    __array_priority__ = 1.0  # so that NumPy's scalars leave arithmetic to this class
 
     def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms = terms
@@ -283,7 +287,6 @@ class Scalar:
     __bool__ = __float__ = __array__ = refuse
     __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = refuse
     __hash__ = object.__hash__
-    __array_ufunc__ = None
 
 
 def example(size: int | Dim) -> int:

@@ -8,7 +8,7 @@ import embervm as torch
 from embervm.ops.core.modes import state
 from embervm.vm.bytecode.codegen import generate
 from embervm.vm.bytecode.disassembler import disassemble
-from embervm.vm.passes import optimise
+from embervm.vm.runtime.function import Function
 
 
 @torch.jit.ignore
@@ -54,7 +54,9 @@ def test_listing_shows_the_pair_even_for_a_class():
             return x * 2
 
     for function in (built_in, by_class):
-        listing = disassemble(generate(optimise(torch.jit.script(function).graph, None)))
+        listing = disassemble(
+            generate(Function.of_graph(torch.jit.script(function).graph).optimised(None))
+        )
         assert listing.count("SAVE_MODE grad") == listing.count("RESTORE_MODE grad") == 1
         assert "prim::" not in listing
 
@@ -68,8 +70,8 @@ class FastPath(torch.nn.Module):
 
 def test_autocast_query_folds_once_specialised():
     graph = torch.jit.script(FastPath()).forward.graph
-    assert "_is_any_autocast_enabled" in str(optimise(graph, None))
-    assert "_is_any_autocast_enabled" not in str(optimise(graph, state.modes))
+    assert "_is_any_autocast_enabled" in str(Function.of_graph(graph).optimised(None))
+    assert "_is_any_autocast_enabled" not in str(Function.of_graph(graph).optimised(state.modes))
 
 
 def test_eight_threads_in_different_modes(engine):

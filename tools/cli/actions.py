@@ -38,6 +38,9 @@ from embervm.vm.bytecode.disassembler import disassemble
 from embervm.vm.ir.graph import Graph, copy_graph
 from embervm.vm.passes.dead_code import remove_dead_code
 from embervm.vm.passes.inline import inline_calls
+from embervm.vm.runtime import background
+from embervm.vm.runtime.explanation import explanation
+from embervm.vm.runtime.tiering import Tier
 
 
 def _say_json(value: object) -> None:
@@ -185,6 +188,13 @@ def profile(options: Namespace) -> None:
         _say_json(summary)
     else:
         profiler.say_summary(summary, options.top)
+
+
+def explain(options: Namespace) -> None:
+    with _calling(options) as (target, call):
+        tier = Tier(call.function, *call.arguments[: target.receiver is not None])
+        background.settle(partial(call.run, tier))
+    say("\n".join(explanation(tier)))
 
 
 def debug(options: Namespace) -> None:

@@ -128,6 +128,8 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     add("--repeat", type=_positive, default=5, metavar="N", help="calls to average (default: 5)")
     add("--top", type=_positive, default=10, metavar="N", help="rows in each table (default: 10)")
     add("--trace", metavar="OUT", help="write a JSON trace for ui.perfetto.dev")
+    summary = "warm a call up, and show by line what runs as machine code"
+    command("explain", summary, "function", "inputs", "limits")
     command("debug", "step through a call", "function", "inputs")
     add = command("ops", "list the operators, or describe some", "json")
     add(

@@ -9,6 +9,7 @@ import numpy as np
 
 from embervm.vm.engines.errors import for_caller
 from embervm.vm.runtime.function import Function
+from embervm.vm.runtime.tiering import Tier
 
 
 class Call(NamedTuple):
@@ -16,9 +17,10 @@ class Call(NamedTuple):
     arguments: Sequence[object]
 
     @np.errstate(all="ignore")
-    def run(self) -> object:
-        runner = self.function.select()
+    def run(self, tier: Tier | None = None) -> object:
+        """Through a tier, the call may be specialised."""
+        runner = tier or self.function.select()
         try:
-            return runner(*self.arguments)
+            return runner(*self.arguments[len(tier.bound) if tier else 0 :])
         except Exception as error:
             raise for_caller(error) from None

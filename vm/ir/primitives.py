@@ -49,11 +49,6 @@ def _unpack(items: list[Any], count: int) -> list[Any]:
     return items
 
 
-def _assert_shape(tensor: Any, shape: tuple[int, ...]) -> None:
-    if tensor.shape != shape:
-        raise RuntimeError("an operator's shape depends on data, which its declaration must say")
-
-
 def _to_list(tensor: Any, wanted: Type) -> Any:
     depth = 0
     while wanted.name == "List":
@@ -70,7 +65,6 @@ _NAMES: dict[str, Any] = {
     "Closure": Closure,
     "Future": Future,
     "ScriptObject": ScriptObject,
-    "assert_shape": _assert_shape,
     "box": box,
     "checkpoint": limits.checkpoint,
     "handle": limits.handle,
@@ -186,9 +180,6 @@ RULES: dict[str, Callable[[Any, Sequence[Type]], Rule]] = {
     "Wait": lambda _, i: Rule("a0.wait()", i[0].args, tags=_TOTAL),
     "Exception": _exception,
     "matches": lambda classes, i: Rule("isinstance(a0, detail)", [BOOL], tags=_TOTAL),
-    "AssertShape": lambda _, i: Rule(
-        "assert_shape(a0, detail)", [], tags=frozenset({Tag.moves_values})
-    ),
     "Checkpoint": lambda _, i: Rule(f"checkpoint({_all(i)})", [], None, frozenset(), (), _OPAQUE),
     "Handle": lambda _, i: Rule("handle(a0)", [], None, frozenset(), (), _OPAQUE),
     "box": _box,

@@ -7,6 +7,17 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
+_MOST_ROUNDS = 16
+
+
+class Hurry(threading.local):
+    """While a thread warms a model up, its calls are hot at once, and each move is counted."""
+
+    is_on = False
+    moves = 0
+
+
+hurry = Hurry()
 _jobs: deque[Callable[[], None]] = deque()
 _worker: threading.Thread | None = None
 
@@ -37,3 +48,18 @@ def submit(job: Callable[[], None]) -> threading.Thread | None:
 def wait() -> None:
     while _worker and _worker.is_alive():
         _worker.join()
+
+
+def settle(calls: Callable[[], object]) -> None:
+    """Make the calls until no more of their code moves up. The first round only shows the sizes."""
+    calls()
+    was_on, hurry.is_on = hurry.is_on, True
+    try:
+        for _ in range(_MOST_ROUNDS):
+            moves = hurry.moves
+            calls()
+            wait()
+            if hurry.moves == moves:
+                return
+    finally:
+        hurry.is_on = was_on

@@ -1,4 +1,4 @@
-"""The one policy for moving code up: from general code to variants, and to pieces where need be."""
+"""The one policy for moving code up: from general code to variants, if need be in pieces."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ from embervm.vm.native.tensor.arenas import Arenas, Declined
 from embervm.vm.passes import prepared
 from embervm.vm.passes.outline import Caller
 from embervm.vm.passes.split import split_at
+from embervm.vm.runtime.background import hurry
 from embervm.vm.specialise.failures import GuardFailure, Refusal, Site
 from embervm.vm.specialise.history import SAMPLES, History
 
@@ -54,16 +55,6 @@ def optimized_execution(should_optimize: bool, target: object = None) -> Iterato
     """With False, this thread's calls run operator by operator on NumPy, however hot they are."""
     with switched(Mode.OPTIMISED, should_optimize):
         yield
-
-
-class Hurry(threading.local):
-    """While a thread warms a model up, its calls count as hot at once, and each move is counted."""
-
-    is_on = False
-    moves = 0
-
-
-hurry = Hurry()
 
 
 class Stage:
@@ -152,12 +143,11 @@ class Tier:
         stage.misses += 1
         is_warm = self.engine or hurry.is_on or stage.seconds >= self.patience
         wait = max(stage.recordings - _FREE_RECORDINGS + 1, 0)
-        is_due = stage.misses >= (1 if self.engine or stage.recordings else HOT_CALLS) << min(
-            wait, 20
-        )
-        is_due = is_due or (
-            stage.misses > 1 and stage.seconds > COLD_LOOP_SECONDS and not stage.recordings
-        )
+        needed = HOT_CALLS - (stage.seconds > COLD_LOOP_SECONDS)
+        if self.engine or stage.recordings or (hurry.is_on and stage.misses > 1):
+            needed = 1 << min(wait, 20)
+        is_due = stage.misses >= needed
+        hurry.moves += not stage.recordings and self.depth > 0 and self.is_active
         if stage.misses <= SAMPLES or (is_warm and is_due):
             stage.history.observe_call([*self.bound, *args])
         if is_warm and is_due and self.is_active and self.lock.acquire(blocking=False):
@@ -231,7 +221,7 @@ class Tier:
         return True
 
     def fail(self, stage: Stage, variant: Variant, error: Exception) -> None:
-        """A variant that fails now and then stays. The first time that it goes, it is recorded anew."""
+        """A variant that fails now and then stays. One that goes is recorded once more."""
         site = error.site if isinstance(error, GuardFailure) else None
         variant.debt = max(variant.debt - (variant.calls - variant.paid), 0) + _PENALTY
         variant.paid = variant.calls
@@ -253,7 +243,7 @@ class Tier:
 
 
 def piece_caller(function: Function, patience: float, depth: int, pieces: list[Tier]) -> Caller:
-    """Each piece has a tier of its own, which an operator calls so that no pass inlines it again."""
+    """Each piece has a tier of its own. An operator calls it, so no pass inlines it again."""
 
     def call(graph: Graph, inputs: Sequence[Value]) -> Node:
         pieces.append(tier := Tier(function.of_graph(graph), patience=patience, depth=depth))

@@ -79,10 +79,8 @@ class Variant:
     def move_up_later(self, mixes: bool, on_fault: Callable[[Exception], str]) -> None:
         """Calls run on NumPy's kernels meanwhile."""
         assert self.recording
-        plain, proof = (
-            self.use_kernels("it is still being compiled"),
-            _PROOF * self.recording.has_checks,
-        )
+        plain = self.use_kernels("it is still being compiled")
+        proof = _PROOF * (self.recording.has_checks and not background.hurry.is_on)
 
         def job() -> None:
             if self.names["code"] is waiting and not self.is_dropped:
@@ -92,6 +90,7 @@ class Variant:
                     self.use_kernels(on_fault(error))
 
         def waiting(*args: object) -> Any:
+            background.hurry.moves += 1
             is_new = self.calls >= proof and not (self.worker and self.worker.is_alive())
             result = plain(*args)
             if is_new:

@@ -22,7 +22,7 @@ from embervm.vm.engines.interpreter import interpret
 from embervm.vm.engines.translator import translate
 from embervm.vm.ir.graph import Block, Graph, Node, NodeKind, Value, operator_node
 from embervm.vm.ir.primitives import primitive
-from embervm.vm.passes import optimise
+from embervm.vm.runtime.function import Function
 
 OPERATORS = table.operators()
 RANDOM = [operator for operator in OPERATORS if Tag.nondeterministic_seeded in operator.tags]
@@ -108,6 +108,6 @@ def test_compiled_call_agrees_with_a_direct_one(operator):
     graph = call_graph(operator, sample())
     for grad in (True, False):
         with embervm.set_grad_enabled(grad):
-            code = generate(optimise(graph, state.modes))
+            code = generate(Function.of_graph(graph).optimised(state.modes))
             assert outcome(translate(code), sample()) == expected
             assert outcome(partial(interpret, code, False), sample()) == expected

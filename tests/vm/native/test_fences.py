@@ -12,34 +12,36 @@ from sampling import floats
 import embervm as torch
 from embervm import nn
 from embervm.ops.core.tensor import tensors_in
-from embervm.vm.native.tensors import FLOAT, Product, Unsupported, View
 
 pytest.importorskip("llvmlite")
 
 
 def run_layers_between_fences():
-    from embervm.vm.native.runtime import Region
+    """Constants, arguments and the arena each end at a page that cannot be touched."""
+    from embervm.vm.native.tensor import memory, region
 
-    sys.path.append(str(Path(__file__).parents[1]))
+    sys.path.append(str(Path(__file__).parent))
     from test_native_regions import LAYERS
 
-    def fenced(region, arena):
-        for buffer in {view.buffer for kernel in region.kernels for view in kernel.views}:
-            if buffer.data is not None:
-                constants.append(buffer.data)  # another instance may still point at it
-                buffer.data = fenced_zeros(buffer.size, FLOAT, at_end)
-                buffer.data[:] = constants[-1]
-        planned = region.offsets | region.padded_offsets
-        return {buffer: fenced_zeros(buffer.size, FLOAT, at_end) for buffer in planned}
+    def fenced(array):
+        if not (isinstance(array, np.ndarray) and array.flags.c_contiguous and array.size):
+            return array
+        made.append(copy := fenced_zeros(array.size, array.dtype, at_end).reshape(array.shape))
+        copy[...] = array
+        return copy
 
-    Region.allocate, constants = fenced, []
+    def stored(constant, plain=memory.Stored.of):
+        return plain(type(constant)(fenced(constant.array)))
+
+    memory.Stored.of, made = stored, []
+    region._new_arena = lambda size: fenced_zeros(size, np.dtype(np.uint8), at_end)
     torch.set_grad_enabled(False)
     for make, shape in LAYERS.values():
-        layer, x = make().eval(), floats(*shape)
         for at_end in (True, False):  # noqa: B007
+            layer, x = make().eval(), torch.from_numpy(fenced(floats(*shape).numpy()))
             for pair in zip(tensors_in(torch.jit.script(layer)(x)), tensors_in(layer(x))):
                 np.testing.assert_allclose(*pair, atol=1e-4)
-    print(len(constants))
+    print(len(made))
 
 
 @needs_linux
@@ -47,22 +49,19 @@ def test_regions_stay_inside_their_buffers():
     assert int(in_child(run_layers_between_fences, EMBERVM_ENGINE="native")) > 50
 
 
-@pytest.mark.parametrize(
-    ("offset", "shape", "strides"), [(0, [7], [1]), (1, [3], [-1]), (6, [], []), (0, [0], [1])]
-)
-def test_a_view_must_lie_in_its_buffer(offset, shape, strides):
-    with pytest.raises(Unsupported):
-        View.fresh([6]).restrided(shape, strides, offset)
+@pytest.mark.parametrize("index", [-4, 3, 2**40, -(2**63)])
+def test_no_index_leaves_its_table(index, monkeypatch):
+    monkeypatch.setenv("EMBERVM_ENGINE", "native")
 
+    @torch.jit.script
+    def moved(table: torch.Tensor, source: torch.Tensor, target: torch.Tensor):
+        return table.index_add(0, target, table[source])
 
-def test_only_integers_become_strides():
-    with pytest.raises(TypeError):
-        View.fresh([6]).restrided([1], [1.5])
-
-
-def test_the_sides_of_a_product_must_fit():
-    with pytest.raises(Unsupported):
-        Product(View.fresh([2, 9]), View.fresh([3, 4]))
+    good, bad = torch.tensor([0, 2]), torch.tensor([0, index])
+    for args in ((bad, good), (good, bad)):
+        moved(floats(3, 2), good, good.clone())
+        with pytest.raises((IndexError, RuntimeError)):
+            moved(floats(3, 2), *args)
 
 
 CHANGES = {

@@ -17,7 +17,7 @@ def folder(tmp_path, monkeypatch):
     return cache.cache_folder()
 
 
-def exp_plus(offset, optimise=True):
+def exp_plus(offset, effort=jit.Effort.FULL):
     text = f"""
     declare double @llvm.exp.f64(double)
     define double @f(double %x) {{
@@ -25,15 +25,15 @@ def exp_plus(offset, optimise=True):
       %sum = fadd double %e, {offset}.0
       ret double %sum
     }}"""
-    library = jit.load_module(text, optimise)
+    library = jit.Library(jit.compile_module(text, effort))
     return ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(library.address("f"))(0.0)
 
 
-@pytest.mark.parametrize("optimise", [False, True])
-def test_code_is_compiled_once(optimise, monkeypatch):
-    assert exp_plus(2, optimise) == 3
+@pytest.mark.parametrize("effort", jit.Effort)
+def test_code_is_compiled_once(effort, monkeypatch):
+    assert exp_plus(2, effort) == 3
     monkeypatch.delattr(jit, "_compile")
-    assert exp_plus(2, optimise) == 3
+    assert exp_plus(2, effort) == 3
 
 
 def test_a_damaged_cache_costs_only_time(folder):
@@ -70,4 +70,4 @@ def test_a_missing_symbol_is_named():
 
 
 def test_the_vector_unit_is_known():
-    assert (jit.vector_bytes(), jit.vector_registers()) in {(64, 32), (32, 16), (16, 16), (16, 32)}
+    assert jit.vector_unit()[:2] in {(64, 32), (32, 16), (16, 16), (16, 32)}

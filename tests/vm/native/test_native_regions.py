@@ -23,8 +23,7 @@ def native(monkeypatch):
 def check(plain, *args, tolerance=2e-5, native=True):
     scripted = torch.jit.script(plain)
     got, expected = scripted(*args), plain(*args)
-    ((variant,),) = getattr(scripted, "forward", scripted)._run.variants.values()
-    assert bool(variant.regions) == native
+    assert ("machine code: " in torch.jit.explain(scripted)) == native
     for ours, theirs in zip(tensors_in(got), tensors_in(expected), strict=True):
         assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
         finite = np.nan_to_num(theirs.numpy(), posinf=0, neginf=0).astype(float)

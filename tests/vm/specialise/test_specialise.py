@@ -11,7 +11,7 @@ from embervm import Tensor, nn
 
 
 def variants(function):
-    return [variant for found in function._run.variants.values() for variant in found]
+    return [variant for stage in function._run.stages.values() for variant in stage.variants]
 
 
 def same(got, expected):

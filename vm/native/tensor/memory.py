@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from embervm.ops.core.dtypes import Array, NumpyDtype
-from embervm.ops.symbolic.dims import Atom, example, is_static, substituted
+from embervm.ops.symbolic.dims import Atom, Stage, example, is_static, substituted
 from embervm.ops.symbolic.layouts import Affine, Layout, Reshape
 from embervm.ops.symbolic.loops import INT64, Constant, Expr, stored_as
 
@@ -137,7 +137,7 @@ def in_any_round(size: int) -> int:
     """Sizes of buffers only grow with a loop's variables."""
 
     def largest(atom: Atom) -> int:
-        if atom.quotient:
+        if atom.quotient and atom.stage is Stage.LOOP:
             return in_any_round(atom.quotient[0]) // atom.quotient[1]
         return atom.dim if atom.most is None else atom.most
 

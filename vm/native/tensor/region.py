@@ -57,6 +57,13 @@ def compile_region(
     return _caller(function, len(inputs), list(entry.numbers), forms, arenas, may_share)
 
 
+def _new_arena(size: int) -> Array:
+    """With room to grow, which costs nothing until it is touched."""
+    arena = np.empty(size + size // 8, np.uint8)
+    arena[:8] = 0
+    return arena
+
+
 def _caller(
     entry: Callable[..., int],
     count: int,
@@ -67,9 +74,7 @@ def _caller(
 ) -> tuple[Callable[..., object], list[Atom | Scalar]]:
     def retry(status: int, arena: Array | None, *args: object) -> None:
         while arena is None or status > 0:
-            arena = np.empty(max(status + status // 8, 8), np.uint8)
-            arena[:8] = 0
-            status = entry(arena, *args)
+            status = entry(arena := _new_arena(max(status, 8)), *args)
         arenas.idle.append(arena)
         if status:
             raise Declined(is_out_of_range=status == Status.OUT_OF_RANGE)

@@ -53,7 +53,7 @@ def _undo_for_container(held: list[object] | dict[object, object]) -> Callable[[
 
 @contextmanager
 def _state_kept(roots: tuple[ScriptObject, ...]) -> Iterator[None]:
-    """Put the generator back, and the modules' attributes and buffers. Parameters are not copied."""
+    """Put back the generator, and the modules' attributes and buffers, but not parameters."""
     with ExitStack() as stack:
         stack.callback(default_generator.set_state, default_generator.get_state())
         for module in (module for root in roots for module in module_tree(root)):

@@ -30,7 +30,8 @@ _ON_ANY = "maximum minimum clip less less_equal greater greater_equal equal not_
 _ON_NUMBERS = "add subtract multiply negative positive absolute square sign"
 _ON_FLOATS = """
     divide reciprocal sqrt floor ceil rint trunc copysign fabs power isnan isinf isfinite
-    exp exp2 expm1 log log2 log10 log1p tanh sinh cosh sin cos tan arcsin arccos arctan arctan2 hypot
+    exp exp2 expm1 log log2 log10 log1p tanh sinh cosh sin cos tan arcsin arccos arctan arctan2
+    hypot
 """
 _ON_BITS = "bitwise_and bitwise_or bitwise_xor invert"
 # The ufuncs that a map can apply, by the category of their operands.

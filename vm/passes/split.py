@@ -55,7 +55,7 @@ def split_at(graph: Graph, path: Sequence[Node], caller: Caller) -> Graph:
 
 
 def split_loops(graph: Graph, caller: Caller) -> None:
-    """The body of each outermost loop over tensors becomes a piece, which can get hot in one call."""
+    """The body of each outermost loop over tensors is a piece, which can get hot in one call."""
 
     def visit(block: Block, outliner: Outliner) -> None:
         for node in block.nodes:

@@ -289,7 +289,7 @@ class Evaluator:
         return self.recorder.number(operator, args, real)
 
     def gradients(self, operator: Operator, args: list[Any], inputs: list[Any]) -> Any:
-        """Derivative rules are written on Tensors, so the backward pass is recorded like the rest."""
+        """Derivative rules are written on Tensors, so a backward pass can be recorded too."""
         self.recorder.heeds_gradients = True
         if any(id(tensor) in self.sources.tensors for tensor in inputs):
             self.sources.require_leaves()

@@ -25,6 +25,7 @@ from embervm.vm.specialise.sources import Sources
 from embervm.vm.specialise.symbols import Call, Memory, Symbol, meta_of
 from embervm.vm.specialise.values import is_glue
 
+_TENSORS = types.list_of(types.TENSOR)
 _GRADIENTS = types.list_of(types.optional(types.TENSOR))
 
 
@@ -126,9 +127,7 @@ class Derivative:
                 for enabled in [True] * is_silent:
                     build.call("aten::set_grad_enabled", build.constant(enabled))
 
-            def listed(
-                items: Sequence[Value], type_: types.Type = types.list_of(types.TENSOR)
-            ) -> Value:
+            def listed(items: Sequence[Value], type_: types.Type = _TENSORS) -> Value:
                 return build.primitive("ListConstruct", items, type_)
 
             lists = (
@@ -237,7 +236,7 @@ class _Histories:
         return self.exported[symbol]
 
     def weight(self, symbol: Symbol, is_loose: bool) -> Tensor:
-        """PyTorch lets a weight that it has not saved change before `backward`, so that is copied."""
+        """PyTorch lets a weight that it has not saved change before `backward`."""
         assert symbol.constant is not None
         if not is_loose:
             return box(symbol.constant.array)

@@ -366,7 +366,7 @@ class Recorder(GraphBuilder):
     def follow(
         self, expression: Expr | None, sources: dict[Input, Symbol]
     ) -> tuple[Layout, list[Affine | Reshape]] | None:
-        """If the expression is views of an operand that need no copy: its layout, and those views."""
+        """If the expression is views of an operand that need no copy: its layout, and those."""
         views: list[Affine | Reshape] = []
         while isinstance(expression, View):
             views, expression = [expression.rule, *views], expression.operands[0]
@@ -459,7 +459,7 @@ class Recorder(GraphBuilder):
     def measure(
         self, node: Call, at: int, tensor: Tensor, args: Sequence[Any], is_constant: bool
     ) -> None:
-        """The sizes of a kernel's result are guessed from its operands', or else read after it ran."""
+        """The sizes of a kernel's result are guessed from its operands', or else read from it."""
         operator, meta = node.detail.origin, meta_of(tensor)
         array, symbol = meta.example._array, meta.symbol
         given = [

@@ -278,7 +278,8 @@ class Sources:
             array, storage = tensor._array, storage_of(tensor)
             name, held = self.known(tensor), self.known(storage)
             self.unless(
-                f"{name}._array is not {self.known(array)} or {held}.version != {storage.version} or {held}.exposed"
+                f"{name}._array is not {self.known(array)} "
+                f"or {held}.version != {storage.version} or {held}.exposed"
             )
             serial = _serials.setdefault(storage, next(_counter))
             key = (
@@ -309,7 +310,7 @@ class Sources:
         return is_same
 
     def require_leaves(self) -> None:
-        """For gradients with respect to a tensor from outside, the tape must end at each of them."""
+        """For gradients with respect to tensors from outside, the tape must end at each."""
         tracked = [each for each in self.tensors.values() if each.tensor.requires_grad]
         for name, tensor, _ in tracked:
             if not tensor.is_leaf or (tensor._node and tensor._node.hooks):
@@ -328,7 +329,7 @@ class Sources:
     def function(
         self, parameters: Sequence[str]
     ) -> tuple[Callable[..., Any], Callable[..., object]]:
-        """The guarded call of `names["code"]`, and a function that names the guard on sizes that fails."""
+        """The guarded call of `names["code"]`, and a function that names the size at fault."""
         for name, tensor, _ in self.tensors.values() if self.recorder.heeds_gradients else ():
             tape.node_of(tensor)
             if tensor.requires_grad != tensor._requires_grad:

@@ -111,7 +111,7 @@ class GraphBuilder(Builder):
 
 
 def is_glue(node: Node) -> bool:
-    """Whether a node that is no tensor operator can go wherever its results are needed, or nowhere."""
+    """Whether a node that is no tensor operator can go wherever its results are needed."""
     operator = node.operator
     if operator is None:
         return bool(node.outputs)

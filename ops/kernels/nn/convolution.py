@@ -127,7 +127,7 @@ def _by_phases(
     extra: Sequence[int],
     groups: int,
 ) -> Expr:
-    """A transposed convolution is an ordinary one with a set of channels for each phase of the stride."""
+    """An ordinary convolution, with a set of channels for each phase of the stride."""
     rank, (inputs, each, *taps) = weight.ndim - 2, weight.shape
     steps, pads, gaps, extras = (
         per_dimension(v, rank, "") for v in (stride, padding, dilation, extra)

@@ -126,7 +126,7 @@ def _declare(name: str, cell: Cell) -> None:
     end = f"{hints}) -> (Tensor, {states})"
 
     def formula(
-        hx: Any,
+        hx: Expr | Sequence[Expr],
         params: list[CellWeights],
         bidirectional: bool,
         input: Expr | None,

@@ -29,7 +29,7 @@ _SMALL_IMAGE = 1 << 13  # elements; any layout of so few stays in the first cach
 
 
 class _Winograd(NamedTuple):
-    """F(m×m, 3×3). The filter's matrix is in whole numbers, `divisor` times too large."""
+    """F(m x m, 3 x 3). The filter's matrix is in whole numbers, `divisor` times too large."""
 
     input: Matrix
     filter: Matrix
@@ -180,7 +180,7 @@ def _check_range(fuser: Fuser, frame: Stored) -> None:
 def _winograd(
     fuser: Fuser, node: Convolution, image: Expr, filters: Stored, form: _Winograd
 ) -> Expr:
-    """Each tile of m×m outputs takes (m + 2)² products of channel vectors, in place of 9 m².
+    """Each tile of m x m outputs takes (m + 2)² products of channel vectors, in place of 9 m².
 
     On integers that is exact. Sums on the way may wrap, but the results do not.
     """

@@ -1,4 +1,4 @@
-"""Functions that call kernels: a region's entry, and the loops that have kernels in their bodies."""
+"""Functions that call kernels: a region's entry, and loops with kernels in their bodies."""
 
 from __future__ import annotations
 

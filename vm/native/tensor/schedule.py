@@ -134,7 +134,7 @@ class Schedule(Fuser):
         return node.on(side, right if _is_known(right) else self.with_unit_stride(right, -1))
 
     def dot(self, node: Product, left: Stored, right: Stored) -> Expr:
-        """A product with one row or column reads each element once, in place, so it is a reduction."""
+        """A product with one row or column reads each element once, so it is a reduction."""
         depth, shape = left.ndim - 1, (*left.shape, right.shape[-1])
         own = [((dim, 1),) for dim in range(right.ndim)]
         own[node.batch : node.batch] = [()] * (depth - node.batch)  # type: ignore[list-item]

@@ -1,7 +1,7 @@
 """Writing one kernel: `kernel(arguments, begin, end, worker)`.
 
 Addresses and symbolic sizes are arguments, so kernels that differ only in where they work, or on
-how much, have one text. The outermost loop runs from `begin` to `end`, which is how threads share it.
+how much, have one text. The outermost loop runs from `begin` to `end`, so threads can share it.
 """
 
 from __future__ import annotations

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from copy import copy
+from functools import partial
 
 from embervm.frontend.bindings.callables import ScriptFunction
 from embervm.frontend.bindings.patches import module_tree
@@ -39,14 +40,11 @@ def _undo_for_tensor(tensor: Tensor) -> Callable[[], None]:
 
 
 def _undo_for_container(held: list[object] | dict[object, object]) -> Callable[[], None]:
-    before = copy(held)
+    refill = partial(getattr(held, "extend" if isinstance(held, list) else "update"), copy(held))
 
     def undo() -> None:
-        if isinstance(held, list):
-            held[:] = before
-        else:
-            held.clear()
-            held.update(before)
+        held.clear()
+        refill()
 
     return undo
 

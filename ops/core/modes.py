@@ -64,7 +64,7 @@ def _changed(modes: Modes, mode: Mode, value: int) -> Modes:
 
 
 class Recorder(Protocol):
-    def call(self, operator: Operator, args: Sequence[Any]) -> Any: ...
+    def record(self, operator: Operator, args: Sequence[Any]) -> Any: ...
 
 
 class ThreadState(threading.local):

@@ -84,7 +84,7 @@ def autocast_arguments(rule: Cast, args: Arguments) -> Any:
 
 def _computed(operator: Operator, args: Arguments) -> Any:
     if recorder := state.recorder:
-        return recorder.call(operator, args)
+        return recorder.record(operator, args)
     return direct_caller(operator)(*args)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import namedtuple
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -79,7 +79,7 @@ def _to_int(value: Any) -> int:
     number = to_number(value)
     if not isinstance(number, int | Dim):
         raise TypeError(f"expected an integer, but got {number!r}")
-    return number
+    return cast(int, number)
 
 
 def _to_layout(value: int) -> int:

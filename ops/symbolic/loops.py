@@ -22,7 +22,7 @@ from embervm.ops.core.dtypes import Array, NumpyDtype
 from embervm.ops.symbolic.dims import Atom, Dim, NotSymbolic, Scalar, is_static, refuse, same
 from embervm.ops.symbolic.layouts import Affine, Reshape, Shape, inferred, subscripted
 
-Operand: TypeAlias = "Expr | Array | np.generic | Dim | Scalar | float"
+Operand: TypeAlias = "Expr | Array | np.generic | Dim | Scalar | complex"
 BOOL, INT64 = dtypes.bool_.numpy, dtypes.int64.numpy
 FLOAT32, FLOAT64 = dtypes.float32.numpy, dtypes.float64.numpy
 
@@ -67,9 +67,8 @@ class Expr(NDArrayOperatorsMixin):
     def __repr__(self) -> str:
         return "a tensor's elements"
 
-    __hash__ = object.__hash__  # type: ignore[assignment]
+    __hash__ = object.__hash__
     __bool__ = __array__ = __float__ = __int__ = __index__ = tolist = refuse
-    item: Callable[[Expr], object] = refuse
     __iadd__, __isub__ = NDArrayOperatorsMixin.__add__, NDArrayOperatorsMixin.__sub__
     __imul__, __itruediv__ = NDArrayOperatorsMixin.__mul__, NDArrayOperatorsMixin.__truediv__
 
@@ -91,6 +90,9 @@ class Expr(NDArrayOperatorsMixin):
 
     def __len__(self) -> int:
         return self.shape[0]
+
+    def item(self) -> Any:
+        refuse(self)
 
     # Views
 
@@ -229,7 +231,7 @@ class Constant(Expr):
     def detail(self) -> str:
         return "" if self.shape else str(self.array)
 
-    def item(self) -> object:  # type: ignore[override]
+    def item(self) -> object:
         return self.array.item()
 
     def all(self) -> bool:
@@ -246,7 +248,7 @@ class Number(Expr):
     def detail(self) -> str:
         return repr(self.value)
 
-    def item(self) -> object:  # type: ignore[override]
+    def item(self) -> object:
         return self.value
 
     def all(self) -> bool:

@@ -171,7 +171,7 @@ class Evaluator:
         recorder = self.recorder
         recorder.heeds_gradients |= state.modes.records
         if not (get_mode(Mode.AUTOCAST) or (state.modes.records and is_tracked(operator, args))):
-            return recorder.call(operator, args)
+            return recorder.record(operator, args)
         writes = recorder.writes
         try:
             with recorded_by(recorder):

@@ -15,9 +15,13 @@ from embervm.ops.symbolic.dims import Dim, NotSymbolic, Scalar
 from embervm.ops.symbolic.loops import Expr, as_expr, require, stand_in
 
 
+def _writes(operator: Operator, args: Sequence[object]) -> bool:
+    return any(args[at] is not None for at in operator.written) and operator.is_active(args)
+
+
 def expand(operator: Operator, args: Sequence[Any]) -> Any:
     """The results for arguments that hold `Expr`s. Of a write, the new value of its target."""
-    if operator.written and operator.is_active(args):
+    if _writes(operator, args):
         require(operator.written == (0,) and isinstance(args[0], Expr), f"{operator.name}'s writes")
         value = expand(operator.functional, args) if operator.functional else _own(operator, args)
         return as_expr(value, args[0].dtype).broadcast_to(args[0].shape)
@@ -71,9 +75,9 @@ class _Expansion:
     def unboxed(tensor: Tensor) -> Expr:
         return as_expr(tensor._array) if isinstance(tensor._array, np.ndarray) else tensor._array
 
-    def call(self, operator: Operator, args: Sequence[Any]) -> Any:
+    def record(self, operator: Operator, args: Sequence[Any]) -> Any:
         result = expand(operator, map_tensors(args, self.unboxed))
-        if operator.written and operator.is_active(args):
+        if _writes(operator, args):
             require(id(args[0]) in self.writable, f"{operator.name} on a view")
             args[0]._array = result
             return args[0]

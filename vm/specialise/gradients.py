@@ -7,7 +7,7 @@ computes the result again under autograd and differentiates it; it is specialise
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
 from typing import Any
 
 from embervm.ops.autograd.derivative import FREED, OperatorNode, Saved
@@ -49,7 +49,7 @@ def _copy(tensor: Tensor) -> Tensor:
 
 
 def _slice(
-    nodes: Sequence[Node], result: Symbol, cuts: set[Value]
+    nodes: Sequence[Node], result: Symbol, cuts: Set[Value]
 ) -> tuple[list[Node], list[Value]]:
     """The nodes that autograd sees on the way to a result, and the values that they start from."""
     needed: dict[Value, None] = {result: None}

@@ -17,9 +17,7 @@ from embervm.ops.core.limits import LimitError
 from embervm.ops.core.modes import Modes, recorded_by, state
 from embervm.ops.core.tensor import (
     Tensor,
-    box,
     box_alias,
-    box_view,
     map_tensors,
     storage_of,
     tensors_in,
@@ -66,6 +64,7 @@ from embervm.vm.specialise.symbols import (
     Symbol,
     dense_layout,
     meta_of,
+    meta_tensor,
 )
 from embervm.vm.specialise.values import GraphBuilder, Opaque
 
@@ -183,7 +182,7 @@ class Recorder(GraphBuilder):
     def external(self, symbol: Symbol, tensor: Tensor) -> Tensor:
         if tensor._array.dtype.metadata:
             raise Refusal("nested tensors are not specialised")
-        meta = box(MetaArray(symbol, box_alias(tensor._array, tensor)))  # type: ignore[arg-type]
+        meta = meta_tensor(symbol, box_alias(tensor._array, tensor))
         meta._requires_grad = tensor.requires_grad
         return meta
 
@@ -196,7 +195,7 @@ class Recorder(GraphBuilder):
         if id(tensor) not in self.loose:
             self.loose[id(tensor)] = (
                 tensor,
-                self.call(lookup("aten::clone"), [self.fixed(tensor, None), None]),
+                self.record(lookup("aten::clone"), [self.fixed(tensor, None), None]),
             )
         return self.loose[id(tensor)][1]
 
@@ -211,7 +210,7 @@ class Recorder(GraphBuilder):
 
     def whole(self, operator: Operator, args: Sequence[Any]) -> Any:
         """Record a tracked call as one node, where the way through autograd has failed."""
-        result = self.call(operator, args)
+        result = self.record(operator, args)
         given = tensors_in(tuple(args))
         history = Unrecorded([tape.edge_to(tensor) for tensor in given], len(tensors_in(result)))
         for index, tensor in enumerate(tensors_in(result)):
@@ -219,7 +218,7 @@ class Recorder(GraphBuilder):
                 tape.attach(tensor, history, index)
         return result
 
-    def call(self, operator: Operator, args: Sequence[Any]) -> Any:
+    def record(self, operator: Operator, args: Sequence[Any]) -> Any:
         args = map_tensors(list(args), self.meta)
         if _parts(args, Opaque):
             raise Refusal(f"{operator.name} takes a list whose length changes", self.site)
@@ -340,16 +339,14 @@ class Recorder(GraphBuilder):
                 raise Refusal("nested tensors are not specialised", self.site)
             symbol = Symbol(node, real._array.dtype, Layout((), ()), Memory(False))
             node.results.append(symbol)
-            return (
-                box(MetaArray(symbol, real))
-                if expression is None
-                else self.shaped(symbol, real, expression, node)
-            )  # type: ignore[arg-type]
+            if expression is not None:
+                self.lay_out(symbol, real, expression, node)
+            return meta_tensor(symbol, real)
         symbol = self.view(node, meta_of(source), expression, real._array)
         node.results.append(symbol)
-        return (box_alias if real._base is None else box_view)(MetaArray(symbol, real), source)  # type: ignore[arg-type]
+        return meta_tensor(symbol, real, source)
 
-    def shaped(self, symbol: Symbol, real: Tensor, expression: Expr, node: Call) -> Tensor:
+    def lay_out(self, symbol: Symbol, real: Tensor, expression: Expr, node: Call) -> None:
         assert node.formula
         shape, sources = expression.shape, node.formula.operands
         layout = dense_layout(real._array, shape)
@@ -361,7 +358,6 @@ class Recorder(GraphBuilder):
                 _ = example(n) > 1 or n <= 1
         symbol.layout = layout
         symbol.number = expression if isinstance(expression, Number) else None
-        return box(MetaArray(symbol, real))  # type: ignore[arg-type]
 
     def follow(
         self, expression: Expr | None, sources: dict[Input, Symbol]
@@ -479,7 +475,7 @@ class Recorder(GraphBuilder):
                     fresh.append((dim, variable := self.scope.variable(n, 0, LARGEST, Stage.BODY)))
                     shape[dim] = variable.dim
                 else:
-                    shape[dim] = next((size for size in given if size.example == n), n)
+                    shape[dim] = next((size for size in given if example(size) == n), n)
             self.check_shape(symbol, shape, fresh, keys)
         layout = dense_layout(array, tuple(shape))
         if layout is None and is_static(*shape):

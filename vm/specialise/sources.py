@@ -13,7 +13,7 @@ from embervm.ops.core.generator import Generator
 from embervm.ops.core.tensor import Storage, Tensor, storage_of
 from embervm.ops.core.types import Type
 from embervm.ops.registry.opaque import Opaque as PackedObject
-from embervm.ops.symbolic.dims import LARGEST, Atom, Scalar, Stage, example, same, text_of
+from embervm.ops.symbolic.dims import LARGEST, Atom, Dim, Scalar, Stage, example, same, text_of
 from embervm.ops.symbolic.layouts import Layout
 from embervm.vm.engines.templates import define
 from embervm.vm.ir.graph import Value
@@ -114,7 +114,7 @@ class Sources:
             is_same = is_fixed or history.distinct(path) < (
                 3 if value._script_type.is_module else 2
             )
-            self.object(name, path, value, is_same)
+            self.instance(name, path, value, is_same)
             return value
         self.unless(f"type({name}) is not {self.known(kind)}")
         if kind in (int, float, str, complex, dtypes.device):
@@ -138,7 +138,7 @@ class Sources:
         self.is_exact = False
         return Opaque(self.parameter(name, Value(types.ANY)), f"a {kind.__name__} that changes")
 
-    def object(self, name: str, path: Path, value: ScriptObject, is_same: bool) -> None:
+    def instance(self, name: str, path: Path, value: ScriptObject, is_same: bool) -> None:
         if id(value) in self.foreign and not (is_same and self.objects[id(value)].is_same):
             self.unless(f"{name} is not {self.foreign[id(value)]}")
             return
@@ -223,7 +223,7 @@ class Sources:
         self.unless(f"not 1 < {(name := self.local(text))} < {LARGEST}")
         return self.variable(name, path, value, 2, LARGEST)
 
-    def text(self, size: int) -> str:
+    def text(self, size: int | Dim) -> str:
         return text_of(size, lambda variable: self.variables[variable][0])
 
     def sizes(self, sizes: Sequence[int]) -> str:
@@ -340,8 +340,7 @@ class Sources:
         failures = [
             (f"not {self.text(guard.dim)} {guard.relation} 0", site)
             for guard, site in self.recorder.entry_guards
-        ]  # type: ignore[arg-type]
-
+        ]
         lines = ["try:", " pass", *(f" {line}" for line in self.lines)]
         lines += ["except (LookupError, AttributeError): return NotImplemented"]
         checks = [f"if {failure}: return NotImplemented" for failure, _ in failures]

@@ -9,7 +9,7 @@ from typing import NamedTuple, NoReturn
 
 from embervm.ops.core import types
 from embervm.ops.core.dtypes import Array, NumpyDtype
-from embervm.ops.core.tensor import Tensor
+from embervm.ops.core.tensor import Tensor, box, box_alias, box_view
 from embervm.ops.symbolic.dims import example, is_static, refuse, same
 from embervm.ops.symbolic.layouts import Affine, Layout, Reshape, Shape
 from embervm.ops.symbolic.loops import Constant, Expr, Input
@@ -37,9 +37,7 @@ class Symbol(Value):
         self.dtype, self.layout, self.memory = dtype, layout, memory
         self.anchor, self.views = self, tuple[Affine | Reshape, ...]()
         self.constant: Constant | None = None  # its values, as long as nothing writes to them
-        self.number: Expr | None = (
-            None  # likewise, if it is 0-d and holds one of the call's numbers
-        )
+        self.number: Expr | None = None  # likewise, if it holds just one of the call's numbers
 
     @property
     def known(self) -> Constant | None:
@@ -91,10 +89,11 @@ class _Flags(NamedTuple):
         return self.layout.is_dense(range(len(self.layout.shape)), operator.eq)
 
 
-class _Address(NamedTuple):
+class _Address:
     """It can only be subtracted from another in the same memory."""
 
-    symbol: Symbol
+    def __init__(self, symbol: Symbol) -> None:
+        self.symbol = symbol
 
     @property
     def data(self) -> _Address:
@@ -106,7 +105,7 @@ class _Address(NamedTuple):
             refuse(self)
         return (mine.layout.offset - its.layout.offset) * mine.dtype.itemsize
 
-    __eq__ = __ne__ = __int__ = refuse  # type: ignore[assignment]
+    __eq__ = __ne__ = __int__ = refuse
 
 
 class MetaArray:
@@ -158,8 +157,16 @@ class MetaArray:
     def __getattr__(self, name: str) -> NoReturn:
         raise AttributeError(f"it needs the '{name}' of an array")
 
-    __array__ = __getitem__ = __setitem__ = __eq__ = __ne__ = refuse  # type: ignore[assignment]
+    __array__ = __getitem__ = __setitem__ = __eq__ = __ne__ = refuse
     __hash__ = object.__hash__
+
+
+def meta_tensor(symbol: Symbol, example: Tensor, source: Tensor | None = None) -> Tensor:
+    """With a source, it shares that one's storage in the way that the example does."""
+    array: Array = MetaArray(symbol, example)  # type: ignore[assignment]
+    if source is None:
+        return box(array)
+    return (box_alias if example._base is None else box_view)(array, source)
 
 
 def meta_of(tensor: Tensor) -> MetaArray:

@@ -80,7 +80,7 @@ def _attention(
     return (aten.dropout(weights, dropout_p, dropout_p > 0) @ widen(value)).to(query.dtype)
 
 
-def _sharing(query: Array | Tensor, shared: Array | Tensor) -> int:
+def _sharing(query: Array | Tensor | Expr, shared: Array | Tensor | Expr) -> int:
     """How many of the query's heads use each head of the key or value."""
     count, rest = divmod(query.shape[-3], shared.shape[-3])
     require(not rest, "Number of heads in key and value must divide the number of heads in query")

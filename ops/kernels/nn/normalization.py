@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from embervm.ops.symbolic.loops import as_expr
 from embervm.ops.core import dtypes, layouts
 from embervm.ops.core.dtypes import Array, NumpyDtype
 from embervm.ops.core.errors import ArgumentValueError, require
@@ -81,7 +82,7 @@ def _standard(values: Expr, dims: Sequence[int], eps: float) -> tuple[Expr, Expr
     def centred() -> Expr:
         return x - mean if error is None else x - mean - error
 
-    variance = np.square(centred()).sum(dims, True) / count
+    variance = as_expr(np.square(centred())).sum(dims, True) / count
     scale = 1 / np.sqrt(variance + eps)
     return centred() * scale, mean if error is None else mean + error, scale, variance
 
@@ -125,7 +126,7 @@ def _statistics_dtype(input: Tensor, *parameters: Tensor | None) -> dtypes.dtype
 
 
 def _check_trailing(
-    shape: Sequence[int], normalized: list[int], *parameters: Tensor | None
+    shape: Sequence[int], normalized: list[int], *parameters: Tensor | Expr | None
 ) -> None:
     require(normalized, "Expected normalized_shape to be at least 1-dimensional")
     if list(shape[-len(normalized) :]) != normalized:

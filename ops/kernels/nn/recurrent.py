@@ -293,7 +293,7 @@ def layers_formula(
         "such a batch",
     )
     for layer in range(0, len(weights), directions):
-        outputs = []
+        outputs: list[Expr] = []
         for w_ih, w_hh, b_ih, b_hh, w_hr in weights[layer : layer + directions]:
             own = w_hh, b_hh, w_hr
 

@@ -158,10 +158,10 @@ class PackedLinear(Weights, name="quantized.LinearPackedParamsBase"):
         least, most = (
             clamp(end, 0).astype(np.float64) for clamp, end in zip((np.minimum, np.maximum), ends)
         )
-        step = Check(most - least, np.isfinite(most - least)) / top
+        step = Check(span := as_expr(most - least), as_expr(np.isfinite(span))) / top
         step = where(step * LARGEST_FLOAT < 1, 0.1, step)
         zero_point = where(least / step < top - most / step, 0 - least / step, top - most / step)
-        zero_point = np.minimum(np.maximum(np.rint(zero_point), 0), top)
+        zero_point = as_expr(np.minimum(np.maximum(np.rint(zero_point), 0), top))
         scale = np.maximum(step, SMALLEST_SCALE).astype(np.float32)
         fused = input.astype(np.float64) * (1 / scale).astype(np.float64) + zero_point
         steps = np.minimum(np.maximum(np.rint(fused.astype(np.float32)), 0), high)
@@ -233,7 +233,7 @@ def _declare(name: str, relu: bool) -> None:
 
     def formula(input: Expr, packed: PackedLinear, reduce_range: bool) -> Expr:
         result = packed.formula_on_floats(input, reduce_range)
-        return np.maximum(result, 0) if relu else result
+        return as_expr(np.maximum(result, 0)) if relu else result
 
     @op(
         f"quantized::{name}({operands}, float Y_scale_i, int Y_zero_point_i) -> Tensor",

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from embervm.ops.core import dtypes
 from embervm.ops.core.dtypes import Array
 from embervm.ops.core.errors import require

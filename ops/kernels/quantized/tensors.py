@@ -47,7 +47,7 @@ def _number(value: Expr | float) -> object:
     "aten::quantize_per_tensor.tensor_qparams(Tensor self, Tensor scale, Tensor zero_point, "
     "ScalarType dtype) -> Tensor",
     grads={},
-    formula=lambda self, scale, zero_point, dtype: quantize_per_tensor(
+    formula=lambda self, scale, zero_point, dtype: quantize_per_tensor(  # type: ignore[has-type]
         self, *map(_number, (scale, zero_point)), dtype
     ),
 )
@@ -123,7 +123,7 @@ def empty_quantized(size: list[int], dtype: int, scale: float, zero_point: int) 
 @op(
     "aten::dequantize.self(Tensor self) -> Tensor",
     grads={"self": lambda grad: grad},
-    formula=lambda self: dequantize(self),
+    formula=lambda self: dequantize(self),  # type: ignore[has-type]
 )
 def dequantize(self: Array) -> Array:
     return quantizer.dequantize(self) if is_quantized(self) else self.astype(np.float32)

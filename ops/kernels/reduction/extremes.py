@@ -68,7 +68,7 @@ def _declare(name: str, ufunc: np.ufunc, locate: Callable[..., Array]) -> None:
         along = ordered_axes(name, self, dim)
         if self.dtype == BFLOAT16:
             return extreme(working(self), dim, keepdim).astype(BFLOAT16)
-        return ufunc.reduce(self, along, None, None, keepdim)
+        return ufunc.reduce(self, along, keepdims=keepdim)
 
     position_name = f"arg{name}"
 

@@ -27,7 +27,7 @@ from embervm.ops.kernels.support.reducing import (
     working,
 )
 from embervm.ops.registry.table import composite, reduction
-from embervm.ops.symbolic.loops import Expr
+from embervm.ops.symbolic.loops import Expr, as_expr
 
 _OPTIONS = "bool keepdim=False, *, ScalarType? dtype=None) -> Tensor"
 
@@ -71,7 +71,7 @@ def _norm_formula(
 ) -> Expr:
     along, x = axes(dim, self.ndim), working(self := converted(self, dtype))
     if ord == 2:
-        norm = np.sqrt((x * x).sum(along, keepdim))
+        norm = as_expr(np.sqrt((x * x).sum(along, keepdim)))
     elif math.isinf(ord):
         norm = abs(x).reduce(np.maximum if ord > 0 else np.minimum, along, keepdim)
     elif ord in (0, 1):

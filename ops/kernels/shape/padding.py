@@ -78,10 +78,11 @@ def _padded(self: Expr, pad: Sequence[int], mode: str, value: Number | None = No
             sides = self[(*lead, slice(length - left, length))], self[(*lead, slice(right))]
         else:
             first, last = (self[(*lead, at, None)] for at in (0, -1))
-            sides = tuple(
+            leading, trailing = (
                 end.broadcast_to((*end.shape[:dim], n, *end.shape[dim + 1 :]))
                 for end, n in ((first, left), (last, right))
             )
+            sides = leading, trailing
         self = Concatenation([sides[0], self, sides[1]], dim)
     return Pad(self, widths, 0 if value is None else value) if mode == "constant" else self
 

@@ -67,7 +67,7 @@ def rot90(self: Tensor, k: int, dims: list[int]) -> Tensor:
     "aten::roll(Tensor self, SymInt[1] shifts, int[1] dims=[]) -> Tensor",
     grads={"self": lambda grad, shifts, dims: grad.roll([-shift for shift in shifts], dims)},
     order=layouts.suggested,
-    formula=lambda self, shifts, dims: roll(self, shifts, dims),
+    formula=lambda self, shifts, dims: roll(self, shifts, dims),  # type: ignore[has-type]
 )
 def roll(self: Array, shifts: list[int], dims: list[int]) -> Array:
     require(shifts, "`shifts` required")

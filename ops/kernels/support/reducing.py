@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import TypeVar
 
 import numpy as np
 
@@ -33,11 +34,14 @@ greatest: Kernel = np.maximum.reduce
 least: Kernel = np.minimum.reduce
 
 
-def working(array: Array) -> Array:
+Elements = TypeVar("Elements", Array, Expr)  # a kernel's, or a formula's
+
+
+def working(array: Elements) -> Elements:
     return array.astype(dtypes.widened(array.dtype), copy=False)
 
 
-def converted(array: Array, dtype: int | None) -> Array:
+def converted(array: Elements, dtype: int | None) -> Elements:
     if dtype is None:
         return array
     element = numpy_dtype(dtype)
@@ -45,7 +49,7 @@ def converted(array: Array, dtype: int | None) -> Array:
     return (array.real if drops_imaginary else array).astype(element, copy=False)
 
 
-def accumulable(array: Array, dtype: int | None) -> Array:
+def accumulable(array: Elements, dtype: int | None) -> Elements:
     """The input of a sum or product, in which integers count as int64 unless told otherwise."""
     if dtype is None and not dtypes.is_inexact(array.dtype):
         return array.astype(np.int64, copy=False)

@@ -86,7 +86,9 @@ def resized_along(
     real = np.dtype(np.float32) if nearest else image.dtype
 
     def take(places: Expr) -> Expr:
-        return Places.slices(image.shape, {dim: np.minimum(places, size - 1)}).gather(image)
+        return Places.slices(image.shape, {dim: as_expr(np.minimum(places, size - 1))}).gather(
+            image
+        )
 
     if align_corners:
         step = as_expr(size - 1, real) / as_expr(count - 1, real) if count > 1 else as_expr(0, real)

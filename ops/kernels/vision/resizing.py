@@ -160,7 +160,7 @@ def _declare_upsampling(mode: str, rank: int, name: str) -> None:
                 ]
                 first, *others = (
                     tap * each.reshape(-1, *[1] * (rank + 1 - dim))
-                    for tap, each in zip(taps, weights)
+                    for tap, each in zip(taps, () if weights is None else weights)
                 )
                 found = sum(others, first)
             return found.astype(input.dtype)

@@ -11,7 +11,8 @@ from embervm import Tensor, nn
 
 
 def variants(function):
-    return [variant for stage in function._run.stages.values() for variant in stage.variants]
+    """Those of the whole function and of its pieces."""
+    return [line for line in torch.jit.explain(function).splitlines() if "a variant has" in line]
 
 
 def same(got, expected):

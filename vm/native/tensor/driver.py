@@ -81,7 +81,7 @@ class _Driver(Writer):
             return size
         if size.stage is not Stage.LOOP:
             return self.fixed_size(size)
-        return substituted(size, self.atom)  # type: ignore[arg-type]
+        return substituted(size, self.atom)
 
     def fixed_size(self, size: Dim) -> Word:
         return self.argument(size.key, size)  # type: ignore[arg-type]

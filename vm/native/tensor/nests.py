@@ -149,13 +149,13 @@ class _Reducer(Nest):
         def row(start: Cursors, axis: Axis) -> Callable[[Integer, Lanes], None]:
             def body(index: Integer, lanes: Lanes) -> None:
                 def partial(cursors: Cursors, count: Integer) -> Word:
-                    total = self.variable(self.identity.spread(lanes.count))
+                    total = self.variable(self.identity.spread(lanes.width))
                     with self.count(count) as step:
                         here = Row(self, self.moved(cursors, reduced[-1], step), axis, self.terms)
                         self.accumulate(total, here, index, lanes)
                     return total.get()
 
-                result = self.over(reduced, start, lanes.count, _RUN, partial)
+                result = self.over(reduced, start, lanes.width, _RUN, partial)
                 Row(self, start, axis, []).put(self.target, result, index, lanes)
 
             return body
@@ -168,7 +168,8 @@ class _Reducer(Nest):
         wide = lanes * (_ACCUMULATORS if example(inner.extent) >= 2 * _ACCUMULATORS * lanes else 1)
 
         def partial(cursors: Cursors, count: Integer) -> Word:
-            row, done = Row(self, cursors, inner, self.terms), 0
+            row = Row(self, cursors, inner, self.terms)
+            done: Integer = 0
             total = self.variable(self.identity.spread(wide))
             for width in dict.fromkeys((wide, lanes)):
                 if width < wide:

@@ -75,7 +75,7 @@ def _tile_shape(unit: VectorUnit, rows: int, vectors: int) -> tuple[int, int]:
 
 
 def _moved_on(layout: Layout, dims: Sequence[int]) -> Layout:
-    return Layout(*(tuple(values[dim] for dim in dims) for values in layout[:2]))
+    return Layout(tuple(layout.shape[d] for d in dims), tuple(layout.strides[d] for d in dims))
 
 
 class _Tiles(Nest):
@@ -214,7 +214,7 @@ class _Tiles(Nest):
         self, rows: list[Word], right: Word, pieces: list[Lanes], top: Word | None
     ) -> None:
         """Leave the sums in the tile."""
-        zeros = [self.literal(0, self.sums).spread(piece.count) for _ in rows for piece in pieces]
+        zeros = [self.literal(0, self.sums).spread(piece.width) for _ in rows for piece in pieces]
         totals = [self.variable(zero) for zero in zeros]
         starts = [
             i * self.width + j * self.lanes for i in range(len(rows)) for j in range(len(pieces))
@@ -299,9 +299,9 @@ class _Tiles(Nest):
         totals, updated = iter(sums), []
         for row in rows:
             scalar = row.load(self.sums)
-            spread = {count: scalar.spread(count) for count in {piece.count for piece in pieces}}
+            spread = {count: scalar.spread(count) for count in {piece.width for piece in pieces}}
             for factor, piece in zip(factors, pieces):
-                updated.append(self.multiply_add(spread[piece.count], factor, next(totals)))
+                updated.append(self.multiply_add(spread[piece.width], factor, next(totals)))
         return updated
 
     def multiply_add(self, left: Word, right: Word, total: Word) -> Word:

@@ -309,7 +309,7 @@ def _folded(node: Map, operands: Sequence[Expr]) -> Expr:
     def compute() -> Array:
         arrays, name = [operand.array for operand in operands], node.instruction
         if name == "cast":
-            return arrays[0].astype(stored_as(node.dtype))
+            return np.asarray(arrays[0]).astype(stored_as(node.dtype))
         with np.errstate(all="ignore"):
             return np.broadcast_to(getattr(np, name)(*arrays), node.shape)
 

@@ -25,7 +25,7 @@ _MOST_WORKERS, _JOB = 255, 1 << 32
 _CHUNKS_EACH, _SPINS, _ROUNDS = 4, 1000, 300
 
 POOL = np.zeros(_WORKERS + 2 * (_MOST_WORKERS + 1), np.int64)
-_fields = memoryview(POOL)
+_fields = POOL.data
 # Workers run until the process is gone, so what they use must outlive the interpreter.
 _keep = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("Py_IncRef", ctypes.pythonapi))
 
@@ -68,10 +68,9 @@ def _share() -> Assembler:
     code.jump_if(extent < 2, alone := code.label())
     code.jump_if(_update("xchg", pool, _TAKEN, 1).ne(0), alone)
     chunks = extent.at_most(threads * _CHUNKS_EACH)
-    for field, value in zip(
-        (*range(_KERNEL, _SLEEPERS), _DONE), (kernel, arguments, extent, chunks, threads, 0)
-    ):
+    for field, value in enumerate((kernel, arguments, extent, chunks, threads), _KERNEL):
         pool[field] = value
+    pool[_DONE] = 0
     _update("add", pool, _TICKET, chunks + _JOB)
     with code.when(_load(pool, _SLEEPERS) > 0):
         _pthread("mutex_lock", pool, _MUTEX)

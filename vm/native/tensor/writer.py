@@ -109,7 +109,7 @@ def merged_axes(layouts: Sequence[Layout], dims: Sequence[int]) -> list[Axis]:
 
 
 class Lanes(NamedTuple):
-    count: int
+    width: int
     mask: Word | None = None  # at the end of an axis, those that are inside it
 
 
@@ -305,14 +305,14 @@ class Row:
         address, stride = self.address(node, index), self.stride(node)
         if isinstance(node, Stored):
             return widened(nest.load(address, in_memory(dtype), stride, lanes), dtype)
-        return address + nest.literals(range(lanes.count), INT) * nest.size(stride)
+        return address + nest.literals(range(lanes.width), INT) * nest.size(stride)
 
     def _gather(self, base: Expr, offsets: Word, index: Integer, lanes: Lanes) -> Word:
         nest, element = self.nest, in_memory(base.dtype)
         address, stride = self.address(base, index), self.stride(base)
         if offsets.lanes == 1:
             return nest.load(address.offset(offsets, element), element, stride, lanes)
-        offsets += nest.literals(range(lanes.count), INT) * nest.size(stride)
+        offsets += nest.literals(range(lanes.width), INT) * nest.size(stride)
         offsets = lanes.mask.choose(offsets, offsets.shuffled([0])) if lanes.mask else offsets
         return nest.joined(
             [address.offset(each, element).load(element) for each in offsets.each_lane()]

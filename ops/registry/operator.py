@@ -108,6 +108,7 @@ class Operator:
     expression: tuple[str, Mapping[str, Any]] | None = None  # the kernel as text, and its names
     sets: Mode | None = None  # the switch that it sets to its last argument
     functional: Operator | None = None  # of a derived in-place or `out=` variant
+    overwrites: Operator | None = None  # the write from which a functional variant is derived
     detail: Any = None  # the parameter of a structural primitive, such as an attribute's name
     signature: Schema | None = None  # in place of parsing `text`
     adapted: bool = False  # the kernel already takes the schema's arguments, in order
@@ -115,6 +116,8 @@ class Operator:
     origin: Operator | None = None  # of a variant that skips the dispatcher
     family: str = ""  # the module that declares it
     derived: dict[str, Any] = field(default_factory=dict, init=False)  # caches of variants
+
+    caller: ClassVar[Callable[[Operator], Kernel]]  # the dispatcher's, which it installs
 
     def __repr__(self) -> str:
         return f"<operator {self.text}>"

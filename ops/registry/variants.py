@@ -103,7 +103,7 @@ def functional_variant(in_place: Operator) -> Operator:
     first, *others = in_place.schema.parameters
     fresh = Argument(first.name, types.TENSOR)
     schema = replace(in_place.schema, parameters=(fresh, *others), results=(fresh,))
-    copying = replace(in_place, signature=schema)
+    copying = replace(in_place, signature=schema, overwrites=in_place)
     copying.run = lambda self, *args: in_place.run(self.copy(order="K"), *args)
     return copying
 
@@ -155,8 +155,6 @@ def _out_variant(functional: Operator, outputs: Sequence[str]) -> Operator:
     dtype_at = names.index("dtype") if {"dtype", "layout"} <= set(names) else None
 
     def kernel(*args: Any) -> Any:
-        from embervm.ops.dispatch.dispatcher import caller  # which itself needs this module
-
         inputs, targets = list(args[:-given]), tensors_in(args[-given:])
         for target in targets:
             check_writable(target._array)
@@ -164,7 +162,7 @@ def _out_variant(functional: Operator, outputs: Sequence[str]) -> Operator:
                 _check_separate(target, tensors_in(inputs))
         if count == 1 and dtype_at is not None and inputs[dtype_at] is None:
             inputs[dtype_at] = targets[0].dtype
-        results = caller(functional)(*inputs)
+        results = functional.caller()(*inputs)
         for target, result in zip(targets, tensors_in(results)):
             if Tag.exact_out in functional.tags and target.dtype is not result.dtype:
                 raise RuntimeError(f"{name}: Expected out tensor to have dtype {result.dtype}")

@@ -21,6 +21,7 @@ def _writes(operator: Operator, args: Sequence[object]) -> bool:
 
 def expand(operator: Operator, args: Sequence[Any]) -> Any:
     """The results for arguments that hold `Expr`s. Of a write, the new value of its target."""
+    operator = operator.overwrites or operator
     if _writes(operator, args):
         require(operator.written == (0,) and isinstance(args[0], Expr), f"{operator.name}'s writes")
         value = expand(operator.functional, args) if operator.functional else _own(operator, args)
@@ -34,7 +35,7 @@ def _own(operator: Operator, args: Sequence[Any]) -> Any:
     rule = quantizer.RULES.get(operator.name)
     if rule and args and isinstance(args[0], Expr) and args[0].dtype.names:
         return rule(lambda *floats: _own(operator, floats), *args)
-    named = operator.named(args) if not operator.adapted else {}
+    named = operator.named(args) if operator.formula and not operator.adapted else {}
     if operator.operands:
         return _pointwise(operator, list(named.values()))
     if operator.formula and operator.adapted:
@@ -77,7 +78,8 @@ class _Expansion:
 
     def record(self, operator: Operator, args: Sequence[Any]) -> Any:
         result = expand(operator, map_tensors(args, self.unboxed))
-        if _writes(operator, args):
+        operator = operator.overwrites or operator
+    if _writes(operator, args):
             require(id(args[0]) in self.writable, f"{operator.name} on a view")
             args[0]._array = result
             return args[0]

@@ -247,7 +247,7 @@ class Recorder(GraphBuilder):
             raise Refusal(f"{operator.name} gives some of its operands back", self.site)
         if node.results:
             self.finish(node, result, args, made, is_constant)
-        elif operator.named(args).get("memory_format") is not None:
+        elif any(p.name == "memory_format" for p in operator.schema.parameters):
             _ = meta_of(made[0]).flags.c_contiguous  # for the guards under which it needs no copy
         tensors = iter(made)
         return map_tensors(result, lambda _: next(tensors))

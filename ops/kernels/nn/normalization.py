@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from embervm.ops.symbolic.loops import as_expr
 from embervm.ops.core import dtypes, layouts
 from embervm.ops.core.dtypes import Array, NumpyDtype
 from embervm.ops.core.errors import ArgumentValueError, require
@@ -21,7 +20,7 @@ from embervm.ops.kernels.support.reducing import NATIVE, add_up, ones, working
 from embervm.ops.registry.table import composite, op
 from embervm.ops.symbolic import loops
 from embervm.ops.symbolic.dims import is_static
-from embervm.ops.symbolic.loops import Expr
+from embervm.ops.symbolic.loops import Expr, as_expr
 
 Triple = tuple[Tensor, Tensor, Tensor]
 _AFFINE = "Tensor? weight, Tensor? bias"

@@ -5,28 +5,23 @@ from functools import partial
 
 import numpy as np
 import pytest
+from calls import attempt, call_graph
 from sampling import samples_for
 
 import embervm
-from embervm.ops.core import types
-from embervm.ops.core.errors import DeclarationError
 from embervm.ops.core.modes import state
 from embervm.ops.core.tensor import map_tensors, tensors_in
 from embervm.ops.dispatch.checked import checked_call
 from embervm.ops.registry import table
 from embervm.ops.registry.opaque import Opaque
 from embervm.ops.registry.operator import Tag
-from embervm.ops.registry.variants import retyped
 from embervm.vm.bytecode.codegen import generate
 from embervm.vm.engines.interpreter import interpret
 from embervm.vm.engines.translator import translate
-from embervm.vm.ir.graph import Block, Graph, Node, NodeKind, Value, operator_node
-from embervm.vm.ir.primitives import primitive
 from embervm.vm.runtime.function import Function
 
 OPERATORS = table.operators()
 RANDOM = [operator for operator in OPERATORS if Tag.nondeterministic_seeded in operator.tags]
-REFUSALS = (RuntimeError, LookupError, ValueError, TypeError, ArithmeticError, AssertionError)
 
 
 @pytest.fixture(autouse=True)
@@ -35,17 +30,6 @@ def unchanged_state():
     with np.errstate(all="ignore"):
         yield
     state.modes = modes
-
-
-def attempt(operator, args):
-    """Make a checked call; return why the operator refused the arguments, if it did."""
-    try:
-        checked_call(operator, args)
-    except DeclarationError:
-        raise
-    except REFUSALS as refusal:
-        return refusal
-    return None
 
 
 def emptied(tensor):
@@ -67,21 +51,6 @@ def test_tagged_operator_draws(operator):
     for args in samples_for(operator):
         attempt(operator, args)
     assert embervm.default_generator.draws() > before
-
-
-def call_graph(operator, args):
-    """A function that makes one call, and returns its results and its arguments."""
-    surplus = len(args) - len(operator.schema.parameters)
-    variables = {part for a in operator.schema.parameters for part in a.type.parts if part.is_open}
-    operator = retyped(operator, operator.schema.substituted(dict.fromkeys(variables, types.INT)))
-    inputs = [Value(p.type) for p in operator.schema.parameters]
-    inputs += [Value(types.ANY) for _ in range(surplus)]
-    call = operator_node(operator, inputs, None)
-    kinds = [value.type for value in call.outputs + inputs]
-    pack = primitive("TupleConstruct", kinds, types.tuple_of(*kinds))
-    packed = operator_node(pack, call.outputs + inputs, None)
-    body = Block(inputs, [call, packed, Node(NodeKind.RETURN, packed.outputs)])
-    return Graph(operator.name, body, packed.outputs[0].type)
 
 
 def outcome(run, args):

@@ -6,8 +6,8 @@ import embervm
 from embervm.ops.core.errors import DeclarationError
 from embervm.ops.core.modes import Mode, set_mode
 from embervm.ops.dispatch.checked import checked_call
+from embervm.ops.dispatch.stack_kernels import stack_kernel
 from embervm.ops.registry import table
-from embervm.ops.registry.stack_kernels import stack_kernel
 from embervm.vm.ir.parser import parse_graph
 from embervm.vm.runtime.function import Function
 

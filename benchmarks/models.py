@@ -141,3 +141,40 @@ class Encoder(nn.Module):
 
     def forward(self, tokens: Tensor) -> Tensor:
         return self.layers(self.words(tokens) + self.positions[: tokens.size(1)])
+
+
+class GraphNetwork(nn.Module):
+    """Messages along the edges of a graph, summed at the nodes."""
+
+    def __init__(self, width: int, depth: int) -> None:
+        super().__init__()
+        self.messages = nn.ModuleList(policy(2 * width, width, width) for _ in range(depth))
+        self.norm = nn.LayerNorm(width)
+
+    def forward(self, nodes: Tensor, edges: Tensor) -> Tensor:
+        for message in self.messages:
+            sent = message(torch.cat([nodes[edges[0]], nodes[edges[1]]], 1))
+            receivers = edges[1].unsqueeze(1).expand_as(sent)
+            nodes = self.norm(nodes + torch.zeros_like(nodes).scatter_add(0, receivers, sent))
+        return nodes
+
+
+class Potential(nn.Module):
+    """The forces on atoms, as the gradient of an energy that a network finds from distances."""
+
+    def __init__(self, width: int, cutoff: float) -> None:
+        super().__init__()
+        self.cutoff = cutoff
+        self.register_buffer("centres", torch.linspace(0, cutoff, 16))
+        self.radial = nn.Sequential(nn.Linear(16, width), nn.SiLU(), nn.Linear(width, width))
+        self.readout = nn.Sequential(nn.Linear(width, width), nn.SiLU(), nn.Linear(width, 1))
+
+    def forward(self, positions: Tensor, pairs: Tensor) -> Tensor:
+        positions = positions.detach().requires_grad_(True)
+        distances = (positions[pairs[0]] - positions[pairs[1]]).norm(2, 1, True)
+        fading = 0.5 * torch.cos(distances * (3.141592653589793 / self.cutoff)) + 0.5
+        terms = self.radial(torch.exp(-4 * (distances - self.centres) ** 2)) * fading
+        atoms = terms.new_zeros(positions.size(0), terms.size(1)).index_add(0, pairs[0], terms)
+        gradient = torch.autograd.grad([self.readout(atoms).sum()], [positions])[0]
+        assert gradient is not None
+        return -gradient

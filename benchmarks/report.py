@@ -5,11 +5,14 @@ from collections.abc import Callable, Iterator
 from html import escape
 from typing import NamedTuple
 
-from runtimes import BASELINE, FIRST_CALLS, RUNTIMES
+from runtimes import BASELINE, RUNTIMES
 
 TIMES = "\N{MULTIPLICATION SIGN}"
 COLOURS = dict(
-    zip([r for r in RUNTIMES if r != BASELINE], ["#a8adb5", "#4f86c6", "#f2b05e", "#d1461f"])
+    zip(
+        [r for r in RUNTIMES if r != BASELINE],
+        ["#a8adb5", "#4f86c6", "#6fb3a0", "#f2b05e", "#d1461f"],
+    )
 )
 WIDTH, LEFT, RIGHT, TOP, BAR, GAP = 760, 160, 710, 76, 13, 14  # pixels
 
@@ -18,6 +21,7 @@ class Figures(NamedTuple):
     seconds: float  # of a warm call
     speed: float  # the baseline's time over this runtime's
     slowest_call: float
+    peak_memory: int
     agrees: bool
 
 
@@ -48,11 +52,12 @@ def table(rows: dict[str, Row], cell: Callable[[str, Figures], str]) -> str:
 
 
 def tables(rows: dict[str, Row]) -> str:
-    return (
-        f"The time of a warm call, and the speed over {BASELINE}:\n\n{table(rows, warm_call)}\n\n"
-        f"The slowest of the first {FIRST_CALLS} calls, with an empty cache:\n\n"
-        + table(rows, lambda _, figures: duration(figures.slowest_call))
-    )
+    cells: dict[str, Callable[[str, Figures], str]] = {
+        f"The time of a warm call, and the speed over {BASELINE}": warm_call,
+        "The peak memory of the process": lambda _, figures: f"{figures.peak_memory >> 20} MB",
+        "The slowest of the first calls": lambda _, figures: duration(figures.slowest_call),
+    }
+    return "\n\n".join(f"{title}:\n\n{table(rows, cell)}" for title, cell in cells.items())
 
 
 def text(x: float, y: float, words: str, anchor: str = "start", size: int = 12) -> str:
@@ -66,7 +71,7 @@ def box(x: float, y: float, width: float, height: float, colour: str) -> str:
 
 def legend() -> Iterator[str]:
     for place, (runtime, colour) in enumerate(COLOURS.items()):
-        x = 16 + place * 180
+        x = 16 + place * 148
         yield box(x, 42, 12, 12, colour)
         yield text(x + 18, 52, runtime)
 

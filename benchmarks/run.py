@@ -1,10 +1,10 @@
-"""Time embervm beside TorchScript and onnxruntime, and check that their results agree.
+"""Time embervm beside TorchScript, onnxruntime and OpenVINO, and check that their results agree.
 
     pip install '.[benchmark]' && pip install --no-deps silero-vad
     python benchmarks/run.py
 
-Each runtime gets a process of its own and an empty cache, and runs without gradients. After the
-first calls and a warm-up they take turns, so that a change in the machine's load hits all alike.
+Each runtime gets a process of its own and an empty cache, and no more gradients than it needs.
+After the first calls and a warm-up they take turns, so a change in the load hits all alike.
 """
 
 import argparse
@@ -25,11 +25,10 @@ from report import Figures, Row, chart, tables
 from runtimes import BASELINE, Workload, runtimes_for, serve
 
 CHART = Path(__file__).parents[1] / "docs" / "images" / "speed.svg"
-PACKAGES = ("numpy", "llvmlite", "torch", "onnxruntime")
+PACKAGES = ("numpy", "llvmlite", "torch", "onnxruntime", "openvino")
 THREAD_POOLS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 SLICE_SECONDS = 0.2
 REST_SECONDS = 0.1  # a thread pool spins for a while after its last call
-TOLERANCE = 1e-4  # of a float result's largest magnitude
 
 
 class Worker:
@@ -60,15 +59,16 @@ class Worker:
     def finish(self) -> list[Any]:
         """Its results when it was new, then those that it gives now."""
         self.pipe.send(None)
-        results: list[Any] = self.first_results + self.answer()
+        last, self.peak_memory = self.answer()
+        results: list[Any] = self.first_results + last
         self.process.join()
         return results
 
 
-def agree(got: Any, expected: Any) -> bool:
+def agree(got: Any, expected: Any, tolerance: float) -> bool:
     if (got.shape, got.dtype) != (expected.shape, expected.dtype):
         return False
-    allowed = TOLERANCE * np.abs(expected).max() if expected.dtype.kind == "f" else 0
+    allowed = tolerance * np.abs(expected).max() if expected.dtype.kind == "f" else 0
     return bool(np.abs(got - expected).max() <= allowed)
 
 
@@ -79,7 +79,7 @@ def measure(workload: Workload, options: argparse.Namespace) -> Row:
         workers[runtime].time_for(options.warm)
     rounds = [
         {runtime: worker.time_for(SLICE_SECONDS) for runtime, worker in workers.items()}
-        for _ in range(3 if options.quick else 9)
+        for _ in range(3 if options.quick else 5)
     ]
     results = {runtime: worker.finish() for runtime, worker in workers.items()}
     return {
@@ -87,7 +87,11 @@ def measure(workload: Workload, options: argparse.Namespace) -> Row:
             seconds=statistics.median(times[runtime] for times in rounds),
             speed=statistics.median(times[BASELINE] / times[runtime] for times in rounds),
             slowest_call=worker.slowest_call,
-            agrees=all(map(agree, results[runtime], results[BASELINE])),
+            peak_memory=worker.peak_memory,
+            agrees=all(
+                agree(*pair, workload.tolerance)
+                for pair in zip(results[runtime], results[BASELINE], strict=True)
+            ),
         )
         for runtime, worker in workers.items()
     }
@@ -100,8 +104,8 @@ def parse_options() -> argparse.Namespace:
     add = parser.add_argument
     add("names", nargs="*", metavar="NAME", help="only workloads whose name contains one of these")
     add("--threads", type=int, default=1, help="for each runtime (default: 1)")
-    add("--quick", action="store_true", help="3 turns each instead of 9, for rough figures")
-    add("--warm", type=float, default=3, metavar="SECONDS", help="of warm-up (default: 3)")
+    add("--quick", action="store_true", help="3 turns each instead of 5, for rough figures")
+    add("--warm", type=float, default=0.5, metavar="SECONDS", help="of warm-up (default: 0.5)")
     add("--chart", type=Path, help="an SVG file (a full run's default: docs/images/speed.svg)")
     options = parser.parse_args()
     if options.threads < 1 or options.warm <= 0:

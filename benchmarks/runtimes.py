@@ -9,7 +9,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
-from itertools import cycle, islice
 from multiprocessing.connection import Connection
 from pathlib import Path
 from types import ModuleType
@@ -17,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-FIRST_CALLS = 100
+FIRST_SECONDS = 1
 Inputs = list[tuple[Any, ...]]
 Loaded = tuple[Any, Inputs]  # a model, and the inputs in its runtime's own types
 
@@ -28,6 +27,8 @@ class Workload:
     inputs: Inputs  # with arrays for tensors
     onnx: Path | None
     streams: bool = False  # it keeps state between calls, until `reset_states()`
+    needs_grad: bool = False
+    tolerance: float = 1e-4  # of a float result's largest magnitude
 
 
 class SileroStream:
@@ -54,7 +55,7 @@ def to_tensors(library: ModuleType, args: tuple[Any, ...]) -> tuple[Any, ...]:
 def load_archive(name: str, workload: Workload, threads: int) -> Loaded:
     library = import_module(name)
     library.set_num_threads(threads)
-    library.set_grad_enabled(False)
+    library.set_grad_enabled(workload.needs_grad)
     model = library.jit.load(workload.archive).eval()
     return model, [to_tensors(library, args) for args in workload.inputs]
 
@@ -82,18 +83,27 @@ def load_onnx(workload: Workload, threads: int) -> Loaded:
     return lambda feed: session.run(None, feed)[0], feeds
 
 
+def load_openvino(workload: Workload, threads: int) -> Loaded:
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # it would send statistics
+    settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
+    model = import_module("openvino").Core().compile_model(workload.onnx, "CPU", settings)
+    return lambda *args: model(list(args))[0], workload.inputs
+
+
 BASELINE = "TorchScript"
 RUNTIMES: dict[str, Callable[[Workload, int], Loaded]] = {
     BASELINE: partial(load_archive, "torch"),
     "TorchScript, frozen": load_frozen,
     "onnxruntime": load_onnx,
+    "OpenVINO": load_openvino,
     "embervm, NumPy only": load_without_llvm,
     "embervm, native": partial(load_archive, "embervm"),
 }
 
 
 def runtimes_for(workload: Workload) -> list[str]:
-    return [name for name, load in RUNTIMES.items() if workload.onnx or load is not load_onnx]
+    is_able = {load_onnx: workload.onnx, load_openvino: workload.onnx and not workload.streams}
+    return [name for name, load in RUNTIMES.items() if is_able.get(load, True)]
 
 
 def results_of(model: Any, workload: Workload, inputs: Inputs) -> list[Any]:
@@ -102,14 +112,20 @@ def results_of(model: Any, workload: Workload, inputs: Inputs) -> list[Any]:
     return [np.asarray(model(*args)).copy() for args in inputs]
 
 
-def first_calls(model: Any, inputs: Inputs, count: int) -> tuple[list[Any], float]:
+def first_calls(model: Any, inputs: Inputs) -> tuple[list[Any], float]:
     """The first result for each input, and the time of the slowest call."""
-    results, slowest = [], 0.0
-    for args in islice(cycle(inputs), count):
+    results, times, end = [], [], time.perf_counter() + FIRST_SECONDS
+    while len(times) < 2 * len(inputs) or time.perf_counter() < end:
         start = time.perf_counter()
-        results.append(model(*args))
-        slowest = max(slowest, time.perf_counter() - start)
-    return [np.asarray(result).copy() for result in results[: len(inputs)]], slowest
+        result = model(*inputs[len(times) % len(inputs)])
+        times.append(time.perf_counter() - start)
+        results += [np.asarray(result).copy()] if len(times) <= len(inputs) else []
+    return results, max(times)
+
+
+def peak_memory() -> int:
+    """In bytes, on Linux. `getrusage` would count the parent's memory too."""
+    return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
 
 
 def seconds_per_call(model: Any, inputs: Inputs, seconds: float) -> float:
@@ -127,7 +143,9 @@ def serve(pipe: Connection, runtime: str, workload: Workload, threads: int) -> N
     with tempfile.TemporaryDirectory() as cache:
         os.environ["XDG_CACHE_HOME"] = cache  # the first calls get no help from earlier runs
         model, inputs = RUNTIMES[runtime](workload, threads)
-        pipe.send(first_calls(model, inputs, FIRST_CALLS))
+        pipe.send(first_calls(model, inputs))
+        if runtime.startswith("embervm"):
+            import_module("embervm").jit.warm_up(model, *inputs)
         while seconds := pipe.recv():
             pipe.send(seconds_per_call(model, inputs, seconds))
-        pipe.send(results_of(model, workload, inputs))
+        pipe.send((results_of(model, workload, inputs), peak_memory()))

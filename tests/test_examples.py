@@ -57,6 +57,12 @@ def test_training_gives_an_archive_that_classifies(tmp_path):
     assert embervm.jit.load(tmp_path / "m.pt").predict(points).tolist() == [0, 1]
 
 
+def test_molecular_dynamics_conserves_energy():
+    kinetic, total = zip(*map(numbers, run("molecular_dynamics.py").splitlines()))
+    assert np.ptp(kinetic) > 1
+    assert np.ptp(total) < 0.01
+
+
 def test_the_custom_operator_runs_from_an_archive_and_has_a_gradient():
     assert run("custom_operator.py").splitlines() == [
         "filtered: [1.0, 1.0, 2.0, 2.0, 3.0]",

@@ -52,6 +52,9 @@ def caller(operator: Operator) -> Kernel:
     return call
 
 
+Operator.caller = caller
+
+
 def _overridable(operator: Operator, args: Arguments) -> Any:
     result = overrides.intercept_operator(operator, args)
     if result is not NotImplemented:

@@ -1,6 +1,8 @@
 """Imports point down only, wherever in a file they stand."""
 
 import ast
+from collections import defaultdict
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -40,6 +42,25 @@ def test_imports_point_down(layer):
         for file in sorted(files)
         for name in forbidden_imports(file.read_bytes(), layer)
     ]
+
+
+def folders_of(name):
+    """Those that an imported name lies in, outermost first."""
+    parts = name.split(".")[1:]
+    return [part for depth, part in enumerate(parts, 1) if ROOT.joinpath(*parts[:depth]).is_dir()]
+
+
+def test_no_cycle_goes_through_folders():
+    needs = defaultdict(set)
+    for file in (file for layer in LAYERS for file in (ROOT / layer).rglob("*.py")):
+        own = file.relative_to(ROOT).parts[:-1]
+        for name in imported_names(file.read_bytes()):
+            for depth, (mine, other) in enumerate(zip(own, folders_of(name))):
+                if mine != other:
+                    needs[*own[:depth], mine] |= {(*own[:depth], other)} if depth else set()
+                    break
+    assert needs["vm", "passes"] >= {("vm", "ir")}
+    TopologicalSorter(needs).prepare()
 
 
 @pytest.mark.parametrize(

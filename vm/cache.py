@@ -10,6 +10,8 @@ from pathlib import Path
 MOST_BYTES = 256 << 20
 _SMALLEST_FILE = 64 << 10  # what any file counts as, which bounds their number too
 
+_room = 0  # bytes that may be written before the folder is looked through again
+
 
 def cache_folder() -> Path:
     """Where results are kept between runs. The folder need not exist."""
@@ -41,12 +43,16 @@ def read_cached(name: str) -> bytes | None:
 
 def write_cached(name: str, data: bytes) -> None:
     """Store `data` under `name`, if the folder allows."""
+    global _room
     with suppress(OSError, RuntimeError):
         folder = cache_folder()
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         # zlib's checksum exposes a file that is half written, or mixed from two writers.
         (folder / name).write_bytes(zlib.compress(data, 1))
-        _evict(folder)
+        _room = min(_room, MOST_BYTES // 16) - max(len(data), _SMALLEST_FILE)
+        if _room < 0:
+            _evict(folder)
+            _room = MOST_BYTES
 
 
 def _evict(folder: Path) -> None:

@@ -82,7 +82,7 @@ class _Resolver(Rewriter):
                     f"a module that assigns to its submodule '{name}' cannot be frozen"
                 )
             if is_module(child) and (owner, name) not in self.freezer.preserved:
-                return self.replace(node, [self.constant(child, child._script_type, node)])
+                return self.replace(node, [self.constant(child, child._script_type)])
         is_cast = _accessed(node, "prim::unchecked_cast")
         if is_cast and types.is_subtype(node.inputs[0].type, node.outputs[0].type):
             return self.replace(node, node.inputs)
@@ -114,7 +114,7 @@ class _Folder(Rewriter):
         )
         exact = (option for option in node.outputs[0].type.options if is_instance(value, option))
         self.has_folded = True
-        return self.replace(node, [self.constant(value, next(exact), node)])
+        return self.replace(node, [self.constant(value, next(exact))])
 
 
 class _Rooter(Rewriter):
@@ -125,20 +125,18 @@ class _Rooter(Rewriter):
         self.remains, self.root = remains, root
 
     def visit(self, node: Node) -> None:
-        code = Builder(position=node.position)
         if node.kind is NodeKind.CONSTANT and is_module(node.detail):
             value = self.root
             for owner, name in self.remains.paths[id(node.detail)]:
-                value = code.cast(
-                    code.primitive("GetAttr", [value], name), owner.slots[name]._script_type
+                value = self.cast(
+                    self.primitive("GetAttr", [value], name), owner.slots[name]._script_type
                 )
             self.replace(node, [value])
         elif node.operator and node.operator.name in _ACCESSES:
             name = node.operator.name.removeprefix("prim::")
-            self.replace(node, code.primitives(name, node.inputs, node.detail.detail))
+            self.replace(node, self.primitives(name, node.inputs, node.detail.detail))
         else:
             super().visit(node)
-        self.nodes += code.block.nodes
 
 
 def _holds_objects(type_: Type) -> bool:

@@ -48,38 +48,38 @@ class _Shaper(Rewriter):
         if node.kind is NodeKind.IF and len(open_blocks) == 1:
             *hoisted, exit_ = open_blocks[0].nodes
             open_blocks[0].nodes = [exit_]
-            self.nodes += [node, *hoisted]
+            self.block.nodes += [node, *hoisted]
             self.pass_on(node, exit_)
         elif node.kind in _GUARDED and node.blocks[0] in open_blocks:
             if node.outputs and _jumps(node):
                 self.pass_in_lists(node)
             else:
-                self.nodes.append(node)
+                self.block.nodes.append(node)
                 self.pass_on(node, node.blocks[0].exit)
         else:
             self.emit(node)
 
     def pass_on(self, region: Node, exit_: Node) -> None:
-        code = Builder()
         for output, value in zip(region.outputs, exit_.inputs):
-            self.replaced[output] = code.cast(value, output.type)
-        self.nodes += code.block.nodes
+            self.replaced[output] = self.cast(value, output.type)
         region.outputs, exit_.inputs = [], []
 
     def pass_in_lists(self, region: Node) -> None:
         """PyTorch loses the variables of a `with` block that may be left early."""
         body, before, inside, after = region.blocks[0], Builder(), Builder(), Builder()
-        at = len(self.nodes) - 1
-        while at >= 0 and self.nodes[at].kind is NodeKind.CONSTANT:
+        at = len(self.block.nodes) - 1
+        while at >= 0 and self.block.nodes[at].kind is NodeKind.CONSTANT:
             at -= 1
-        entry = [self.nodes.pop(at)] if at >= 0 and is_with(self.nodes[at], region) else []
+        entry = (
+            [self.block.nodes.pop(at)] if at >= 0 and is_with(self.block.nodes[at], region) else []
+        )
         for output, value in zip(region.outputs, body.exit.inputs):
             holder = before.primitive("ListConstruct", [], types.list_of(output.type))
             inside.call("aten::append.t", holder, value)
             (self.replaced[output],) = after.call("aten::__getitem__.t", holder, before.constant(0))
         body.nodes[-1:-1] = inside.block.nodes
         region.outputs, body.exit.inputs = [], []
-        self.nodes += [*before.block.nodes, *entry, region, *after.block.nodes]
+        self.block.nodes += [*before.block.nodes, *entry, region, *after.block.nodes]
 
 
 def _nest_after_jumps(block: Block, unit: Unit, depth: int = 0) -> None:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from embervm.vm.ir.graph import LOOPS, Block, Graph, Node, NodeKind, Value, operator_node
-from embervm.vm.ir.primitives import primitive
+from embervm.vm.ir.graph import LOOPS, Block, Graph, Node, NodeKind, Value
 from embervm.vm.passes.effects import (
     conflicts,
     effects_of,
@@ -33,7 +32,7 @@ class _Hoister(Rewriter):
         if node.kind is NodeKind.FOR and any(map(_may_fail, hoisted)):
             self.emit_guarded(node, hoisted)
         else:
-            self.nodes += hoisted
+            self.block.nodes += hoisted
             self.emit(node)
 
     def invariants(self, loop: Node) -> list[Node]:
@@ -62,8 +61,7 @@ class _Hoister(Rewriter):
 
     def emit_guarded(self, loop: Node, hoisted: list[Node]) -> None:
         """Run the hoisted nodes, and the loop, only if its range has an item."""
-        test = operator_node(primitive("has_items", [loop.inputs[0].type]), loop.inputs[:1], None)
-        guard = Node(NodeKind.IF, self.emit(test), position=loop.position)
+        guard = Node(NodeKind.IF, self.primitives("has_items", loop.inputs[:1]))
         guard.outputs, loop.outputs = loop.outputs, [Value(v.type, loop) for v in loop.outputs]
         for output in guard.outputs:
             output.node = guard

@@ -29,12 +29,14 @@ class _Pairer(Rewriter):
             cleanup = [
                 inner for inner in node.blocks[1].nodes if inner.kind is not NodeKind.CONSTANT
             ]
-            earlier = [inner for inner in self.nodes[-8:] if inner.kind is not NodeKind.CONSTANT][
-                -2:
-            ]
+            earlier = [
+                inner for inner in self.block.nodes[-8:] if inner.kind is not NodeKind.CONSTANT
+            ][-2:]
             if len(cleanup) == len(earlier) == 2 and self.is_pair(*earlier, *cleanup):
                 setter = earlier[1]
-                self.nodes[-8:] = [inner for inner in self.nodes[-8:] if inner is not setter]
+                self.block.nodes[-8:] = [
+                    inner for inner in self.block.nodes[-8:] if inner is not setter
+                ]
                 node.blocks[0].nodes.insert(0, setter)
                 node.kind, node.detail, node.blocks = (
                     NodeKind.SCOPE,
@@ -90,7 +92,7 @@ class _Propagator(Rewriter):
         after = {m: v for m, v in before.items() if m not in changed} if changed else before
         constant = all(value.is_constant for value in node.inputs)
         if operator and constant and _is_query(operator) and operator.reads <= before.keys():
-            self.replace(node, [self.constant(self.ask(node), node.outputs[0].type, node)])
+            self.replace(node, [self.constant(self.ask(node), node.outputs[0].type)])
             return
         if operator and operator.sets and constant:
             after = after | {operator.sets: node.inputs[-1].constant}

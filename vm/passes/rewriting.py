@@ -4,33 +4,31 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from embervm.ops.core.types import Type
-from embervm.vm.ir.graph import EXITS, Block, Node, NodeKind, Value, constant_node, falls_through
+from embervm.vm.ir.builder import Builder
+from embervm.vm.ir.graph import Block, Node, NodeKind, Value, falls_through
 
 
-class Rewriter:
+class Rewriter(Builder):
     """Rebuilds blocks in order. A pass overrides `visit`, which emits what replaces a node."""
 
     def __init__(self) -> None:
+        super().__init__()
         self.replaced: dict[Value, Value] = {}
-        self.nodes: list[Node] = []
 
     def rewrite(self, block: Block) -> None:
-        outer, self.nodes = self.nodes, []
-        self.feed(block.nodes)
-        block.nodes, self.nodes = self.nodes, outer
+        with self.inside(Block()) as rebuilt:
+            self.feed(block.nodes)
+        block.nodes = rebuilt.nodes
 
     def feed(self, nodes: Iterable[Node]) -> None:
-        replaced = self.replaced
+        replaced, outer = self.replaced, self.position
         for node in nodes:
-            if self.is_closed:
-                return
+            if self.block.is_closed:
+                break
             node.inputs = [replaced.get(value, value) for value in node.inputs]
+            self.position = node.position
             self.visit(node)
-
-    @property
-    def is_closed(self) -> bool:
-        return bool(self.nodes) and self.nodes[-1].kind in EXITS
+        self.position = outer
 
     def visit(self, node: Node) -> None:
         for block in node.blocks:
@@ -38,16 +36,13 @@ class Rewriter:
         self.emit(node)
 
     def emit(self, node: Node) -> list[Value]:
-        self.nodes.append(node)
+        super().emit(node)
         if node.blocks and not falls_through(node):
-            self.nodes.append(Node(NodeKind.UNREACHABLE))
+            self.leave(NodeKind.UNREACHABLE)
         return node.outputs
 
     def replace(self, node: Node, values: Sequence[Value]) -> None:
         self.replaced.update(zip(node.outputs, values))
-
-    def constant(self, value: object, type_: Type, origin: Node) -> Value:
-        return self.emit(constant_node(value, type_, origin.position))[0]
 
     def splice(self, node: Node, nodes: Sequence[Node]) -> None:
         """Put the nodes of a block in place of `node`, whose outputs are what they yield."""

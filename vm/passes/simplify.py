@@ -87,7 +87,7 @@ class _Simplifier(Rewriter):
         found = rule(node) if rule else None
         if found is not None:
             self.replace(
-                node, [self.constant(found, types.BOOL, node)] if isinstance(found, bool) else found
+                node, [self.constant(found, types.BOOL)] if isinstance(found, bool) else found
             )
         return found is not None
 
@@ -97,7 +97,7 @@ class _Simplifier(Rewriter):
         results = folded(node) if all(map(self.can_be_constant, node.outputs)) else None
         if results is None:
             return False
-        constants = [self.constant(r, old.type, node) for r, old in zip(results, node.outputs)]
+        constants = [self.constant(r, old.type) for r, old in zip(results, node.outputs)]
         self.frozen.update(constants)
         self.replace(node, constants)
         return True

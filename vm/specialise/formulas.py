@@ -78,8 +78,7 @@ class _Expansion:
 
     def record(self, operator: Operator, args: Sequence[Any]) -> Any:
         result = expand(operator, map_tensors(args, self.unboxed))
-        operator = operator.overwrites or operator
-    if _writes(operator, args):
+        if _writes(operator, args):
             require(id(args[0]) in self.writable, f"{operator.name} on a view")
             args[0]._array = result
             return args[0]

@@ -54,7 +54,11 @@ def resized(args, lengths, growth):
 
 def lengths_that_may_change(operator, args):
     lengths = sorted({n for tensor in tensors_in(args) for n in tensor.shape if n > 1})
-    options = [lengths, *([n] for n in lengths)]
+    options = [
+        each
+        for each in (lengths, *([n] for n in lengths))
+        if all(sum(n in each for n in tensor.shape) <= 3 for tensor in tensors_in(args))
+    ]
     fitting = (each for each in options if not attempt(operator, resized(args, each, 1)))
     return next(fitting, [])
 

@@ -1,4 +1,4 @@
-"""Each `.ir` file is named after a pass, and holds a graph and what that becomes."""
+"""Each folder is named after a pass. A file holds a graph, and what it becomes if it changes."""
 
 from functools import partial
 from pathlib import Path
@@ -16,14 +16,21 @@ from embervm.vm.ir.parser import parse_graph
 from embervm.vm.ir.source import CompileError
 from embervm.vm.runtime.function import Function
 
-CASES = sorted(Path(__file__).parent.glob("*.ir"))
-each_case = pytest.mark.parametrize("path", CASES, ids=lambda path: path.stem)
+CASES = sorted(Path(__file__).parent.glob("*/*.ir"))
+each_case = pytest.mark.parametrize(
+    "path", CASES, ids=lambda path: f"{path.parent.name}/{path.stem}"
+)
+
+
+def graphs_in(path):
+    texts = path.read_text().split("# becomes")
+    return [parse_graph(text, make=Function.of_graph) for text in (texts[0], texts[-1])]
 
 
 @each_case
 def test_pass_gives_the_expected_graph(path):
-    before, after = map(parse_graph, path.read_text().split("# becomes"))
-    run = getattr(passes, path.stem)
+    before, after = graphs_in(path)
+    run = getattr(passes, path.parent.name)
     check_graph(before)
     (partial(run, entry=None) if run is passes.propagate_modes else run)(before)
     check_graph(before)
@@ -32,7 +39,7 @@ def test_pass_gives_the_expected_graph(path):
 
 @each_case
 def test_both_graphs_mean_the_same(path, engine):
-    before, after = map(parse_graph, path.read_text().split("# becomes"))
+    before, after = graphs_in(path)
     checked_passes(before, None)
     for args in [(embervm.tensor([1.0, -2.0]), n) for n in (-1, 3)]:
         expected = repr(interpret(generate(before), True, *args))

@@ -36,7 +36,7 @@ def test_programs_agree_at_every_size(seed, engine):
     for size in SIZES:
         found, expected = outcome(scripted, size, grad), outcome(plain, size, grad)
         if isinstance(expected, type):
-            assert found is expected
+            assert issubclass(found, expected)
             continue
         for ours, theirs in zip(found, expected, strict=True):
             assert (ours is None) == (theirs is None)

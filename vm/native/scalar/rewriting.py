@@ -20,9 +20,7 @@ from typing import Any
 
 from embervm.ops.core import types
 from embervm.ops.core.types import ANY, INT, Type
-from embervm.ops.registry.operator import Heap, Kind, Operator
-from embervm.ops.registry.table import lookup
-from embervm.ops.registry.variants import instantiated
+from embervm.ops.registry.operator import Heap, Kind
 from embervm.vm.ir.graph import (
     LOOPS,
     Block,
@@ -30,13 +28,11 @@ from embervm.vm.ir.graph import (
     Node,
     NodeKind,
     Value,
-    constant_node,
     copy_nodes,
     falls_through,
     feeders,
-    operator_node,
 )
-from embervm.vm.ir.primitives import generated, primitive
+from embervm.vm.ir.primitives import generated
 from embervm.vm.native.scalar.generator import (
     NativeLoop,
     callee_body,
@@ -87,35 +83,32 @@ class _Continuer(Rewriter):
         handover = Handover(native, self.at_once and not self.is_inner, self.is_inner)
         ends = falls_through(loop)
         for neighbour, probe in native.probes.items():
-            self.nodes.insert(self.nodes.index(neighbour), probe)
-        [progress] = self.primitive("ListConstruct", [], _PROGRESS)
+            self.block.nodes.insert(self.block.nodes.index(neighbour), probe)
+        progress = self.primitive("ListConstruct", [], _PROGRESS)
         self.watch(loop, handover, progress)
         # What came after the loop now comes after the branch, which takes over its outputs.
-        branch = Node(NodeKind.IF, self.primitive("has_items", [progress]), position=loop.position)
+        branch = Node(NodeKind.IF, self.primitives("has_items", [progress]))
         branch.outputs, loop.outputs = loop.outputs, [Value(v.type, loop) for v in loop.outputs]
         for output in branch.outputs:
             output.node = branch
-        outer, self.nodes = self.nodes, []
-        done = self.apply(lookup("aten::pop.t"), progress, self.constant(0, INT, loop))
-        inputs = [*done, *loop.outputs, *map(self.in_scope, native.inputs)]
-        number, values = self.generated("native::run", handover.run, inputs, [INT, ANY])
-        self.take_exits(native, number, values, loop)
-        branch.blocks = [Block((), self.nodes), Block((), [Node(NodeKind.YIELD, loop.outputs)])]
-        self.nodes = outer
+        with self.inside(Block()) as continuation:
+            done = self.call("aten::pop.t", progress, self.constant(0))
+            inputs = [*done, *loop.outputs, *map(self.in_scope, native.inputs)]
+            number, values = self.generated("native::run", handover.run, inputs, [INT, ANY])
+            self.take_exits(native, number, values, loop)
+        branch.blocks = [continuation, Block((), [Node(NodeKind.YIELD, loop.outputs)])]
         self.emit(branch)
         if not ends:  # nor does its continuation, which the verifier cannot see
-            self.emit(Node(NodeKind.RAISE, self.primitive("Exception", [], AssertionError)))
+            self.leave(NodeKind.RAISE, self.primitive("Exception", [], AssertionError))
 
     def watch(self, loop: Node, handover: Handover, progress: Value) -> None:
         """Emit the loop as a `for` over the rounds that fall to Python."""
         if loop.kind is NodeKind.LOOP:
             loop.kind = NodeKind.FOR
-            loop.inputs.insert(0, self.constant(repeat(None), _ENDLESS, loop))
+            loop.inputs.insert(0, self.constant(repeat(None), _ENDLESS))
             loop.blocks[0].parameters.insert(0, Value(types.NONE))
-        items, text = (
-            loop.inputs[0],
-            "a0 if clock() < detail.quiet_until else detail.rounds(a0, a1)",
-        )
+        items = loop.inputs[0]
+        text = "a0 if clock() < detail.quiet_until else detail.rounds(a0, a1)"
         facts = {"expression": (text, _NAMES), "detail": handover}
         loop.inputs[:1] = self.generated(
             "native::rounds", handover.rounds, [items, progress], [items.type], **facts
@@ -125,34 +118,19 @@ class _Continuer(Rewriter):
     def take_exits(self, native: NativeLoop, number: Value, values: Value, loop: Node) -> None:
         for index, (wanted, tail, _) in enumerate(native.exits):
             if tail:
-                taken = self.apply(lookup("aten::eq.int"), number, self.constant(index, INT, loop))
-                outer, self.nodes = self.nodes, []
-                known = {v: self.in_scope(v) for node in tail for v in node.inputs}
-                known |= zip(wanted, self.unpacked(values, wanted))
-                leaving, self.nodes = Block((), self.nodes + copy_nodes(tail, known)), outer
-                self.emit(
-                    Node(NodeKind.IF, taken, blocks=[leaving, Block((), [Node(NodeKind.YIELD)])])
-                )
-        self.emit(Node(NodeKind.YIELD, self.unpacked(values, loop.outputs)))
+                with self.when(*self.call("aten::eq.int", number, self.constant(index))):
+                    known = {v: self.in_scope(v) for node in tail for v in node.inputs}
+                    known |= zip(wanted, self.unpacked(values, wanted))
+                    self.block.nodes += copy_nodes(tail, known)
+        self.leave(NodeKind.YIELD, *self.unpacked(values, loop.outputs))
 
     def in_scope(self, value: Value) -> Value:
         """A constant may have been defined inside the loop."""
-        return (
-            self.emit(constant_node(value.constant, value.type))[0] if value.is_constant else value
-        )
+        return self.constant(value.constant, value.type) if value.is_constant else value
 
     def unpacked(self, values: Value, like: Sequence[Value]) -> list[Value]:
-        if not like:
-            return []
-        typed = self.primitive("unchecked_cast", [values], types.tuple_of(*(v.type for v in like)))
-        return self.primitive("TupleUnpack", typed)
-
-    def apply(self, operator: Operator, *inputs: Value) -> list[Value]:
-        operator = instantiated(operator, [value.type for value in inputs])
-        return self.emit(operator_node(operator, inputs, None))
-
-    def primitive(self, name: str, inputs: Sequence[Value], detail: Any = None) -> list[Value]:
-        return self.apply(primitive(name, [value.type for value in inputs], detail), *inputs)
+        type_ = types.tuple_of(*(value.type for value in like))
+        return self.unpack(self.cast(values, type_)) if like else []
 
     def generated(
         self,
@@ -164,4 +142,4 @@ class _Continuer(Rewriter):
     ) -> list[Value]:
         takes, writes = [value.type for value in inputs], frozenset({Heap.EVERYTHING})
         operator = generated(name, kernel, Kind.PRIMITIVE, takes, results, writes=writes, **facts)
-        return self.apply(operator, *inputs)
+        return self.apply(operator, inputs)

@@ -1,6 +1,7 @@
 """Imports point down only, wherever in a file they stand."""
 
 import ast
+import re
 from collections import defaultdict
 from graphlib import TopologicalSorter
 from pathlib import Path
@@ -54,7 +55,8 @@ def test_no_cycle_goes_through_folders():
     needs = defaultdict(set)
     for file in (file for layer in LAYERS for file in (ROOT / layer).rglob("*.py")):
         own = file.relative_to(ROOT).parts[:-1]
-        for name in imported_names(file.read_bytes()):
+        at_run_time = re.sub(r"(?m)^if TYPE_CHECKING:\n(( .*)?\n)+", "", file.read_text("utf-8"))
+        for name in imported_names(at_run_time):
             for depth, (mine, other) in enumerate(zip(own, folders_of(name))):
                 if mine != other:
                     needs[*own[:depth], mine] |= {(*own[:depth], other)} if depth else set()

@@ -82,6 +82,7 @@ class _Continuer(Rewriter):
     def continue_natively(self, loop: Node, native: NativeLoop) -> None:
         handover = Handover(native, self.at_once and not self.is_inner, self.is_inner)
         ends = falls_through(loop)
+        self.position = None  # machine code names the place of an error itself
         for neighbour, probe in native.probes.items():
             self.block.nodes.insert(self.block.nodes.index(neighbour), probe)
         progress = self.primitive("ListConstruct", [], _PROGRESS)

@@ -1,13 +1,16 @@
 """The settings of TorchScript's executor and fusers, which serving code often changes.
 
 embervm has none of those, and its results do not depend on how it fuses. So each setting is only
-kept, for code that reads it back or restores it.
+kept, for code that reads it back or restores it. But optimising can be turned off.
 """
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Generic, TypeVar
+
+from embervm.ops.core.modes import Mode, get_mode, set_mode
 
 T = TypeVar("T")
 
@@ -72,4 +75,8 @@ SWITCHES = {
     for names, setting in _SWITCHES.items()
     for name, method in zip(names, (setting.set, setting.get))
     if name
-} | {"_jit_set_fusion_strategy": set_fusion_strategy}
+} | {
+    "_jit_set_fusion_strategy": set_fusion_strategy,
+    "_set_graph_executor_optimize": partial(set_mode, Mode.OPTIMISED),
+    "_get_graph_executor_optimize": lambda: get_mode(Mode.OPTIMISED),
+}

@@ -55,7 +55,9 @@ def test_no_cycle_goes_through_folders():
     needs = defaultdict(set)
     for file in (file for layer in LAYERS for file in (ROOT / layer).rglob("*.py")):
         own = file.relative_to(ROOT).parts[:-1]
-        at_run_time = re.sub(r"(?m)(^if TYPE_CHECKING:\n)(( .*)?\n)+", r"\1 pass\n", file.read_text("utf-8"))
+        at_run_time = re.sub(
+            r"(?m)(^if TYPE_CHECKING:\n)(( .*)?\n)+", r"\1 pass\n", file.read_text("utf-8")
+        )
         for name in imported_names(at_run_time):
             for depth, (mine, other) in enumerate(zip(own, folders_of(name))):
                 if mine != other:

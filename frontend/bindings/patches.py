@@ -19,6 +19,7 @@ from embervm.frontend.bindings.containers import reporting_changes
 from embervm.frontend.semantics.values import import_value
 from embervm.ops.core.tensor import map_tensors
 from embervm.ops.core.types import ANY, MUTABLE_CONTAINERS
+from embervm.vm.engines.errors import Error, hide_internals
 from embervm.vm.ir.builder import Builder
 from embervm.vm.ir.graph import Graph, Node, NodeKind, Value, copy_graph, walk
 from embervm.vm.ir.objects import ClassType, ScriptObject
@@ -116,7 +117,12 @@ class ScriptMethod(ScriptFunction):
         return current._run(*values)
 
     def __call__(self, /, *args: object, **keywords: object) -> Any:
-        return ScriptFunction.__call__(self._current() if _revision else self, *args, **keywords)
+        method = self._current() if _revision else self
+        try:
+            return ScriptFunction.__call__(method, *args, **keywords)
+        except (RuntimeError, Error) as error:
+            hide_internals(error)
+            raise
 
 
 def method_of(module: Module, function: Function) -> ScriptMethod:

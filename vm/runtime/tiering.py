@@ -141,16 +141,10 @@ class Tier:
             if split := stage.split:
                 return split.select()(*self.bound, *args)
         stage.misses += 1
-        is_warm = self.engine or hurry.is_on or stage.seconds >= self.patience
-        wait = max(stage.recordings - _FREE_RECORDINGS + 1, 0)
-        needed = HOT_CALLS - (stage.seconds > COLD_LOOP_SECONDS)
-        if self.engine or stage.recordings or (hurry.is_on and stage.misses > 1):
-            needed = 1 << min(wait, 20)
-        is_due = stage.misses >= needed
-        hurry.moves += not stage.recordings and self.depth > 0 and self.is_active
-        if stage.misses <= SAMPLES or (is_warm and is_due):
+        is_due = self.is_due(stage)
+        if stage.misses <= SAMPLES or is_due:
             stage.history.observe_call([*self.bound, *args])
-        if is_warm and is_due and self.is_active and self.lock.acquire(blocking=False):
+        if is_due and self.is_active and self.lock.acquire(blocking=False):
             try:
                 has_moved = self.move_up(stage, args)
             finally:
@@ -159,10 +153,18 @@ class Tier:
                 return stage.split.select()(*self.bound, *args)
             if has_moved and (result := self.attempt(args)) is not NotImplemented:
                 return result
-        start = perf_counter()
-        result = self.general(*args)
+        run, start = self.function.select(), perf_counter()
+        result = run(*self.bound, *args)
         stage.seconds += perf_counter() - start
         return result
+
+    def is_due(self, stage: Stage) -> bool:
+        """A piece of what was hot is hot. Code that keeps needing new variants waits ever longer."""
+        if self.engine or self.depth or stage.recordings:
+            return stage.misses >> max(stage.recordings - _FREE_RECORDINGS + 1, 0) > 0
+        if hurry.is_on or stage.seconds > COLD_LOOP_SECONDS:
+            return stage.misses > 1
+        return stage.misses >= HOT_CALLS and stage.seconds >= self.patience
 
     def move_up(self, stage: Stage, args: Sequence[Any]) -> bool:
         stage.misses, stage.recordings = 0, stage.recordings + 1
@@ -207,7 +209,7 @@ class Tier:
         elif reason := obstacle() or (self.engine and f"EMBERVM_ENGINE is '{self.engine}'"):
             variant.use_kernels(reason)
         else:
-            variant.move_up_later(stage.mixes, self.fault)
+            variant.move_up_later(stage.mixes, self.fault, is_guess=len(stage.history.samples) < 2)
         stage.variants, stage.refusal = [variant, *stage.variants], None
         return True
 

@@ -76,11 +76,13 @@ class Variant:
             map_tensors(value.is_constant and value.constant, lambda packed: packed.trim(), Opaque)
         self.recording = None
 
-    def move_up_later(self, mixes: bool, on_fault: Callable[[Exception], str]) -> None:
-        """Calls run on NumPy's kernels meanwhile."""
+    def move_up_later(
+        self, mixes: bool, on_fault: Callable[[Exception], str], is_guess: bool
+    ) -> None:
+        """Calls run on NumPy's kernels meanwhile. One call alone only gives a guess at sizes."""
         assert self.recording
         plain = self.use_kernels("it is still being compiled")
-        proof = _PROOF * (self.recording.has_checks and not background.hurry.is_on)
+        proof = _PROOF * ((is_guess or self.recording.has_checks) and not background.hurry.is_on)
 
         def job() -> None:
             if self.names["code"] is waiting and not self.is_dropped:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from itertools import repeat
 from typing import Any, NoReturn
 
@@ -261,32 +261,23 @@ class Evaluator:
     def on_numbers(self, operator: Operator, args: list[Any]) -> Any:
         """Arithmetic on sizes stays symbolic, and a comparison of them is guarded."""
         results = [result.type for result in operator.schema.results]
+        recorder = self.recorder
+        if results == [types.STR] and not _holds(args, Tensor | Opaque):  # mostly an unused message
+            (text,) = recorder.apply(operator, recorder.arguments(operator, args))
+            return Opaque(text, "a text that changes")
+        if _holds_text(results):
+            self.refuse(f"{operator.name} needs a number that changes")
         if operator.written or len(results) != 1 or results[0] not in _NUMBERS:
-            return (
-                self.plainly(operator, args)
-                if not _holds_text(results)
-                else self.refuse(f"{operator.name} needs a number that changes")
-            )
-        real = (
-            self.recorder.run(operator, example_of(args))
-            if not _holds(args, Opaque)
-            else self.refuse(f"{operator.name} looks into something that changes")
-        )
-        try:
-            found = operator.run(*args)
-            if (
-                type(example_of(found)) is type(real)
-                and example_of(found) == real
-                and (
-                    isinstance(found, Scalar)
-                    or -(2**62) < found < 2**62
-                    or not isinstance(found, Dim)
-                )
-            ):
+            return self.plainly(operator, args)
+        if _holds(args, Opaque):
+            self.refuse(f"{operator.name} looks into something that changes")
+        real = recorder.run(operator, example_of(args))
+        with suppress(*UNSUPPORTED):
+            known = example_of(found := operator.run(*args))
+            is_same = type(known) is type(real) and known == real
+            if is_same and (not isinstance(found, Dim) or -(2**62) < found < 2**62):
                 return found
-        except UNSUPPORTED:
-            pass
-        return self.recorder.number(operator, args, real)
+        return recorder.number(operator, args, real)
 
     def gradients(self, operator: Operator, args: list[Any], inputs: list[Any]) -> Any:
         """Derivative rules are written on Tensors, so a backward pass can be recorded too."""

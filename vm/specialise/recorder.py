@@ -71,6 +71,7 @@ from embervm.vm.specialise.values import GraphBuilder, Opaque
 # What code that was written for arrays and numbers raises on meeting a symbol.
 UNSUPPORTED = (NotSymbolic, TypeError, AttributeError)
 _LONGEST_CHAIN = 32  # views of views
+_MOST_TERMS = 24  # of a size; a longer one, as of many joined parts, is read from the result
 
 
 def example_of(thing: Any) -> Any:
@@ -293,6 +294,10 @@ class Recorder(GraphBuilder):
             return
         found = [(each.dtype, tuple(map(example, each.shape))) for each in results]
         assert found == [(t._array.dtype, t._array.shape) for t in real], (operator, found)
+        sizes = (n for each in results for n in each.shape if isinstance(n, Dim))
+        if any(len(size.terms) > _MOST_TERMS for size in sizes):
+            node.reason = "its size is the sum of too many others"
+            return
         nodes = topological(results)
         node.formula = Formula(
             operands, results, [each for each in nodes if isinstance(each, Check)]
@@ -469,9 +474,13 @@ class Recorder(GraphBuilder):
         shape: list[int] = list(array.shape)
         if not (is_constant or is_fixed):
             keys = [(*self.site.path[-1:], operator, at, dim) for dim in range(array.ndim)]
-            fresh = []
+            fresh, fixed = (
+                [],
+                {n for t in tensors_in(args) for n in meta_of(t).shape if is_static(n)},
+            )
             for dim, (key, n) in enumerate(zip(keys, array.shape)):
-                if key in self.history.varying or (is_dynamic and not dim):
+                is_found = is_dynamic or (n not in fixed and any(size.stage for size in given))
+                if key in self.history.varying or (is_found and not dim):
                     fresh.append((dim, variable := self.scope.variable(n, 0, LARGEST, Stage.BODY)))
                     shape[dim] = variable.dim
                 else:

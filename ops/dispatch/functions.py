@@ -111,6 +111,9 @@ class OpFunction:
 
     @np.errstate(all="ignore")
     def __call__(self, /, *args: Any, **keywords: Any) -> AnyTensor:
+        # Where no argument is a sequence, the classes are the forms.
+        if not keywords and (plan := self._plans.get(tuple(map(type, args)))):
+            return plan(args, keywords)
         key: Hashable = tuple(map(form_of, args))
         if keywords:
             key = key, tuple(keywords), tuple(map(form_of, keywords.values()))

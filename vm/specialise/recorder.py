@@ -9,6 +9,7 @@ from __future__ import annotations
 import hashlib
 import operator as python
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from typing import Any, NoReturn
 
 from embervm.ops.core import tape, types
@@ -243,6 +244,9 @@ class Recorder(GraphBuilder):
             self.add_formula(node, operator, args, real)
         if target:
             return self.write(node, args[0], operands)
+        if operator.kind is Kind.COMPOSITE and node.reason and not (node.formula or is_constant):
+            with suppress(NotSymbolic):
+                return self.in_parts(operator, args, real)
         made = [self.result(node, at, each, operands) for at, each in enumerate(real)]
         if node.results and len(node.results) < len(made):
             raise Refusal(f"{operator.name} gives some of its operands back", self.site)
@@ -252,6 +256,21 @@ class Recorder(GraphBuilder):
             _ = meta_of(made[0]).flags.c_contiguous  # for the guards under which it needs no copy
         tensors = iter(made)
         return map_tensors(result, lambda _: next(tensors))
+
+    def in_parts(self, operator: Operator, args: Sequence[Any], real: list[Tensor]) -> object:
+        """Record what a composite calls, so that only some of that need stay with NumPy."""
+        start = len(self.block.nodes)
+        try:
+            with recorded_by(self, plain=True):
+                result = map_tensors(operator.run(*args), self.meta)
+        except (*UNSUPPORTED, Refusal, RuntimeError, ValueError, IndexError) as error:
+            for node in self.block.nodes[start:]:
+                if isinstance(node, Call):
+                    node.may_fail = False  # the whole call stands for it
+            raise NotSymbolic(str(error)) from error
+        found = [tensor.shape for tensor in tensors_in(example_of(result))]
+        assert found == [tensor.shape for tensor in real], operator
+        return result
 
     def written(self, operator: Operator, args: Sequence[Any], examples: Sequence[Any]) -> bool:
         """Whether the call writes to its first argument. Any other effect is refused."""

@@ -13,6 +13,7 @@ from embervm.ops.core import dtypes
 
 if TYPE_CHECKING:
     from embervm.ops.core.limits import Budget
+    from embervm.ops.core.tensor import Tensor
     from embervm.ops.registry.operator import Operator
 
 
@@ -65,6 +66,8 @@ def _changed(modes: Modes, mode: Mode, value: int) -> Modes:
 
 class Recorder(Protocol):
     def record(self, operator: Operator, args: Sequence[Any]) -> Any: ...
+
+    def guess(self, tensor: Tensor) -> bool: ...
 
 
 class ThreadState(threading.local):

@@ -141,7 +141,8 @@ def direct_caller(operator: Operator) -> Kernel:
     def direct(*args: Any) -> Any:
         arrays = list(args)
         for i in positions:
-            arrays[i] = unbox(args[i])
+            arg = args[i]
+            arrays[i] = arg._array if isinstance(arg, Tensor) else unbox(arg)
         try:
             result = run(*arrays)
         except Exception as error:
@@ -170,7 +171,9 @@ def _boxer(operator: Operator, index: int) -> Callable[[Any, Arguments], Any]:
         return lambda result, args: result
     if source is None:
         if declared.type is types.TENSOR:
-            return lambda result, args: box(np.asarray(result))
+            return lambda result, args: box(
+                result if type(result) is np.ndarray else np.asarray(result)
+            )
         return lambda result, args: map_tensors(result, box_fresh, _ARRAYS)
     if declared.written:
         return lambda result, args: args[source]

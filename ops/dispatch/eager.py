@@ -72,7 +72,7 @@ def form_type(form: Any) -> Type:
 
 
 def to_number(value: Any) -> Any:
-    return value.item() if isinstance(value, Tensor | np.ndarray | np.generic) else value
+    return value.item() if isinstance(value, (Tensor, np.ndarray, np.generic)) else value
 
 
 def _to_int(value: Any) -> int:
@@ -113,7 +113,8 @@ def _unless_traced(convert: Convert) -> Convert:
 
 def _converter(form: Any, wanted: Type) -> Convert | None:
     """None if values of this form are already what `wanted` means."""
-    if form in _READY and types.is_subtype(form_type(form), wanted):
+    is_ready = form in _READY or (isinstance(form, type) and issubclass(form, Tensor))
+    if is_ready and types.is_subtype(form_type(form), wanted):
         return None
     wanted = types.without(wanted, types.NONE)
     if not isinstance(form, frozenset):
@@ -164,6 +165,8 @@ def _fetcher(
     if source is None:
         return lambda args, keywords: parameter.default
     if isinstance(source, slice):
+        if all(form is int for at, form in forms.items() if type(at) is int and at >= source.start):
+            return lambda args, keywords: list(args[source])
         to_int = _unless_traced(_to_int) if types.TENSOR in map(form_type, forms.values()) else None
         return lambda args, keywords: list(map(to_int or _to_int, args[source]))
     form = forms[source]
@@ -173,6 +176,8 @@ def _fetcher(
         convert = lambda value: items([value] * length)  # noqa: E731
     if isinstance(source, str):
         return lambda args, keywords: convert(keywords[source])
+    if convert is _same:
+        return lambda args, keywords: args[source]
     return lambda args, keywords: convert(args[source])
 
 
@@ -187,7 +192,9 @@ def _traceable_caller(operator: Operator) -> Callable[..., Any]:
 def plan_call(binding: Binding, forms: Mapping[Any, Any]) -> Callable[[Any, Any], Any]:
     """A function of (args, keywords) for calls whose arguments have `forms`, by source."""
     operator = binding.operator
-    call, finish = _traceable_caller(operator), _finisher(operator) or _same
+    call = plain = _traceable_caller(operator)
+    if finish := _finisher(operator):
+        call = lambda *args: finish(plain(*args))  # noqa: E731
     parameters = operator.schema.parameters
     bound = list(zip(parameters, binding.sources, binding.parameter_types))
     count = len(forms)
@@ -196,6 +203,6 @@ def plan_call(binding: Binding, forms: Mapping[Any, Any]) -> Callable[[Any, Any]
         for i, (parameter, source, wanted) in enumerate(bound[:count])
     ):
         defaults = tuple(parameter.default for parameter in parameters[count:])
-        return lambda args, keywords: finish(call(*args, *defaults))
+        return lambda args, keywords: call(*args, *defaults)
     fetchers = [_fetcher(*entry, forms) for entry in bound]
-    return lambda args, keywords: finish(call(*[fetch(args, keywords) for fetch in fetchers]))
+    return lambda args, keywords: call(*[fetch(args, keywords) for fetch in fetchers])

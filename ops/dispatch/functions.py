@@ -241,11 +241,14 @@ def _family(name: str) -> str:
     return next((each for each in ("fft", "linalg", "special") if name.startswith(f"{each}_")), "")
 
 
+_OPERANDS = (Tensor, int, float, complex, np.ndarray, np.generic, Dim)
+
+
 def _special_method(name: str, reflected: bool = False) -> Callable[[Any, Any], Any]:
     function = function_named(f"aten::{name}")
 
     def method(self: Tensor, other: Any) -> Any:
-        if not isinstance(other, Tensor | int | float | complex | np.ndarray | np.generic | Dim):
+        if not isinstance(other, _OPERANDS):
             if pytorch.is_tensor(other):
                 raise pytorch.mixing_error(f"embervm's {name}()")
             return NotImplemented

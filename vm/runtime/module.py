@@ -147,8 +147,10 @@ class Module:
         return None
 
     def __getattr__(self, name: str) -> Any:
-        if table := self._table_holding(name):
-            return vars(self)[table][name]
+        own = self.__dict__
+        for table in _TABLES:  # every read of a weight or a layer comes this way
+            if name in (members := own.get(table, ())):
+                return members[name]
         raise AttributeError(f"'{type(self).__name__}' object has no attribute '{name}'")
 
     def __setattr__(self, name: str, value: Any) -> None:

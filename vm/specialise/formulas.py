@@ -11,7 +11,7 @@ from embervm.ops.core import quantizer
 from embervm.ops.core.modes import recorded_by
 from embervm.ops.core.tensor import Tensor, box, map_tensors, tensors_in
 from embervm.ops.registry.operator import Kind, Operator, Tag, parameter_names
-from embervm.ops.symbolic.dims import Dim, NotSymbolic, Scalar
+from embervm.ops.symbolic.dims import Dim, NotSymbolic, Scalar, refuse
 from embervm.ops.symbolic.loops import Expr, as_expr, require, stand_in
 
 
@@ -75,6 +75,9 @@ class _Expansion:
     @staticmethod
     def unboxed(tensor: Tensor) -> Expr:
         return as_expr(tensor._array) if isinstance(tensor._array, np.ndarray) else tensor._array
+
+    def guess(self, tensor: Tensor) -> bool:
+        refuse(tensor._array)
 
     def record(self, operator: Operator, args: Sequence[Any]) -> Any:
         result = expand(operator, map_tensors(args, self.unboxed))

@@ -165,6 +165,10 @@ class Recorder(GraphBuilder):
         self.numbers[variable] = self.fitted(value, types.INT)
         return variable.dim
 
+    def guess(self, tensor: Tensor) -> bool:
+        truth = lookup("aten::is_nonzero")
+        return bool(self.number(truth, [tensor], self.run(truth, example_of([tensor]))))
+
     def arguments(self, operator: Operator, args: Sequence[Any]) -> list[Value]:
         wanted = [parameter.type for parameter in operator.schema.parameters]
         wanted += [types.ANY] * (len(args) - len(wanted))
@@ -240,8 +244,7 @@ class Recorder(GraphBuilder):
             if is_constant and not real:
                 return result
             raise Refusal(f"{operator.name} gives more than tensors", self.site)
-        if not is_constant or any(source is not None for source in operator.sources):
-            self.add_formula(node, operator, args, real)
+        self.add_formula(node, operator, args, real)  # a constant may yet be written to
         if target:
             return self.write(node, args[0], operands)
         if operator.kind is Kind.COMPOSITE and node.reason and not (node.formula or is_constant):

@@ -9,6 +9,7 @@ from typing import NamedTuple, NoReturn
 
 from embervm.ops.core import types
 from embervm.ops.core.dtypes import Array, NumpyDtype
+from embervm.ops.core.modes import state
 from embervm.ops.core.tensor import Tensor, box, box_alias, box_view
 from embervm.ops.symbolic.dims import example, is_static, refuse, same
 from embervm.ops.symbolic.layouts import Affine, Layout, Reshape, Shape
@@ -149,6 +150,9 @@ class MetaArray:
         return refuse(self) if known is None or symbol.memory.is_written else known.item()
 
     def __bool__(self) -> bool:
+        """A composite's check of its values is a guess like any other branch."""
+        if state.recorder and self.symbol.known is None and self.symbol.number is None:
+            return state.recorder.guess(meta_tensor(self.symbol, self.example))
         return bool(self.item())
 
     def __repr__(self) -> str:

@@ -57,7 +57,7 @@ class Packed(Expr):
         super().__init__(shape, panels.dtype, panels)
 
 
-def _tile_shape(unit: VectorUnit, rows: int, vectors: int) -> tuple[int, int]:
+def _tile_shape(registers: int, rows: int, vectors: int) -> tuple[int, int]:
     """The rows and vectors of the fastest tile. A cycle fits two loads and two products."""
 
     def cycles(tile: tuple[int, int]) -> float:
@@ -69,9 +69,7 @@ def _tile_shape(unit: VectorUnit, rows: int, vectors: int) -> tuple[int, int]:
     tiles = [
         (h, v) for h in range(min(rows, 8), 0, -1) for v in (1, 2, 4, 8) if v > 1 or vectors == 1
     ]
-    return min(
-        (t for t in tiles if t[0] * t[1] + t[1] * (t[0] > 1) < unit.registers - 1), key=cycles
-    )
+    return min((t for t in tiles if t[0] * t[1] + t[1] * (t[0] > 1) < registers - 1), key=cycles)
 
 
 def _moved_on(layout: Layout, dims: Sequence[int]) -> Layout:
@@ -117,7 +115,8 @@ class _Tiles(Nest):
         typical = self.rows if is_static(self.rows) else 1008  # as if any height divided it
         vectors = -(-example(self.columns) // self.lanes)
         vectors = vectors if is_static(self.columns) else max(vectors, 2)
-        self.height, self.width = _tile_shape(unit, typical, vectors)
+        spare = 2 * (self.pair - 1)  # an integer product needs registers before it is added
+        self.height, self.width = _tile_shape(unit.registers - spare, typical, vectors)
         self.width *= self.lanes
         self.tile = self.scratch(self.height * self.width * product.itemsize // 8)
         self.streams_right = example(right.size) * right.itemsize > _STREAMED_BYTES
@@ -223,9 +222,9 @@ class _Tiles(Nest):
         *outer, inner = self.depth_axes
         is_blocked = self.pair == 1 and not (is_static(self.depth) and self.depth <= _RUN)
         is_cut = is_blocked and not (is_static(inner.extent) and inner.extent <= _RUN)
-        unroll = next(
-            n for n in (4, 3, 2, 1) if same(inner.extent % n, 0) and not (is_cut and _RUN % n)
-        )
+        # LLVM would regroup the integer sums of an unrolled loop, and run out of registers.
+        factors = (4, 3, 2, 1) if self.pair == 1 else (1,)
+        unroll = next(n for n in factors if same(inner.extent % n, 0) and not (is_cut and _RUN % n))
         ahead = self.prefetcher(top, unroll)
 
         def flush() -> None:

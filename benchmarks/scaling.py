@@ -19,6 +19,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import pairwise
 from typing import Any
+from unittest import mock
 
 import embervm as torch
 
@@ -152,7 +153,8 @@ def stages(shape: str, size: int) -> Iterator[str]:
     for _ in range(3):  # a call from Python would be specialised instead
         call(partial(method._function.select(), *method._bound))
     yield "optimise"
-    call(scripted), call(scripted)
+    with mock.patch.object(method._run, "engine", "compiled"):  # which records at once
+        call(scripted)
     yield "specialise"
     with warnings.catch_warnings(action="ignore"):  # PyTorch could not load some of these
         saved = scripted.save_to_buffer()

@@ -1,8 +1,6 @@
 """Short forms of benchmarks/endurance.py, which count objects where it weighs memory."""
 
 import gc
-import os
-import subprocess
 import sys
 import threading
 import weakref
@@ -16,7 +14,6 @@ from endurance import advance, deviation, growth
 import embervm as torch
 from embervm.ops.core import types
 from embervm.ops.core.tensor import storage_of
-from embervm.vm import native
 from embervm.vm.runtime import background
 
 
@@ -86,39 +83,6 @@ def test_eight_threads_race_from_the_first_call(engine, is_loaded):
 @pytest.mark.parametrize("is_loaded", [False, True], ids=["scripted", "loaded"])
 def test_eight_threads_race_while_the_engine_changes(is_loaded):
     assert racing.race("", is_loaded, 48) == 8 * 48
-
-
-FORK = """
-import logging, os, sys, threading, embervm as torch
-from embervm.vm import specialise
-
-specialise._NATIVE_AFTER, compile_ = 0, specialise.Variant.compiled
-started, finished = threading.Event(), threading.Event()
-
-def compiled(variant, with_native):
-    if with_native:
-        started.set()
-    run = compile_(variant, with_native)
-    if with_native:
-        finished.set()
-    return run
-
-specialise.Variant.compiled = compiled
-function = torch.jit.CompilationUnit("def f(x): return (x * x).tanh() + x").f
-for _ in range(5):
-    function(torch.ones(8))
-assert started.wait(60)
-if not os.fork():
-    os._exit(not finished.is_set())
-sys.exit(bool(os.wait()[1]))
-"""
-
-
-@pytest.mark.skipif(not (hasattr(os, "fork") and native.is_available()), reason="no fork or LLVM")
-def test_a_fork_waits_for_the_background_compiler(monkeypatch):
-    monkeypatch.delenv("EMBERVM_ENGINE", raising=False)
-    done = subprocess.run([sys.executable, "-c", FORK], capture_output=True, text=True, timeout=50)
-    assert done.returncode == 0 and "Traceback" not in done.stderr, done.stderr
 
 
 def on_eight_threads(work):

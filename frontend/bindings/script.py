@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import inspect
+import re
 from typing import Any, TypeVar
 
 from embervm.frontend.bindings.boundary import PYTHON
@@ -109,7 +110,10 @@ class CompilationUnit:
 
     def define(self, lang: str, _frames_up: int = 0) -> None:
         source, added = Source(lang, "<string>"), dict[str, Function]()
-        scope = PYTHON.within(added, self._functions, *callers_names(_frames_up))
+        own, shared = callers_names(_frames_up)
+        # The caller's other locals must not live as long as these functions.
+        mentioned = {name: own[name] for name in re.findall(r"\w+", lang) if name in own}
+        scope = PYTHON.within(added, self._functions, mentioned, shared)
         for node in parse_module(source).body:
             if not isinstance(node, ast.FunctionDef):
                 place = Position(source, node.col_offset, node.end_col_offset or 0)

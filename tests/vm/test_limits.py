@@ -48,7 +48,9 @@ ENDLESS = {
     "a forked call": "n = torch.jit.wait(torch.jit.fork(spin))",
     "an operator that drains a range": "n = int({-1}.isdisjoint(range(n * n)))",
     "a test of type": """
-        nested: Any = [[[0] * 9999] * 9999] * 9999
+        nested: Any = n
+        if n > 0:
+            nested = [[[0] * 9999] * 9999] * 9999
         n = int(isinstance(nested, List[List[List[int]]]))""",
     "a count for a kernel": "x = x.mvlgamma(n)",
     "a loop in a kernel": """

@@ -107,8 +107,6 @@ class Tier:
                     continue
                 try:
                     result = variant.enter(*args)
-                except LimitError:
-                    raise
                 except Exception as error:  # if it is the call's own, general code raises it again
                     self.fail(stage, variant, error)
                     return FAILED
@@ -180,8 +178,8 @@ class Tier:
             stage.drop(min(stage.variants, key=lambda variant: variant.calls))
         try:
             return self.record(stage, args)
-        except (LimitError, MemoryError):
-            raise
+        except (LimitError, MemoryError):  # general code raises it, if the call is to blame
+            return False
         except Exception as error:  # users lose only speed
             return self.refuse(stage, Refusal(self.fault(error)))
 

@@ -14,7 +14,6 @@ from typing import Any, NoReturn
 
 from embervm.ops.core import tape, types
 from embervm.ops.core.dtypes import Array, is_inexact
-from embervm.ops.core.limits import LimitError
 from embervm.ops.core.modes import Modes, recorded_by, state
 from embervm.ops.core.tensor import (
     Tensor,
@@ -72,6 +71,7 @@ from embervm.vm.specialise.values import GraphBuilder, Opaque
 # What code that was written for arrays and numbers raises on meeting a symbol.
 UNSUPPORTED = (NotSymbolic, TypeError, AttributeError)
 _LONGEST_CHAIN = 32  # views of views
+_PRESENT = "unchecked_cast", types.TENSOR  # of an optional result
 _MOST_TERMS = 24  # of a size; a longer one, as of many joined parts, is read from the result
 
 
@@ -178,8 +178,6 @@ class Recorder(GraphBuilder):
         try:
             with recorded_by(None, plain=True):
                 return direct_caller(operator)(*examples)
-        except LimitError:
-            raise
         except Exception as error:  # the call's own, which the general code will raise again
             raise Refusal(f"the call raised {type(error).__name__}") from error
 
@@ -470,10 +468,11 @@ class Recorder(GraphBuilder):
         node.outputs = [Value(result.type, node) for result in node.detail.schema.results]
         self.emit(node)
         for at, part in enumerate(parts):
-            if isinstance(part, Tensor):
+            if isinstance(part, Tensor) and node.outputs[at].type is types.TENSOR:
                 node.outputs[at] = next(symbols)
             elif count := len(tensors_in(part)):
-                unpacking = self.primitives("ListUnpack", [node.outputs[at]], count)[0].node
+                how = ("ListUnpack", count) if isinstance(part, list | tuple) else _PRESENT
+                unpacking = self.primitives(how[0], [node.outputs[at]], how[1])[0].node
                 assert unpacking
                 unpacking.outputs = [next(symbols) for _ in range(count)]
                 for symbol in unpacking.outputs:

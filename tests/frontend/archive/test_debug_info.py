@@ -91,7 +91,7 @@ def test_an_error_names_the_layer_and_has_no_frames_of_the_engines(compile_, eng
             model(X)
         assert "of layer estimator.2\n" in caught.value.__notes__[0]
         files = [frame.filename for frame in traceback.extract_tb(caught.value.__traceback__)]
-        assert not [name for name in files if "engines" in name or "kernels" in name]
+        assert not [name for name in files if "vm/engines" in name or "ops/kernels" in name]
 
 
 X = embervm.ones(1, 2)

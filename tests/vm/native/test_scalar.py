@@ -220,6 +220,6 @@ print(peak() - before, "llvmlite" in sys.modules)
     assert was_native == "True"
 
 
-def test_a_cold_loop_does_not_import_llvmlite(tmp_path):
-    text = CHURN + "churn([[0], [0]], 3); print('llvmlite' in sys.modules)"
+def test_a_cold_loop_does_not_load_llvm(tmp_path):
+    text = CHURN + "churn([[0], [0]], 3); print('llvmlite.binding' in sys.modules)"
     assert run_python(tmp_path, text, "") == ["False"]

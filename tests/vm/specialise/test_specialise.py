@@ -131,7 +131,7 @@ def test_an_error_in_a_hot_call_keeps_its_place(engine):
     assert "table.index_select(0, index)" in caught.value.__notes__[0]
 
 
-def test_changing_sizes_make_a_bounded_number_of_variants():
+def test_changing_sizes_make_a_bounded_number_of_variants(engine):
     @torch.jit.script
     def total(x: Tensor):
         return x.sum() / x.size(0)
@@ -139,7 +139,7 @@ def test_changing_sizes_make_a_bounded_number_of_variants():
     for size in range(1, 40):
         for _ in range(4):
             assert total(torch.ones(size)) == 1
-    assert 0 < len(variants(total)) <= 8
+    assert len(variants(total)) == 2 * (engine != "interpreter")  # for 1, and for the rest
 
 
 def test_gradients_flow_after_calls_without_them(engine):
@@ -217,14 +217,14 @@ def test_a_wrong_guess_repeats_no_write(engine):
         assert total == 7
 
 
-def test_a_variant_that_keeps_guessing_wrong_goes(engine):
+def test_a_branch_that_keeps_changing_is_split(engine):
     @torch.jit.script
-    def label(x: Tensor):
-        return "abcde"[int(x.argmax())]
+    def scaled(x: Tensor):
+        return x * 2 + 1 if x.sum() > 0 else x * 3 - 1
 
-    for step in range(40):
-        assert label(torch.eye(5)[step % 5].clone()) == "abcde"[step % 5]
-    assert not variants(label)
+    for step in range(20):
+        assert scaled(torch.ones(1) * (-1) ** step).tolist() == [[3], [-4]][step % 2]
+    assert "values that keep changing" in torch.jit.explain(scaled) or engine == "interpreter"
 
 
 def test_whether_two_arguments_are_one_tensor_is_asked_each_time(engine):

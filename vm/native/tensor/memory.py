@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from embervm.ops.core.dtypes import Array, NumpyDtype
+from embervm.ops.kernels.support.memory import storage_bytes
 from embervm.ops.symbolic.dims import Atom, Stage, example, is_static, substituted
 from embervm.ops.symbolic.layouts import Affine, Layout, Reshape
 from embervm.ops.symbolic.loops import INT64, Constant, Expr, stored_as
@@ -108,17 +109,12 @@ class Stored(Strided):
     @property
     def array(self) -> Array:
         assert self.buffer.constant is not None
-        whole, (shape, strides, offset), unit = (
-            self.buffer.constant.array,
-            self.layout,
-            self.itemsize,
-        )
+        (shape, strides, offset), unit = self.layout, self.itemsize
         if 0 in shape:
             return np.zeros(shape, self.dtype)
-        span = sum((n - 1) * step for n, step in zip(whole.shape, whole.strides)) + unit
-        first = whole[(slice(1),) * whole.ndim + (None,)].reshape(1).view(np.uint8)
-        memory = np.lib.stride_tricks.as_strided(first, [span], [1])
-        return np.ndarray(shape, self.dtype, memory, offset * unit, [s * unit for s in strides])
+        memory, start = storage_bytes(self.buffer.constant.array)
+        steps = [step * unit for step in strides]
+        return np.ndarray(shape, self.dtype, memory, start + offset * unit, steps)
 
     def derived(self, how: Hashable, make: Callable[[Array], Array]) -> Stored:
         """A constant computed from this one. `how` tells it from any other."""

@@ -157,7 +157,7 @@ class Tier:
         return result
 
     def is_due(self, stage: Stage) -> bool:
-        """A piece of what was hot is hot. Code that keeps needing new variants waits ever longer."""
+        """A piece of what was hot is hot. Code that keeps needing variants waits ever longer."""
         if self.engine or self.depth or stage.recordings:
             return stage.misses >> max(stage.recordings - _FREE_RECORDINGS + 1, 0) > 0
         if hurry.is_on or stage.seconds > COLD_LOOP_SECONDS:

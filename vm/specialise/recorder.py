@@ -35,6 +35,7 @@ from embervm.ops.symbolic.dims import (
     Scalar,
     Scope,
     Stage,
+    atoms_of,
     example,
     is_static,
     same,
@@ -500,7 +501,7 @@ class Recorder(GraphBuilder):
                 {n for t in tensors_in(args) for n in meta_of(t).shape if is_static(n)},
             )
             for dim, (key, n) in enumerate(zip(keys, array.shape)):
-                is_found = is_dynamic or (n not in fixed and any(size.stage for size in given))
+                is_found = is_dynamic or (n not in fixed and any(a.stage for a in atoms_of(given)))
                 if key in self.history.varying or (is_found and not dim):
                     fresh.append((dim, variable := self.scope.variable(n, 0, LARGEST, Stage.BODY)))
                     shape[dim] = variable.dim

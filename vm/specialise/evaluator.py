@@ -193,7 +193,9 @@ class Evaluator:
                 return self.set_attribute(owner, operator.detail, value)
             case "prim::Apply", [Closure() as closure, *rest]:
                 return self.callee(closure.function.graph, [*closure.bound, *rest], position)
-            case "prim::isinstance", [thing] if not _holds(thing, Opaque):
+            case "prim::isinstance", [thing]:
+                if _holds(thing, Opaque):
+                    self.refuse("it asks for the type of something that changes")
                 return operator.run(example_of(thing))
             case "prim::requires_grad", [Tensor() as tensor]:
                 self.recorder.heeds_gradients = True
@@ -206,9 +208,9 @@ class Evaluator:
             case "aten::grad", [_, list(inputs), *_]:
                 return self.gradients(operator, args, inputs)
             case _, [a, b] if Tag.sees_identity in operator.tags and _holds(
-                args, Tensor | list | dict
+                args, Tensor | Opaque | list | dict
             ):
-                if _holds([a, b], Opaque):
+                if _holds([a, b], Opaque) and a is not None and b is not None:
                     self.refuse("it asks whether two values from outside are one")
                 is_same = self.sources.are_one(a, b)
                 return operator.run(a, a if is_same else b)
@@ -229,6 +231,9 @@ class Evaluator:
             self.refuse(f"{operator.name} has an effect")
         if any(isinstance(x, Tensor | Opaque) or id(x) in self.sources.foreign for x in changed):
             self.refuse(f"{operator.name} changes something from outside")
+        if not is_blind and operator.schema.results and not operator.written:
+            for arg in (arg for arg in args if isinstance(arg, Opaque)):
+                self.refuse(f"{operator.name} looks into {arg.kind}")
         if not is_blind and _holds(args, ScriptObject):
             self.refuse(f"{operator.name} may run an object's methods")
         if not (is_blind or keeps) and any(isinstance(arg, Tensor) for arg in args):

@@ -22,7 +22,7 @@ from embervm.vm.ir.primitives import generated
 from embervm.vm.specialise.failures import Refusal
 from embervm.vm.specialise.recorder import Recorder
 from embervm.vm.specialise.sources import Sources
-from embervm.vm.specialise.symbols import Call, Memory, Symbol, meta_of
+from embervm.vm.specialise.symbols import Call, Memory, MetaArray, Symbol, meta_of
 from embervm.vm.specialise.values import is_glue
 
 _TENSORS = types.list_of(types.TENSOR)
@@ -31,17 +31,16 @@ _GRADIENTS = types.list_of(types.optional(types.TENSOR))
 
 def _saved_memory(tensor: Tensor) -> set[Memory]:
     """What the recorded tape has saved on the way to a tensor."""
-    found: set[Memory] = set()
+    saved: list[Saved] = []
     seen = set(pending := [tensor._node])
     while pending:
         if isinstance(node := pending.pop(), OperatorNode):
-            map_tensors(
-                node.saved, lambda saved: found.add(meta_of(saved.tensor).symbol.memory), Saved
-            )
+            map_tensors(node.saved, saved.append, Saved)
         fresh = {edge.node for edge in node.edges if edge} - seen if node else set()
         seen |= fresh
         pending += fresh
-    return found
+    arrays = (meta_of(each.tensor) for each in saved)  # a composite may have made a real one
+    return {array.symbol.memory for array in arrays if isinstance(array, MetaArray)}
 
 
 def _copy(tensor: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ from embervm.ops.dispatch.functions import aten, wrapper
 from embervm.ops.kernels.support.axes import axis, before
 from embervm.ops.registry.operator import Tag
 from embervm.ops.registry.table import composite, view
+from embervm.ops.symbolic import loops
 from embervm.ops.symbolic.loops import Expr
 
 Shape = tuple[int, ...]
@@ -105,11 +106,16 @@ def split_function(
     return aten.split(tensor, split_size_or_sections, dim)
 
 
+def _chunks(self: Expr, chunks: int, dim: int) -> list[Expr]:
+    loops.require(self.shape[dim] > 0, "chunks of nothing")
+    return _pieces(self, _by_size, dim, -(-self.shape[dim] // chunks))
+
+
 @view(
     "aten::chunk(Tensor(a -> *) self, int chunks, int dim=0) -> Tensor(a)[]",
     "aten::unsafe_chunk(Tensor(a -> *) self, int chunks, int dim=0) -> Tensor(a)[]",
     grads=_JOINED,
-    formula=lambda self, chunks, dim: _pieces(self, _by_size, dim, -(-self.shape[dim] // chunks)),
+    formula=_chunks,
 )
 def chunk(self: Array, chunks: int, dim: int) -> list[Array]:
     return [self[key] for key in _by_count(self.shape, dim, chunks)]

@@ -1,6 +1,7 @@
 """Hot calls are specialised, and still follow whatever they assumed when that changes."""
 
 import threading
+from typing import Any
 
 import numpy as np
 import pytest
@@ -237,6 +238,15 @@ def test_whether_two_arguments_are_one_tensor_is_asked_each_time(engine):
     for other in (x, x, x, x, y, x, y):
         assert relation(x, other) == (other is x, True, True, 1 + (other is y))
     assert variants(relation) or engine == "interpreter"
+
+
+def test_containers_that_keep_changing_keep_their_type_and_identity(engine):
+    @torch.jit.script
+    def described(x: Tensor, value: Any, first: list[int], second: list[int]):
+        return x + 1, torch.jit.isinstance(value, list[int]), first is second
+
+    for n in range(1, 8):
+        assert described(floats(2), [1] * n, items := [2] * n, list(items))[1:] == (True, False)
 
 
 def test_a_cleanup_still_runs_when_a_hot_call_fails(engine):

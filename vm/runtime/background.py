@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
 _MOST_ROUNDS = 16
+_SWITCH_SECONDS = 1e-4
 
 
 class Hurry(threading.local):
@@ -23,10 +25,17 @@ _worker: threading.Thread | None = None
 
 
 def _work() -> None:
-    with suppress(IndexError):
-        while True:
-            job = _jobs.popleft()
-            job()
+    """LLVM is called thousands of times, and after each this thread must win the GIL back."""
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(min(interval, _SWITCH_SECONDS))
+    ours = sys.getswitchinterval()
+    try:
+        with suppress(IndexError):
+            while True:
+                _jobs.popleft()()
+    finally:
+        if sys.getswitchinterval() == ours:
+            sys.setswitchinterval(interval)
 
 
 def submit(job: Callable[[], None]) -> threading.Thread | None:

@@ -57,7 +57,7 @@ class PackedConvolution(Weights):
 
     def sums(self, steps: Array) -> Array:
         geometry = self.stride, self.padding, self.dilation, self.transpose, self.output_padding
-        return convolution(steps, self.steps, None, *geometry, self.groups)
+        return convolution(steps, self.float_steps(), None, *geometry, self.groups)
 
     def integer_sums(self, steps: Expr, weight: Expr) -> Expr:
         is_depthwise = weight.shape[:2] == (self.groups, 1) and self.groups > 1

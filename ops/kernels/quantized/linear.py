@@ -54,13 +54,20 @@ class Weights(Opaque):
         )
 
     @cached_property
-    def steps(self) -> Array:
-        steps = steps_of(self.weight)
-        rows = np.moveaxis(steps, self.output_axis, 0)
+    def exact_type(self) -> type:
+        rows = np.moveaxis(steps_of(self.weight), self.output_axis, 0)
         others = tuple(range(1, rows.ndim))
         # An input spans 255 steps around zero, so no partial sum exceeds 255 of these.
         heaviest = (np.abs(rows).sum(others, np.float64) + np.abs(rows.sum(others, np.float64))) / 2
-        return steps if heaviest.max(initial=0) * 255 < _EXACT_IN_FLOAT32 else steps.astype(float)
+        return np.float32 if heaviest.max(initial=0) * 255 < _EXACT_IN_FLOAT32 else np.float64
+
+    def float_steps(self) -> Array:
+        return steps_of(self.weight).astype(self.exact_type, copy=False)
+
+    @cached_property
+    def steps(self) -> Array:
+        """Kept for layers that use each weight too seldom to repay converting it in every call."""
+        return self.float_steps()
 
     @cached_property
     def scales(self) -> Array:
@@ -96,7 +103,7 @@ class Weights(Opaque):
             depth = self.weight.size // self.weight.shape[self.output_axis]
             loops.require(4 * depth * 255 * 255 < 2**32, "sums that overflow")
             return self.integer_sums(steps.astype(np.int16), self.integers).astype(np.float32)
-        return self.sums(steps.astype(self.steps.dtype, copy=False)).astype(np.float32, copy=False)
+        return self.sums(steps.astype(self.exact_type, copy=False)).astype(np.float32, copy=False)
 
     def _rescaling(self, before: float, after: float, rank: int) -> tuple[Array | None, Array]:
         """The bias in units of the sums, and those units in steps of the result."""

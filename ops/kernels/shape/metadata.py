@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from embervm.ops.kernels.support.memory import (
 )
 from embervm.ops.registry.operator import Kind, Tag
 from embervm.ops.registry.table import expressions, op, primitive, synonym
+from embervm.ops.symbolic.dims import Dim
 from embervm.ops.symbolic.loops import as_expr
 
 
@@ -150,6 +151,8 @@ def to_float(a: Array) -> float:
 @op("aten::Int.Tensor(Tensor a) -> int")
 def to_int(a: Array) -> int:
     value = item(a)
+    if isinstance(value, Dim):  # traced code keeps its sizes in tensors
+        return cast(int, value)
     if not -(2**63) <= value.real < 2**63 or value.imag:
         raise RuntimeError("value cannot be converted to type int64_t without overflow")
     return int(value.real)
@@ -186,9 +189,9 @@ def list_to_tensor(self: list[int]) -> Array:
 @op("aten::IntImplicit(Tensor a) -> int")
 def implicit_int(a: Array) -> int:
     value = implicit_number(a)
-    if not isinstance(value, int):
+    if not isinstance(value, int | Dim):
         raise RuntimeError(f"Cannot input a tensor of type {a.dtype} as an integral argument")
-    return int(value)
+    return cast(int, +value)
 
 
 @op(

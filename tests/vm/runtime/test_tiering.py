@@ -47,6 +47,17 @@ def test_two_examples_compile_every_size():
     assert "NumPy" not in torch.jit.explain(scripted)
 
 
+@torch.no_grad()
+def test_a_trace_keeps_its_sizes_symbolic():
+    def heads(x):
+        return x.split(8, 2)[1].view(x.size(0), x.size(1), -1, 4).transpose(1, 2) * 2
+
+    traced = torch.jit.trace(heads, floats(2, 3, 16))
+    torch.jit.warm_up(traced, floats(2, 3, 16), floats(3, 5, 16))
+    same(traced(x := floats(4, 2, 16)), heads(x))
+    assert not re.search("NumPy|it is split", torch.jit.explain(traced))
+
+
 def test_warming_up_leaves_no_trace():
     class Counter(nn.Module):
         seen: list[int]

@@ -92,7 +92,7 @@ class Tier:
 
     @cached_property
     def graph(self) -> Graph:
-        return prepared(self.function.graph)
+        return self.function.graph if self.depth else prepared(self.function.graph)
 
     @cached_property
     def is_active(self) -> bool:
@@ -171,6 +171,8 @@ class Tier:
             if changed := [weight.path for weight in variant.weights if not weight.is_unchanged()]:
                 stage.history.varying.update(changed if variant.calls < _YOUNG else ())
                 stage.drop(variant)
+            elif variant.is_guess and variant.calls < 2:
+                stage.drop(variant)
         if len(stage.variants) >= _MOST_VARIANTS:
             blamed = (site for v in stage.variants if isinstance(site := v.blame(*args), Site))
             if site := next(blamed, None):
@@ -207,7 +209,8 @@ class Tier:
         elif reason := obstacle() or (self.engine and f"EMBERVM_ENGINE is '{self.engine}'"):
             variant.use_kernels(reason)
         else:
-            variant.move_up_later(stage.mixes, self.fault, is_guess=len(stage.history.samples) < 2)
+            variant.is_guess = len(stage.history.samples) < 2
+            variant.move_up_later(stage.mixes, self.fault)
         stage.variants, stage.refusal = [variant, *stage.variants], None
         return True
 

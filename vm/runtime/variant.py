@@ -41,6 +41,7 @@ class Variant:
         self.calls = self.debt = self.paid = self.strays = self.regions = 0
         self.notes: list[Note] = []
         self.is_dropped = False
+        self.is_guess = False  # its sizes are those of the only call that had been seen
         self.worker: threading.Thread | None = None
 
     def install(self, code: Code, reason: str) -> Callable[..., Any]:
@@ -76,13 +77,12 @@ class Variant:
             map_tensors(value.is_constant and value.constant, lambda packed: packed.trim(), Opaque)
         self.recording = None
 
-    def move_up_later(
-        self, mixes: bool, on_fault: Callable[[Exception], str], is_guess: bool
-    ) -> None:
-        """Calls run on NumPy's kernels meanwhile. One call alone only gives a guess at sizes."""
+    def move_up_later(self, mixes: bool, on_fault: Callable[[Exception], str]) -> None:
+        """Calls run on NumPy's kernels meanwhile."""
         assert self.recording
         plain = self.use_kernels("it is still being compiled")
-        proof = _PROOF * ((is_guess or self.recording.has_checks) and not background.hurry.is_on)
+        proof = _PROOF if self.recording.has_checks else int(self.is_guess)
+        proof *= not background.hurry.is_on
 
         def job() -> None:
             if self.names["code"] is waiting and not self.is_dropped:

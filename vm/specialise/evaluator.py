@@ -21,7 +21,8 @@ from embervm.vm.ir.objects import Closure, ScriptObject
 from embervm.vm.ir.primitives import is_structural
 from embervm.vm.ir.source import Position
 from embervm.vm.specialise.failures import Again, Refusal, Site
-from embervm.vm.specialise.recorder import UNSUPPORTED, Recorder, example_of
+from embervm.vm.specialise.guesses import example_of
+from embervm.vm.specialise.recorder import UNSUPPORTED, Recorder
 from embervm.vm.specialise.sources import Sources
 from embervm.vm.specialise.symbols import meta_of
 from embervm.vm.specialise.values import Opaque, is_concrete

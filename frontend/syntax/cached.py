@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import ast
 import io
-import os
 import pickle
+import pkgutil
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+from embervm.frontend import syntax
 from embervm.frontend.syntax import parse_module
 from embervm.vm.cache import cache_key, read_cached, write_cached
 from embervm.vm.ir.source import CompileError, Source
@@ -37,11 +38,11 @@ def _read(data: bytes | None) -> Any:
     return None
 
 
-def _parser_version() -> str:
-    """Changes whenever one of the parser's files does."""
-    with os.scandir(os.path.dirname(__file__)) as entries:
-        files = sorted((entry.name, entry.stat()) for entry in entries if entry.is_file())
-    return repr([sys.version, *((name, s.st_size, s.st_mtime_ns) for name, s in files)])
+def _parser_version() -> bytes:
+    """Changes whenever one of the parser's files does. Those may lie in a zip file."""
+    modules = [f"{module.name}.py" for module in pkgutil.iter_modules(syntax.__path__)]
+    files = (pkgutil.get_data(__name__, name) for name in ["__init__.py", "python.lark", *modules])
+    return sys.version.encode() + b"".join(filter(None, files))
 
 
 class ParsedFiles:

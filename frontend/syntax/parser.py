@@ -2,9 +2,9 @@
 
 import hashlib
 import io
+import pkgutil
 from collections.abc import Iterator
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import lark
@@ -67,7 +67,7 @@ _OPTIONS = {
 @cache
 def _lark() -> lark.Lark:
     # Lark's own `cache=` has no checksum, so a damaged file could load as other tables.
-    grammar = Path(__file__).with_name("python.lark").read_text(encoding="utf-8")
+    grammar = (pkgutil.get_data(__name__, "python.lark") or b"").decode()
     key = hashlib.sha256(f"{lark.__version__}{_OPTIONS}{Builder}{grammar}".encode()).hexdigest()
     name = f"parser-{key[:16]}"
     if saved := read_cached(name):

@@ -77,6 +77,8 @@ SITUATIONS = {
     "a zip file": """
         import embervm
         assert "bundle.zip" in embervm.__file__
+        embervm.jit.CompilationUnit("def f(x): return x").f.save("f.pt")
+        embervm.jit.load("f.pt")(embervm.ones(1))
         hot()""",
     "a fork, and an exit, while the compiler is at work": """
         from embervm.vm.runtime import background

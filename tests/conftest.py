@@ -3,9 +3,11 @@ import importlib.util
 import pytest
 
 from embervm.vm import native
-from embervm.vm.runtime.tiering import Tier
+from embervm.vm.runtime import tiering
 
-Tier.is_strict = True
+tiering.Tier.is_strict = True
+# So that no test depends on the machine's speed, code moves up only by an engine or by `warm_up`.
+tiering.perf_counter = lambda: 0.0
 ENGINES = ["interpreter", "compiled", *["native"] * native.is_available()]
 
 

@@ -1,6 +1,8 @@
 """Moving up: one variant for all sizes, pieces, gradients, and how users see and steer that."""
 
+import itertools
 import re
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from sampling import floats, integers
 import embervm as torch
 from embervm import Tensor, nn
 from embervm.tools.cli.main import main
+from embervm.vm.runtime import tiering
 
 pytest.importorskip("llvmlite")
 
@@ -56,6 +59,15 @@ def test_a_trace_keeps_its_sizes_symbolic():
     torch.jit.warm_up(traced, floats(2, 3, 16), floats(3, 5, 16))
     same(traced(x := floats(4, 2, 16)), heads(x))
     assert not re.search("NumPy|it is split", torch.jit.explain(traced))
+
+
+@pytest.mark.parametrize(("seconds", "first_hot"), [(0.003, 8), (0.1, 3), (1.0, 2)])
+def test_a_function_gets_hot_by_its_time(seconds, first_hot, monkeypatch):
+    monkeypatch.setattr(tiering, "perf_counter", partial(next, itertools.count(0, seconds)))
+    scripted = torch.jit.script(nn.Tanh())
+    for _ in range(10):
+        scripted(floats(3))
+    assert calls_served(scripted) == [11 - first_hot]
 
 
 def test_warming_up_leaves_no_trace():

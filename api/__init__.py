@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from embervm import ops
 from embervm.ops.core import dtypes as _dtypes
+from embervm.ops.core.collector import import_part as _import_part
 from embervm.ops.core.dtypes import (
     device,
     dtype,
@@ -15,7 +16,6 @@ from embervm.ops.core.dtypes import (
     set_default_dtype,
 )
 from embervm.ops.core.generator import Generator, default_generator
-from embervm.ops.core.importing import import_part as _import_part
 from embervm.ops.core.limits import LimitError, limits
 from embervm.ops.core.printing import set_printoptions
 from embervm.ops.core.tensor import Size, Tensor, from_dlpack, from_numpy

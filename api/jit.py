@@ -29,7 +29,7 @@ from embervm.frontend.semantics.directives import (
     unused,
     wait,
 )
-from embervm.ops.core.importing import import_part
+from embervm.ops.core.collector import import_part
 from embervm.vm.engines.errors import Error
 from embervm.vm.ir.objects import Future
 from embervm.vm.runtime.tiering import optimized_execution

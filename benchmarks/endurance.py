@@ -2,7 +2,7 @@
 
     python benchmarks/endurance.py stream
     python benchmarks/endurance.py stream silero_vad.jit --shape 1 512 --extra 16000
-    python benchmarks/endurance.py habits
+    python benchmarks/endurance.py scenarios
     python benchmarks/endurance.py threads
 
 Each exits with an error if memory grows or a result is wrong. docs/testing.md has the figures.
@@ -21,8 +21,8 @@ from typing import Any
 from unittest.mock import patch
 
 import numpy as np
-from habits import CHUNK, HABITS, Detector, Footprint, noise, saved
 from racing import race
+from scenarios import CHUNK, SCENARIOS, Detector, Footprint, noise, saved
 
 import embervm as torch
 from embervm.vm.runtime import background
@@ -81,14 +81,14 @@ def stream(options: argparse.Namespace) -> bool:
     return is_flat(growth(footprints[1], footprints[-1]))
 
 
-def habits(options: argparse.Namespace) -> bool:
-    print("habit | more resident MiB | more objects | more blocks | in steps")
+def scenarios(options: argparse.Namespace) -> bool:
+    print("scenario | more resident MiB | more objects | more blocks | in steps")
     verdicts = []
-    for habit, count in HABITS.items():
-        if habit.__name__ in (options.names or [habit.__name__]):
-            steps = habit()
+    for scenario, count in SCENARIOS.items():
+        if scenario.__name__ in (options.names or [scenario.__name__]):
+            steps = scenario()
             grown = growth(advance(steps, count), advance(steps, count))
-            row(habit.__name__, grown, f"{count:,}")
+            row(scenario.__name__, grown, f"{count:,}")
             verdicts.append(is_flat(grown))
     return bool(verdicts) and all(verdicts)
 
@@ -114,9 +114,9 @@ def main() -> None:
     command.add_argument("--calls", type=int, default=1_000_000)
     command.set_defaults(run=stream)
 
-    command = commands.add_parser("habits", help="look for leaks in other ways of calling")
-    command.add_argument("names", nargs="*", help="of functions in habits.py; by default, all")
-    command.set_defaults(run=habits)
+    command = commands.add_parser("scenarios", help="look for leaks in other ways of calling")
+    command.add_argument("names", nargs="*", help="of functions in scenarios.py; by default, all")
+    command.set_defaults(run=scenarios)
 
     command = commands.add_parser("threads", help="race eight threads on one module")
     command.add_argument("--races", type=int, default=10, help="for each engine and module")

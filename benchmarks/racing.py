@@ -17,7 +17,7 @@ from typing import Any
 from unittest.mock import patch
 
 import numpy as np
-from habits import saved
+from scenarios import saved
 
 import embervm as torch
 from embervm import Tensor, nn

@@ -6,9 +6,9 @@ import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
-import habits
 import pytest
 import racing
+import scenarios
 from endurance import advance, deviation, growth
 
 import embervm as torch
@@ -18,39 +18,39 @@ from embervm.vm.runtime import background
 
 
 @pytest.mark.parametrize(
-    ("habit", "steps"),
+    ("scenario", "steps"),
     [
-        (habits.arrays, 1000),
-        (habits.tensors_without_grad, 1000),
-        (habits.training, 50),
-        (habits.changing_weights, 100),
-        (habits.endless_scales, 4100),
-        (habits.errors, 200),
-        (habits.under_limits, 200),
-        (habits.short_lived_threads, 300),
-        (habits.loading, 8),
-        (habits.scripting, 8),
+        (scenarios.arrays, 1000),
+        (scenarios.tensors_without_grad, 1000),
+        (scenarios.training, 50),
+        (scenarios.changing_weights, 100),
+        (scenarios.endless_scales, 4100),
+        (scenarios.errors, 200),
+        (scenarios.under_limits, 200),
+        (scenarios.short_lived_threads, 300),
+        (scenarios.loading, 8),
+        (scenarios.scripting, 8),
     ],
 )
-def test_a_habit_leaves_no_objects_behind(habit, steps, monkeypatch):
+def test_a_scenario_leaves_no_objects_behind(scenario, steps, monkeypatch):
     monkeypatch.setattr(background.hurry, "is_on", True)  # so that moving up is in the warm-up
-    run = habit()
+    run = scenario()
     assert growth(advance(run, steps), advance(run, steps)).objects < steps
 
 
 def test_endless_sizes_fill_only_bounded_caches():
-    run = habits.endless_sizes()
+    run = scenarios.endless_sizes()
     period = 1025  # more than any cache by size holds
     assert growth(advance(run, period), advance(run, period)).objects < period
 
 
 def test_forced_engines_drop_their_code(engine):
-    run = habits.new_machine_code()
+    run = scenarios.new_machine_code()
     assert growth(advance(run, 5), advance(run, 5)).objects < 5
 
 
 def test_a_hot_stream_agrees_with_the_interpreter(engine):
-    model, chunks = torch.jit.script(habits.Detector()), habits.noise()
+    model, chunks = torch.jit.script(scenarios.Detector()), scenarios.noise()
     advance(map(model, chunks), 20)
     assert engine == "interpreter" or "a variant has served" in torch.jit.explain(model)
     assert deviation(model, chunks, []) < 1e-5

@@ -217,11 +217,9 @@ class _Rerouter:
         graph = copy_graph(source.graph)
         for node in walk(graph.body.nodes):
             if replacement := self.replacement(node, graph.body.parameters[0]):
-                node.kind, node.detail, node.inputs = (
-                    replacement.kind,
-                    replacement.detail,
-                    replacement.inputs,
-                )
+                node.kind = replacement.kind
+                node.detail = replacement.detail
+                node.inputs = replacement.inputs
         return graph
 
     def replacement(self, node: Node, own: Value) -> Node | None:

@@ -15,11 +15,7 @@ from embervm.frontend.bindings.members import ObjectWrapper
 from embervm.frontend.bindings.pytorch_modules import as_module
 from embervm.frontend.bindings.wrappers import ScriptModule, carry_over, wrapper_of
 from embervm.frontend.lowering.compiler import function_of
-from embervm.frontend.scripting.classes import (
-    PythonClassType,
-    PythonInterfaceType,
-    remember,
-)
+from embervm.frontend.scripting.classes import PythonClassType, PythonInterfaceType, remember
 from embervm.frontend.scripting.functions import callers_names
 from embervm.frontend.scripting.modules import script_tree
 from embervm.frontend.semantics.definition import Definition

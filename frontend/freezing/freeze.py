@@ -18,13 +18,7 @@ from embervm.ops.core.tensor import map_tensors
 from embervm.ops.core.types import Type
 from embervm.ops.dispatch.instances import is_instance
 from embervm.vm.ir.builder import Builder
-from embervm.vm.ir.graph import (
-    Node,
-    NodeKind,
-    Value,
-    copy_graph,
-    walk,
-)
+from embervm.vm.ir.graph import Node, NodeKind, Value, copy_graph, walk
 from embervm.vm.ir.objects import ClassType, ScriptObject
 from embervm.vm.passes.dead_code import remove_dead_code
 from embervm.vm.passes.inline import inline_calls
@@ -92,10 +86,8 @@ class _Resolver(Rewriter):
             node.kind, node.inputs[0] = NodeKind.CALL, lookup.inputs[0]
             node.detail = owner._script_type.method(lookup.detail.detail)
         if node.kind is NodeKind.CALL and node.inputs and (owner := _module_of(node.inputs[0])):
-            node.detail, node.inputs[0] = (
-                self.freezer.method(owner, node.detail).function,
-                self.root,
-            )
+            node.detail = self.freezer.method(owner, node.detail).function
+            node.inputs[0] = self.root
         return super().visit(node)
 
 

@@ -6,15 +6,7 @@ from embervm.frontend.printing.calls import is_with
 from embervm.frontend.printing.unit import Unit
 from embervm.ops.core import types
 from embervm.vm.ir.builder import Builder
-from embervm.vm.ir.graph import (
-    Block,
-    Graph,
-    Node,
-    NodeKind,
-    copy_graph,
-    loop_exits,
-    walk,
-)
+from embervm.vm.ir.graph import Block, Graph, Node, NodeKind, copy_graph, loop_exits, walk
 from embervm.vm.passes.dead_code import remove_dead_code
 from embervm.vm.passes.rewriting import Rewriter
 
@@ -92,10 +84,8 @@ def _nest_after_jumps(block: Block, unit: Unit, depth: int = 0) -> None:
         if at < last and node.blocks and _jumps(node):
             arms = [arm for arm in node.blocks if arm.exit.kind is NodeKind.YIELD]
             if node.kind is NodeKind.IF and len(arms) == 1 and can_nest:
-                arms[0].nodes, block.nodes[at + 1 :] = (
-                    block.nodes[at + 1 :],
-                    [Node(NodeKind.UNREACHABLE)],
-                )
+                arms[0].nodes = block.nodes[at + 1 :]
+                block.nodes[at + 1 :] = [Node(NodeKind.UNREACHABLE)]
             else:
                 unit.beyond("a with block that is left early, after another early exit")
         for inner in node.blocks:

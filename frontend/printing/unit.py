@@ -88,10 +88,8 @@ class Unit:
     def _free_name(self, folders: list[str], short: str) -> str:
         path = [ROOT, *folders]
         while True:
-            name, around = (
-                ".".join([*path, short]),
-                {".".join(path[: i + 1]) for i in range(len(path))},
-            )
+            name = ".".join([*path, short])
+            around = {".".join(path[: i + 1]) for i in range(len(path))}
             is_hidden = not self._taken.isdisjoint(around)
             if not (is_hidden or name in self._taken or name in self._folders):
                 self._taken.add(name)

@@ -180,10 +180,8 @@ class Scripter:
                 infer_type(value, self.scope)  # its class is compiled in this scope, not a saver's
             elif found := annotated or self.inferred_type(type_, name, value):
                 try:
-                    slots[name], type_.attributes[name] = (
-                        import_value(value, found, self.scope),
-                        found,
-                    )
+                    slots[name] = import_value(value, found, self.scope)
+                    type_.attributes[name] = found
                 except TypeError as error:
                     place = f"the attribute '{name}' of {cls.__name__}"
                     raise CompileError(f"{place} {error}") from None

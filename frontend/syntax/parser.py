@@ -105,10 +105,8 @@ def _complaint(found: Token, accepted: set[str]) -> str:
     elif "TILDE" in accepted:
         wanted, accepted = ["an expression"], accepted - _EXPRESSION
     elif "SINGLETON" in accepted:
-        wanted, accepted = (
-            ["a pattern" if "LSQB" not in accepted else "a value"],
-            accepted - _OPERAND,
-        )
+        wanted = ["a pattern" if "LSQB" not in accepted else "a value"]
+        accepted = accepted - _OPERAND
     elif "INFIX" in accepted:
         accepted = accepted - _CONTINUATION
     words = _DESCRIPTIONS | {each.name: f"'{each.pattern.value}'" for each in _lark().terminals}

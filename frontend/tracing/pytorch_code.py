@@ -64,7 +64,7 @@ class Redirection(Mirroring):
         self._is_listening = False  # as opposed to embervm's own use of shared tensors
         self._refusal: Exception | None = None
         self._handles: dict[int, TorchTensor] = {}  # by the identity of embervm's tensor
-        self._stand_ins: dict[int, TorchModule] = {}
+        self._proxies: dict[int, TorchModule] = {}
         torch = pytorch.library()
         hearing = {"__torch_function__": lambda mode, *call: self._hear(*call)}
         self._mode = type("Redirecting", (torch.overrides.TorchFunctionMode,), hearing)
@@ -184,7 +184,7 @@ class Redirection(Mirroring):
 
     def _reloaded(self, theirs: TorchModule) -> Module:
         ours = super()._reloaded(theirs)
-        self._stand_ins[id(theirs)] = functools.partial(self._call_ours, ours)  # type: ignore[assignment]
+        self._proxies[id(theirs)] = functools.partial(self._call_ours, ours)  # type: ignore[assignment]
         return ours
 
     def _fill(self, ours: Module, theirs: TorchModule) -> None:
@@ -193,18 +193,16 @@ class Redirection(Mirroring):
         has_hooks = bool(ours._forward_hooks or ours._forward_pre_hooks)
         ours._forward_hooks.clear()
         ours._forward_pre_hooks.clear()
-        stand_in = self._stand_ins[id(theirs)] = object.__new__(type(theirs))
-        children = {name: self._stand_ins.get(id(c), c) for name, c in theirs._modules.items()}
+        proxy = self._proxies[id(theirs)] = object.__new__(type(theirs))
+        children = {name: self._proxies.get(id(c), c) for name, c in theirs._modules.items()}
         call = functools.partial(self._call_ours, ours)
-        vars(stand_in).update(vars(theirs), _modules=children, _compiled_call_impl=call)
+        vars(proxy).update(vars(theirs), _modules=children, _compiled_call_impl=call)
         if has_hooks or not type(ours).__module__.startswith("embervm."):
-            forward = functools.wraps(stand_in.forward)(
-                lambda *a, **k: stand_in._call_impl(*a, **k)
-            )
+            forward = functools.wraps(proxy.forward)(lambda *a, **k: proxy._call_impl(*a, **k))
             vars(ours)["forward"] = self.function(forward)
 
     def module_with(self, theirs: TorchModule, methods: Iterable[str]) -> Module:
         ours = self.module(theirs)
         for name in set(methods) - {"forward"}:
-            vars(ours)[name] = self.function(getattr(self._stand_ins[id(theirs)], name))
+            vars(ours)[name] = self.function(getattr(self._proxies[id(theirs)], name))
         return ours

@@ -3,7 +3,7 @@
 import importlib
 import pkgutil
 
-from embervm.ops.core.importing import declaring
+from embervm.ops.core.collector import declaring
 from embervm.ops.dispatch.functions import install_tensor_methods
 
 with declaring():

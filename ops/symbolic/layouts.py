@@ -125,10 +125,8 @@ class Reshape(NamedTuple):
                 return None
             step = 1
             for dim in reversed(targets):
-                moves[dim], step = (
-                    tuple((source, step) for source in sources),
-                    step * self.shape[dim],
-                )
+                moves[dim] = tuple((source, step) for source in sources)
+                step = step * self.shape[dim]
         return Affine(self.shape, tuple(moves))
 
 

@@ -439,7 +439,7 @@ class Pick(Expr):
         return str(self.index)
 
 
-def stand_in(operand: Any) -> Any:
+def for_promotion(operand: Any) -> Any:
     """All of an operand that PyTorch's type promotion looks at."""
     if isinstance(operand, Expr):
         return np.empty((1,) * operand.ndim, operand.dtype)

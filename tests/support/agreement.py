@@ -15,7 +15,7 @@ from embervm.vm import native
 from embervm.vm.ir.checker import check_graph
 from embervm.vm.ir.graph import copy_graph
 from embervm.vm.passes import pipeline
-from embervm.vm.runtime.function import Function, call_of
+from embervm.vm.runtime.function import Function
 from embervm.vm.runtime.tiering import ENGINES
 
 # Grad mode, whether `y` is a view of `x`, a factor for both, `n` and `flag`. Code is reused between
@@ -75,7 +75,7 @@ def assert_agrees(function, expected):
 def checked_passes(graph, modes):
     """The optimised graph, which has been valid after every pass."""
     check_graph(graph := copy_graph(graph))
-    for run in pipeline(modes, call_of):
+    for run in pipeline(modes, Function.call_of):
         run(graph)
         check_graph(graph)
     return graph

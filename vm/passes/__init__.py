@@ -22,18 +22,16 @@ from embervm.vm.passes.unbox import unbox_tensors
 Pass = Callable[[Graph], None]
 
 
-# These leave the graph right under any modes, so the specialiser starts from their result too.
-_PREPARATION: list[Pass] = [
-    partial(inline_calls, allowance=10_000),  # each callee that is left gets as much again
-    dissolve_objects,
-    pair_modes,
-]
+def _preparation(outside_loops: int) -> list[Pass]:
+    """These leave the graph right under any modes. Each callee that is left gets as much room."""
+    inline = partial(inline_calls, allowance=10_000, outside_loops=outside_loops)
+    return [inline, dissolve_objects, pair_modes]
 
 
 def pipeline(modes: Modes | None, caller: Caller, loop_caller: Caller | None = None) -> list[Pass]:
     """The callers make calls of what is outlined: deep regions, and the bodies of tensor loops."""
     return [
-        *_PREPARATION,
+        *_preparation(60),  # outside loops, a call costs less than compiling its callee again
         partial(outline_deep_regions, caller=caller),
         simplify,
         *[partial(split_loops, caller=each) for each in [loop_caller] if each],
@@ -55,4 +53,5 @@ def run_passes(graph: Graph, passes: Sequence[Pass]) -> Graph:
 
 
 def prepared(graph: Graph) -> Graph:
-    return run_passes(graph, _PREPARATION)
+    """What the specialiser starts from. It follows calls, but a piece cannot span two functions."""
+    return run_passes(graph, _preparation(1000))

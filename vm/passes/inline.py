@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import inf
 from typing import Any
 
 from embervm.ops.core.types import Type
 from embervm.vm.ir.graph import (
+    LOOPS,
     Block,
     Graph,
     Node,
@@ -67,10 +69,10 @@ def _height(nodes: list[Node]) -> int:
 
 
 class _Inliner(Rewriter):
-    def __init__(self, budget: int) -> None:
+    def __init__(self, budget: int, outside_loops: float) -> None:
         super().__init__()
-        self.budget = budget
-        self.depth = 0
+        self.budget, self.outside_loops = budget, outside_loops
+        self.taken = self.depth = self.loops = 0
         self.barred: set[Any] = set()  # callees that are being inlined, or that did not fit
 
     def rewrite(self, block: Block) -> None:
@@ -80,20 +82,24 @@ class _Inliner(Rewriter):
 
     def visit(self, node: Node) -> None:
         callee = node.detail
-        has_room = self.budget > 0 and self.depth < _DEEPEST
+        most = self.budget if self.loops else min(self.budget, self.outside_loops)
+        has_room = self.taken < most and self.depth < _DEEPEST
         if node.kind is NodeKind.CALL and has_room and callee not in self.barred:
             self.barred.add(callee)
             body = inlined(callee.graph, node.inputs, node.position)
             if body is not None and self.depth + _height(body) < _DEEPEST:
-                self.budget -= size_of(body)
+                self.taken += size_of(body)
                 self.depth += 1
                 self.splice(node, body)
                 self.depth -= 1
                 self.barred.remove(callee)
                 return
+        is_loop = node.kind in LOOPS
+        self.loops += is_loop
         super().visit(node)
+        self.loops -= is_loop
 
 
-def inline_calls(graph: Graph, allowance: int = 100_000) -> None:
-    """`allowance` is how many nodes even the smallest function may take in."""
-    _Inliner(allowance + _GROWTH * size_of(graph.body.nodes)).rewrite(graph.body)
+def inline_calls(graph: Graph, allowance: int = 100_000, outside_loops: float = inf) -> None:
+    """Even the smallest function may take in `allowance` nodes, but fewer `outside_loops`."""
+    _Inliner(allowance + _GROWTH * size_of(graph.body.nodes), outside_loops).rewrite(graph.body)

@@ -38,11 +38,9 @@ class _Pairer(Rewriter):
                     inner for inner in self.block.nodes[-8:] if inner is not setter
                 ]
                 node.blocks[0].nodes.insert(0, setter)
-                node.kind, node.detail, node.blocks = (
-                    NodeKind.SCOPE,
-                    setter.detail.sets,
-                    node.blocks[:1],
-                )
+                node.kind = NodeKind.SCOPE
+                node.detail = setter.detail.sets
+                node.blocks = node.blocks[:1]
         super().visit(node)
 
     @staticmethod

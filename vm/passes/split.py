@@ -21,36 +21,52 @@ def _weight(nodes: Sequence[Node]) -> int:
 
 
 def _piece(nodes: Sequence[Node], later: Sequence[Node], outliner: Outliner) -> list[Node]:
+    """Packing at the end stays outside, or the piece would have guards on what only passes by."""
     if _weight(nodes) < _FEWEST_OPERATORS:
         return list(nodes)
     constants = [node for node in nodes if node.kind is NodeKind.CONSTANT]
     others = [node for node in nodes if node.kind is not NodeKind.CONSTANT]
-    read = {value for node in walk(later) for value in node.inputs}
+    packing: list[Node] = []
+    while others[-1].operator and others[-1].detail.name == "prim::TupleConstruct":
+        packing.insert(0, others.pop())
+    read = {value for node in walk([*packing, *later]) for value in node.inputs}
     outputs = [value for node in others for value in node.outputs if value in read]
-    return constants + outliner.outline(others, outputs)
+    return constants + outliner.outline(others, outputs) + packing
 
 
-def _split(block: Block, path: Sequence[Node], outliner: Outliner) -> None:
+def _around(block: Block, at: int, outliner: Outliner) -> None:
+    """Make pieces of what comes before and after one node."""
     *nodes, exit_ = block.nodes
-    at = nodes.index(path[0]) if path and path[0] in nodes else len(nodes)
-    before, culprit, after = nodes[:at], nodes[at : at + 1], nodes[at + 1 :]
-    for node in culprit:
-        for inner in node.blocks:
-            _split(inner, path[1:], outliner.within(node, inner))
-        if node.kind is NodeKind.CALL:
-            culprit = [call := outliner.caller(node.detail.graph, node.inputs)]
-            call.outputs, call.position, node.outputs[0].node = node.outputs, node.position, call
+    before, kept, after = nodes[:at], nodes[at : at + 1], nodes[at + 1 :]
     after = _piece(after, [exit_], outliner)
-    block.nodes = _piece(before, [*culprit, *after, exit_], outliner) + culprit + after
+    block.nodes = _piece(before, [*kept, *after, exit_], outliner) + kept + after
     if not block.is_closed:
         block.nodes.append(exit_)
 
 
-def split_at(graph: Graph, path: Sequence[Node], caller: Caller) -> Graph:
-    """A copy that keeps only the last node of the path, and the regions around that."""
+def split_at(graph: Graph, path: Sequence[Node], caller: Caller, plain_caller: Caller) -> Graph:
+    """A copy that keeps only the last node of the path, and the regions and calls around that."""
     copy = copy_graph(graph)
     twins = dict(zip(walk(graph.body.nodes), walk(copy.body.nodes)))
-    _split(copy.body, [twins[node] for node in path], Outliner(copy, caller))
+
+    def split(block: Block, path: Sequence[Node], outliner: Outliner) -> None:
+        node = twins.get(path[0]) if path else None
+        if node is None or node not in block.nodes:
+            return _around(block, len(block.nodes), outliner)
+        at, rest = block.nodes.index(node), path[1:]
+        for inner in node.blocks:
+            split(inner, rest, outliner.within(node, inner))
+        if node.kind is NodeKind.CALL:
+            callee = node.detail.graph
+            if rest:
+                call = plain_caller(split_at(callee, rest, caller, plain_caller), node.inputs)
+            else:
+                call = caller(callee, node.inputs)
+            call.outputs, call.position, node.outputs[0].node = node.outputs, node.position, call
+            block.nodes[at] = call
+        return _around(block, at, outliner)
+
+    split(copy.body, path, Outliner(copy, caller))
     return copy
 
 
@@ -63,6 +79,6 @@ def split_loops(graph: Graph, caller: Caller) -> None:
                 if node.kind not in LOOPS:
                     visit(inner, outliner)
                 elif _weight(inner.nodes) >= _FEWEST_IN_A_COLD_LOOP:
-                    _split(inner, (), outliner.within(node, inner))
+                    _around(inner, len(inner.nodes), outliner.within(node, inner))
 
     visit(graph.body, Outliner(graph, caller))

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from embervm.ops.core import types
+from embervm.ops.core.collector import collector_paused
 from embervm.ops.core.forking import fork_safe_lock
 from embervm.ops.core.modes import Mode, Modes, state
 from embervm.ops.core.tensor import overriding_tensors
@@ -68,6 +69,10 @@ class Function:
         ]
         declared = signature or Signature(parameters, graph.result)
         return cls(graph.name, lambda: declared, lambda _: graph)
+
+    @classmethod
+    def call_of(cls, graph: Graph, inputs: Sequence[Value]) -> Node:
+        return Node(NodeKind.CALL, inputs, [graph.result], cls.of_graph(graph))
 
     def __repr__(self) -> str:
         return f"<function {self.name}>"
@@ -134,7 +139,7 @@ class Function:
 
     def optimised(self, modes: Modes | None, loop_caller: Caller | None = None) -> Graph:
         """The graph for calls made under `modes`; None promises nothing about them."""
-        return run_passes(self.graph, pipeline(modes, call_of, loop_caller))
+        return run_passes(self.graph, pipeline(modes, self.call_of, loop_caller))
 
     def select(self) -> Runner:
         """What runs the next call. It takes run-time values, one for each parameter."""
@@ -143,7 +148,7 @@ class Function:
 
     def _prepare(self, runners: dict[Modes, Runner], modes: Modes) -> Runner:
         engine = forced_engine()
-        with COMPILING:
+        with COMPILING, collector_paused():
             self._calls += 1
             is_cold = engine is None and self._calls <= _COLD_CALLS and not self.code.has_loop
             if is_cold or engine == "interpreter":
@@ -161,7 +166,3 @@ class Function:
             elif modes.values[Mode.OPTIMISED]:
                 graph = native.with_native_loops(graph, engine)
             return runners.setdefault(modes, translate(generate(graph)))
-
-
-def call_of(graph: Graph, inputs: Sequence[Value]) -> Node:
-    return Node(NodeKind.CALL, inputs, [graph.result], Function.of_graph(graph))

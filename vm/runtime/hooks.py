@@ -129,10 +129,8 @@ class _BackwardHooks:
 
     def __init__(self, module: Module) -> None:
         self.module = module
-        self.pre_hooks, self.hooks = (
-            [*module._backward_pre_hooks.values()],
-            [*module._backward_hooks.values()],
-        )
+        self.pre_hooks = [*module._backward_pre_hooks.values()]
+        self.hooks = [*module._backward_hooks.values()]
         self.untracked: Gradients | None = None  # the inputs' gradients, if none can have one
         self.grad_output: Gradients | None = None
 

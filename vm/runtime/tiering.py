@@ -10,7 +10,7 @@ from functools import cached_property
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from embervm.ops.core.importing import import_part
+from embervm.ops.core.collector import collector_paused, import_part
 from embervm.ops.core.limits import LimitError
 from embervm.ops.core.modes import Mode, Modes, state, switched
 from embervm.ops.core.tensor import overriding_tensors
@@ -69,7 +69,7 @@ class Stage:
         self.split: Function | None = None  # general code around pieces
         self.pieces: list[Tier] = []
         self.switches: dict[Any, tuple[Any, bool]] = {}  # under which the split was needed
-        self.doubted: set[Node] = set()
+        self.doubted: set[Site] = set()
         self.mixes = True
 
     def drop(self, variant: Variant) -> None:
@@ -144,7 +144,8 @@ class Tier:
             stage.history.observe_call([*self.bound, *args])
         if is_due and self.is_active and self.lock.acquire(blocking=False):
             try:
-                has_moved = self.move_up(stage, args)
+                with collector_paused():
+                    has_moved = self.move_up(stage, args)
             finally:
                 self.lock.release()
             if has_moved and stage.split:
@@ -157,10 +158,11 @@ class Tier:
         return result
 
     def is_due(self, stage: Stage) -> bool:
-        """A piece of what was hot is hot. Code that keeps needing variants waits ever longer."""
-        if self.engine or self.depth or stage.recordings:
+        """Code that keeps needing variants waits ever longer. A piece of what was hot is hot,
+        but only a second call shows which of its sizes change."""
+        if self.engine or stage.recordings:
             return stage.misses >> max(stage.recordings - _FREE_RECORDINGS + 1, 0) > 0
-        if hurry.is_on or stage.seconds > COLD_LOOP_SECONDS:
+        if self.depth or hurry.is_on or stage.seconds > COLD_LOOP_SECONDS:
             return stage.misses > 1
         return stage.misses >= HOT_CALLS and stage.seconds >= self.patience
 
@@ -170,8 +172,6 @@ class Tier:
         for variant in stage.variants:
             if changed := [weight.path for weight in variant.weights if not weight.is_unchanged()]:
                 stage.history.varying.update(changed if variant.calls < _YOUNG else ())
-                stage.drop(variant)
-            elif variant.is_guess and variant.calls < 2:
                 stage.drop(variant)
         if len(stage.variants) >= _MOST_VARIANTS:
             blamed = (site for v in stage.variants if isinstance(site := v.blame(*args), Site))
@@ -209,7 +209,6 @@ class Tier:
         elif reason := obstacle() or (self.engine and f"EMBERVM_ENGINE is '{self.engine}'"):
             variant.use_kernels(reason)
         else:
-            variant.is_guess = len(stage.history.samples) < 2
             variant.move_up_later(stage.mixes, self.fault)
         stage.variants, stage.refusal = [variant, *stage.variants], None
         return True
@@ -220,7 +219,8 @@ class Tier:
             stage.recordings += 2
             return False
         caller = piece_caller(self.function, 0.0, self.depth + 1, stage.pieces)
-        stage.split = self.function.of_graph(split_at(self.graph, refusal.site.path, caller))
+        split = split_at(self.graph, refusal.site.path, caller, self.function.call_of)
+        stage.split = self.function.of_graph(split)
         return True
 
     def fail(self, stage: Stage, variant: Variant, error: Exception) -> None:
@@ -237,10 +237,10 @@ class Tier:
             stage.mixes = False
         elif variant.debt <= _PENALTY or not site:
             return
-        elif site.path[-1] in stage.doubted or any(node.kind in LOOPS for node in site.path):
+        elif site in stage.doubted or any(node.kind in LOOPS for node in site.path):
             self.refuse(stage, Refusal("it branches on values that keep changing", site))
         else:
-            stage.doubted.add(site.path[-1])
+            stage.doubted.add(site)
         hurry.moves += 1
         stage.drop(variant)
 

@@ -41,7 +41,6 @@ class Variant:
         self.calls = self.debt = self.paid = self.strays = self.regions = 0
         self.notes: list[Note] = []
         self.is_dropped = False
-        self.is_guess = False  # its sizes are those of the only call that had been seen
         self.worker: threading.Thread | None = None
 
     def install(self, code: Code, reason: str) -> Callable[..., Any]:
@@ -81,8 +80,7 @@ class Variant:
         """Calls run on NumPy's kernels meanwhile."""
         assert self.recording
         plain = self.use_kernels("it is still being compiled")
-        proof = _PROOF if self.recording.has_checks else int(self.is_guess)
-        proof *= not background.hurry.is_on
+        proof = _PROOF if self.recording.has_checks and not background.hurry.is_on else 0
 
         def job() -> None:
             if self.names["code"] is waiting and not self.is_dropped:

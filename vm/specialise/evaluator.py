@@ -42,6 +42,8 @@ class Evaluator:
         self.attributes: dict[tuple[int, str], Any] = {}  # as the call has left them so far
         self.assigned: dict[tuple[int, str], tuple[ScriptObject, Site]] = {}
         self.origins: dict[int, tuple[object, Site]] = {}  # of what a variant cannot make again
+        self.created: dict[int, ScriptObject] = {}
+        self.mode_setter: Site | None = None  # the last to leave the modes of the entry
         self.literals: dict[int, Any] = {}
         self.deaths: dict[Block, list[list[Value]]] = {}
         self.path: list[Node] = []
@@ -82,14 +84,14 @@ class Evaluator:
                 values[node.outputs[0]] = self.literal(node.detail)
                 continue
             position = node.position.called_from(caller) if node.position else caller
-            self.path += [] if self.depth else [node]
+            self.path.append(node)
             self.recorder.site, self.recorder.position = Site(tuple(self.path), position), position
             if node.blocks:
                 kind, outputs = self.region(node, inputs, values, caller)
             else:
                 kind, outputs = NodeKind.YIELD, self.simple(node, inputs, position)
                 checkpoint(next(iter(outputs or inputs), None))
-            del self.path[len(self.path) - (not self.depth) :]
+            self.path.pop()
             if kind is not NodeKind.YIELD:
                 return kind, outputs
             values.update(zip(node.outputs, outputs))
@@ -158,6 +160,8 @@ class Evaluator:
         guards = recorder.guesses + len(recorder.entry_guards)
         if operator.name == "prim::data":
             operator = lookup("aten::detach")
+        if operator.sets and state.modes is recorder.entry:
+            self.mode_setter = recorder.site
         if operator.kind is Kind.PRIMITIVE:
             result = self.primitive(operator, args, position)
         elif operator.is_dispatched:
@@ -188,6 +192,9 @@ class Evaluator:
 
     def primitive(self, operator: Operator, args: list[Any], position: Position | None) -> Any:
         match operator.name, args:
+            case "prim::CreateObject", []:
+                made = ScriptObject(operator.detail)
+                return self.created.setdefault(id(made), made)
             case "prim::GetAttr", [ScriptObject() as owner]:
                 return self.get_attribute(owner, operator.detail)
             case "prim::SetAttr", [ScriptObject() as owner, value]:

@@ -10,7 +10,7 @@ from embervm.vm.ir.source import Position
 
 
 class Site(NamedTuple):
-    """A node of the function, after the regions that it stands in."""
+    """A node of the function, after the regions and calls that it stands in."""
 
     path: Sequence[Node] = ()
     position: Position | None = None

@@ -12,7 +12,7 @@ from embervm.ops.core.modes import recorded_by
 from embervm.ops.core.tensor import Tensor, box, map_tensors, tensors_in
 from embervm.ops.registry.operator import Kind, Operator, Tag, parameter_names
 from embervm.ops.symbolic.dims import Dim, NotSymbolic, Scalar, refuse
-from embervm.ops.symbolic.loops import Expr, as_expr, require, stand_in
+from embervm.ops.symbolic.loops import Expr, as_expr, for_promotion, require
 
 
 def _writes(operator: Operator, args: Sequence[object]) -> bool:
@@ -52,7 +52,7 @@ def _own(operator: Operator, args: Sequence[Any]) -> Any:
 def _pointwise(operator: Operator, args: list[Any]) -> Expr:
     rule, formula = operator.operands, operator.formula
     assert rule and formula
-    common = rule.common_type(operator.name, tuple(map(stand_in, args)))
+    common = rule.common_type(operator.name, tuple(map(for_promotion, args)))
     working = rule.working_type(common)
     for at, arg in enumerate(args):
         if (at < rule.count and arg is not None) or isinstance(arg, Dim | Scalar):

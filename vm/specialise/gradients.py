@@ -106,25 +106,24 @@ class Derivative:
     def graph(self, wanted: Sequence[Value], create_graph: bool) -> Graph:
         values = {value: Value(value.type) for value in self.inputs}
         build = Builder(Block([*values.values(), seed := Value(types.TENSOR)]))
+        renew = "aten::alias" if create_graph else "aten::detach"
         with build.inside(Block()) as body:
             build.call("aten::set_grad_enabled", build.constant(True))
             for value in wanted:  # a node of its own, so that no other path leads to it
-                values[value] = build.call(
-                    "aten::alias" if create_graph else "aten::detach", values[value]
-                )[0]
+                (values[value],) = build.call(renew, values[value])
                 if not create_graph:
                     build.call("aten::requires_grad_", values[value], build.constant(True))
             for node in self.nodes:
                 is_silent = isinstance(node, Call) and not node.is_taped
                 detail = node.detail.origin if isinstance(node, Call) else node.detail
                 inputs, outputs = [values[v] for v in node.inputs], [v.type for v in node.outputs]
-                for enabled in [False] * is_silent:
-                    build.call("aten::set_grad_enabled", build.constant(enabled))
+                if is_silent:
+                    build.call("aten::set_grad_enabled", build.constant(False))
                 copies = build.emit(Node(node.kind, inputs, outputs, detail, (), node.position))
                 for old, new in zip(node.outputs, copies):
                     values.setdefault(old, new)
-                for enabled in [True] * is_silent:
-                    build.call("aten::set_grad_enabled", build.constant(enabled))
+                if is_silent:
+                    build.call("aten::set_grad_enabled", build.constant(True))
 
             def listed(items: Sequence[Value], type_: types.Type = _TENSORS) -> Value:
                 return build.primitive("ListConstruct", items, type_)
@@ -136,9 +135,8 @@ class Derivative:
             )
             options = (build.constant(option) for option in (None, create_graph, True))
             build.leave(NodeKind.YIELD, *build.apply(lookup("aten::grad"), [*lists, *options]))
-        build.leave(
-            NodeKind.RETURN, *build.emit(Node(NodeKind.SCOPE, (), [_GRADIENTS], Mode.GRAD, [body]))
-        )
+        scope = Node(NodeKind.SCOPE, (), [_GRADIENTS], Mode.GRAD, [body])
+        build.leave(NodeKind.RETURN, *build.emit(scope))
         return Graph("backward", build.block, _GRADIENTS)
 
 
@@ -195,41 +193,40 @@ class _Histories:
             external = self.externals.get(value)  # type: ignore[call-overload]
             if value in cuts or (external and external.tensor.requires_grad):
                 derivative.tracked.append(at)
-                derivative.weight_edges += (
-                    [tape.edge_to(external.tensor)] if at >= len(passed) else []
-                )
+                if external and at >= len(passed):
+                    derivative.weight_edges.append(tape.edge_to(external.tensor))
             if isinstance(value, Symbol):
-                is_loose = (
-                    value.memory.is_external or value.memory.escapes
-                ) and value.memory not in saved
+                memory = value.memory
+                is_loose = (memory.is_external or memory.escapes) and memory not in saved
                 if at >= len(passed):
                     derivative.weights.append(self.weight(value, is_loose))
                 elif is_loose:
                     derivative.copied.append(at)
-        watched = []
-        for each, external in self.externals.items():
-            if each.memory in saved and each.constant is not None:
+        return self.attach(derivative, passed, self.watched(derivative, saved, leaving))
+
+    def watched(
+        self, derivative: Derivative, saved: Set[Memory], leaving: Sequence[Tensor]
+    ) -> list[Value]:
+        """What PyTorch would have saved and others can write to. Weights need not be passed."""
+        watched: list[Value] = []
+        for symbol, external in self.externals.items():
+            if symbol.memory in saved and symbol.constant is not None:
                 derivative.saved_weights.append(Saved(external.tensor, tape.Node([])))
-            elif each.memory in saved:
-                watched.append(each)
-        watched += {
-            m.memory: m
-            for m in (meta_of(t).symbol for t in leaving)
-            if m.memory in saved and not m.memory.is_external
-        }.values()
+            elif symbol.memory in saved:
+                watched.append(symbol)
+        results = {meta_of(t).symbol.memory: meta_of(t).symbol for t in leaving}
+        return watched + [s for m, s in results.items() if m in saved and not m.is_external]
+
+    def attach(self, derivative: Derivative, passed: list[Value], watched: list[Value]) -> Value:
+        symbol = derivative.result
         build, anything = self.recorder, types.list_of(types.ANY)
         lists = [
             build.primitive("ListConstruct", [self.exported.get(v, v) for v in each], anything)
             for each in (passed, watched)
         ]
-        takes = [types.TENSOR, anything, anything]
+        takes, writes = [types.TENSOR, anything, anything], frozenset({Heap.TENSORS})
         attach = generated(
-            "prim::history",
-            derivative.attach,
-            Kind.PRIMITIVE,
-            takes,
-            takes[:1],
-            writes=frozenset({Heap.TENSORS}),
+            "prim::history", derivative.attach, Kind.PRIMITIVE, takes, takes[:1], writes=writes
         )
         self.exported[symbol] = build.apply(attach, [symbol, *lists])[0]
         return self.exported[symbol]
@@ -250,16 +247,11 @@ class _Histories:
         node = symbol.node
         if node not in self.views:
             first = node.inputs[0] if node and node.inputs else None
-            if (
-                node is None
-                or first is None
-                or not (isinstance(first, Symbol) or isinstance(first.node, Call))
-            ):
+            if not (node and first and (isinstance(first, Symbol) or isinstance(first.node, Call))):
                 raise Refusal("views of several tensors at once outlive the call with gradients")
             operator = node.detail.origin if isinstance(node, Call) else node.detail
-            self.views[node] = self.recorder.apply(
-                operator, [self.view(first, base, root), *node.inputs[1:]]
-            )
+            inputs = [self.view(first, base, root), *node.inputs[1:]]
+            self.views[node] = self.recorder.apply(operator, inputs)
         assert node
         return self.views[node][node.outputs.index(symbol)]
 

@@ -7,27 +7,16 @@ from typing import Any
 
 from embervm.ops.core import types
 from embervm.ops.core.modes import recorded_by
-from embervm.ops.core.tensor import (
-    Tensor,
-    map_tensors,
-)
+from embervm.ops.core.tensor import Tensor, map_tensors
 from embervm.ops.dispatch.dispatcher import direct_caller
 from embervm.ops.registry.operator import Operator
 from embervm.ops.registry.table import lookup
-from embervm.ops.symbolic.dims import (
-    Dim,
-    Guard,
-    Scalar,
-    Scope,
-    Stage,
-)
+from embervm.ops.symbolic.dims import Dim, Guard, Scalar, Scope, Stage
 from embervm.vm.engines.templates import define
 from embervm.vm.ir.graph import Value
 from embervm.vm.specialise.failures import GuardFailure, Refusal, Site
 from embervm.vm.specialise.history import History
-from embervm.vm.specialise.symbols import (
-    meta_of,
-)
+from embervm.vm.specialise.symbols import meta_of
 from embervm.vm.specialise.values import GraphBuilder
 
 
@@ -61,12 +50,8 @@ class Guesser(GraphBuilder):
 
     def expect(self, condition: str, names: Sequence[str], inputs: Sequence[Value]) -> None:
         known: dict[str, object] = {"failure": GuardFailure, "site": self.site}
-        self.helper(
-            "guard",
-            define(names, [f"if not ({condition}): raise failure(site)"], known),
-            inputs,
-            [],
-        )
+        check = define(names, [f"if not ({condition}): raise failure(site)"], known)
+        self.helper("guard", check, inputs, [])
         self.guesses += 1
 
     def number(self, operator: Operator, args: Sequence[Any], real: object) -> bool | int | Scalar:

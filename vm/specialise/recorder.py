@@ -14,37 +14,18 @@ from typing import Any, NoReturn
 from embervm.ops.core import tape, types
 from embervm.ops.core.dtypes import is_inexact
 from embervm.ops.core.modes import Modes, recorded_by, state
-from embervm.ops.core.tensor import (
-    Tensor,
-    box_alias,
-    map_tensors,
-    storage_of,
-    tensors_in,
-)
+from embervm.ops.core.tensor import Tensor, box_alias, map_tensors, storage_of, tensors_in
 from embervm.ops.dispatch.dispatcher import is_tracked
 from embervm.ops.dispatch.unboxed import undispatched
 from embervm.ops.registry.opaque import Opaque as PackedObject
 from embervm.ops.registry.operator import Heap, Kind, Operator, Tag
 from embervm.ops.registry.table import lookup
-from embervm.ops.symbolic.dims import (
-    Dim,
-    NotSymbolic,
-    Scalar,
-    example,
-    same,
-)
+from embervm.ops.symbolic.dims import Dim, NotSymbolic, Scalar, example, same
 from embervm.ops.symbolic.layouts import Layout
-from embervm.ops.symbolic.loops import (
-    Check,
-    Constant,
-    Expr,
-    Input,
-    can_store,
-    topological,
-)
+from embervm.ops.symbolic.loops import Check, Constant, Expr, Input, can_store, topological
 from embervm.vm.ir.graph import Value
 from embervm.vm.native.tensor.memory import shared
-from embervm.vm.specialise.failures import Refusal, Site
+from embervm.vm.specialise.failures import Refusal
 from embervm.vm.specialise.formulas import expand
 from embervm.vm.specialise.guesses import example_of, parts_of
 from embervm.vm.specialise.history import History
@@ -70,6 +51,11 @@ def _digest(*parts: object) -> str:
     return hashlib.blake2b(repr(parts).encode(errors="replace"), digest_size=16).hexdigest()
 
 
+def _are_constant(args: Sequence[object]) -> bool:
+    parts = parts_of(list(args), (Tensor, Dim, Scalar))
+    return all(isinstance(x, Tensor) and meta_of(x).symbol.known is not None for x in parts)
+
+
 class Unrecorded(tape.Node):
     """The history of an operator that could not be taken apart. Only its edges are known."""
 
@@ -89,10 +75,8 @@ class Recorder(Measurer):
     def query(self, operator: Operator, args: Sequence[Any]) -> Any:
         """A call that gives numbers. Those that follow from forms and constants need no node."""
         args = map_tensors(args, self.meta)
-        real, tensors = self.run(operator, example_of(args)), tensors_in(tuple(args))
-        if not parts_of(args, (Dim, Scalar)) and all(
-            meta_of(t).symbol.known is not None for t in tensors
-        ):
+        real = self.run(operator, example_of(args))
+        if _are_constant(args):
             return real
         try:
             found = operator.run(*map_tensors(args, meta_of))
@@ -114,10 +98,8 @@ class Recorder(Measurer):
         if tensor.requires_grad:
             raise Refusal("it makes a tensor that requires a gradient", self.site)
         if id(tensor) not in self.loose:
-            self.loose[id(tensor)] = (
-                tensor,
-                self.record(lookup("aten::clone"), [self.fixed(tensor, None), None]),
-            )
+            copy = self.record(lookup("aten::clone"), [self.fixed(tensor, None), None])
+            self.loose[id(tensor)] = tensor, copy
         return self.loose[id(tensor)][1]
 
     def fixed(self, tensor: Tensor, key: Hashable) -> Tensor:
@@ -148,14 +130,12 @@ class Recorder(Measurer):
         operands = {id(t): t for t in tensors_in(args)}.values()
         node = Call(self.arguments(operator, args), detail=undispatched(operator))
         node.is_taped = state.modes.records and is_tracked(operator, args) and operator.grads != {}
-        is_constant = not (target or parts_of(args, (Dim, Scalar)))
-        is_constant = is_constant and all(meta_of(t).symbol.known is not None for t in operands)
+        is_constant = not target and _are_constant(args)
         result = self.run(operator, examples)
         self.calls += 1
         real = tensors_in(result)
-        if len(parts_of(result, (Tensor, int, float, str, type(None)))) > len(real) or not (
-            real or target
-        ):
+        gives_others = bool(parts_of(result, (int, float, str, type(None))))
+        if gives_others or not (real or target):
             if is_constant and not real:
                 return result
             raise Refusal(f"{operator.name} gives more than tensors", self.site)
@@ -202,9 +182,8 @@ class Recorder(Measurer):
         if not (is_plain and operator.writes.isdisjoint(Heap)) or Tag.inplace_view in operator.tags:
             raise Refusal(f"{name} has an effect", self.site)
         if state.modes.inference != self.entry.inference:
-            raise Refusal(
-                "inference mode changes on the way", Site(self.site.path[:1], self.site.position)
-            )
+            outermost = self.site._replace(path=self.site.path[:1])
+            raise Refusal("inference mode changes on the way", outermost)
         if operator.active and not is_active and parts_of(operator.named(args), Scalar):
             raise Refusal(f"whether {name} has an effect depends on a float", self.site)
         return bool(targets)
@@ -236,12 +215,9 @@ class Recorder(Measurer):
             node.reason = "its size is the sum of too many others"
             return
         nodes = topological(results)
-        node.formula = Formula(
-            operands, results, [each for each in nodes if isinstance(each, Check)]
-        )
-        arrays = [
-            each for each in nodes if isinstance(each, Input | Constant) or each in set(results)
-        ]
+        checks: list[Expr] = [each for each in nodes if isinstance(each, Check)]
+        node.formula = Formula(operands, results, checks)
+        arrays = [*(each for each in nodes if isinstance(each, Input | Constant)), *results]
         if unstorable := [each.dtype for each in arrays if not can_store(each.dtype)]:
             node.reason = f"there is no machine code for {unstorable[0]}"
         elif any(same(n, 0) for each in arrays for n in each.shape):
@@ -251,10 +227,8 @@ class Recorder(Measurer):
         node.target = symbol = meta_of(target).symbol
         if meta_of(target).example._array.dtype != symbol.dtype:
             raise Refusal(f"{node.detail.name} changes the scale of a tensor", self.site)
-        memory, layout = (
-            symbol.memory,
-            Layout.dense(symbol.anchor.layout.shape, symbol.anchor.layout.order),
-        )
+        memory = symbol.memory
+        layout = Layout.dense(symbol.anchor.layout.shape, symbol.anchor.layout.order)
         for rule in symbol.views:
             layout = layout and layout.viewed(rule)  # type: ignore[assignment]
         if not layout:
@@ -291,11 +265,9 @@ class Recorder(Measurer):
     def finish(
         self, node: Call, result: object, args: Sequence[Any], made: list[Tensor], is_constant: bool
     ) -> None:
-        operator, symbols, read = (
-            node.detail.origin,
-            node.results,
-            [meta_of(t).symbol for t in tensors_in(args)],
-        )
+        operator = node.detail.origin
+        symbols = node.results
+        read = [meta_of(t).symbol for t in tensors_in(args)]
         parts = [result] if len(operator.schema.results) == 1 else result
         self.define_outputs(node, parts)  # type: ignore[arg-type]
         are_views = [any(symbol.memory is each.memory for each in read) for symbol in symbols]
@@ -305,10 +277,8 @@ class Recorder(Measurer):
             if not all(are_views):
                 raise Refusal(f"only some results of {operator.name} are views", self.site)
             node.is_cheap = all(symbol.anchor is not symbol for symbol in symbols)
-            node.formula, node.reason = (
-                None,
-                node.reason or f"{operator.name} has no rule for views",
-            )
+            node.formula = None
+            node.reason = node.reason or f"{operator.name} has no rule for views"
         elif not node.formula:
             node.may_fail = not is_constant and Tag.never_raises not in operator.tags
             for at, tensor in enumerate(made):

@@ -16,10 +16,12 @@ from embervm.ops.core.types import Type
 from embervm.ops.registry.opaque import Opaque as PackedObject
 from embervm.ops.symbolic.dims import Atom, Scalar
 from embervm.vm.ir.graph import Graph, NodeKind, Value
+from embervm.vm.ir.objects import ScriptObject
 from embervm.vm.ir.primitives import UNINITIALIZED
 from embervm.vm.specialise.evaluator import Evaluator
 from embervm.vm.specialise.failures import Again, Refusal
 from embervm.vm.specialise.gradients import with_histories
+from embervm.vm.specialise.guesses import parts_of
 from embervm.vm.specialise.history import History
 from embervm.vm.specialise.recorder import Recorder
 from embervm.vm.specialise.sources import Weight
@@ -61,13 +63,77 @@ def record(
         except Again:
             continue
         except Refusal as refusal:
-            refusal.__traceback__ = refusal.__cause__ = refusal.__context__ = (
-                None  # and the examples
-            )
+            # These hold the examples.
+            refusal.__traceback__ = refusal.__cause__ = refusal.__context__ = None
             return Attempt(refusal, evaluator.sources.switches)
         finally:
             state.modes = entry
     return Attempt(Refusal("too many attributes change"), {})
+
+
+class _Rebuilder:
+    """Emits the nodes that make what outlives the call: each container and object, once."""
+
+    def __init__(self, evaluator: Evaluator, made: dict[int, Value]) -> None:
+        self.evaluator, self.made = evaluator, made
+        self.recorder, self.sources = evaluator.recorder, evaluator.sources
+
+    def value(self, thing: object, wanted: Type) -> Value:
+        if isinstance(thing, Tensor):
+            thing = self.recorder.meta(thing)
+        if thing is None or isinstance(thing, _IMMUTABLE + _SHARED):
+            return self.recorder.constant(thing, wanted)
+        if id(thing) not in self.made:
+            self.made[id(thing)] = self.build(thing)
+        return self.recorder.fitted(self.made[id(thing)], wanted)
+
+    def build(self, thing: object) -> Value:
+        if id(thing) in self.sources.foreign:
+            return self.sources.original(thing, types.ANY)
+        if isinstance(thing, (*SYMBOLIC, list, tuple, dict)):
+            return self.recorder.built(thing, types.ANY, self.value)
+        if (created := self.evaluator.created.get(id(thing))) is None:
+            _, site = self.evaluator.origins.get(id(thing), (None, None))
+            raise Refusal(f"a {type(thing).__name__} that it makes outlives the call", site)
+        owner = self.recorder.primitive("CreateObject", [], created._script_type)
+        self.made[id(thing)] = owner  # its attributes may lead back to it
+        self.assign([(created, name, item) for name, item in created.slots.items()])
+        return owner
+
+    def assign(self, assignments: Sequence[tuple[ScriptObject, str, object]]) -> None:
+        """Every value is made first, so that a failure leaves no attribute changed."""
+        operands = [
+            [self.value(owner, cls := owner._script_type), self.value(item, cls.attributes[name])]
+            for owner, name, item in assignments
+        ]
+        for (_, name, _), inputs in zip(assignments, operands):
+            self.recorder.primitives("SetAttr", inputs, name)
+
+
+def _leaving(evaluator: Evaluator, things: list[object]) -> list[Tensor]:
+    """The tensors that outlive the call in these things, or in the objects that it has made."""
+    unseen = dict(evaluator.created)
+    for thing in things:  # which grows
+        for found in parts_of(thing, ScriptObject):
+            if unseen.pop(id(found), None) is not None:
+                things += found.slots.values()
+    tensors = [evaluator.recorder.meta(tensor) for tensor in tensors_in(things)]
+    for tensor in tensors:
+        meta_of(tensor).symbol.memory.escapes = True
+        if id(tensor) in evaluator.origins and tensor.requires_grad and tensor.is_leaf:
+            _, site = evaluator.origins[id(tensor)]
+            raise Refusal("a leaf that it makes outlives the call", site)
+    return tensors
+
+
+def _assignments(evaluator: Evaluator) -> list[tuple[ScriptObject, str, object]]:
+    assignments, objects = [], evaluator.sources.objects.values()
+    for (_, name), (owner, site) in evaluator.assigned.items():
+        alike = [each for each in objects if each.type is owner._script_type]
+        if len(alike) > 1 and not all(each.is_same for each in alike):
+            raise Refusal("it assigns to an object that may be reached in two ways", site)
+        assignments.append((owner, name, evaluator.attributes[id(owner), name]))
+    return assignments
 
 
 def _recording(
@@ -82,60 +148,24 @@ def _recording(
     given = [sources.take(names[at], (at,), arg, at < bound) for at, arg in enumerate(args)]
     result = evaluator.function(graph, given, None)
     if state.modes is not recorder.entry:
-        raise Refusal("the call leaves a mode changed")
-    assigned = {place: evaluator.attributes[place] for place in evaluator.assigned}
-    for owner, site in evaluator.assigned.values():
-        alike = [each for each in sources.objects.values() if each.type is owner._script_type]
-        if len(alike) > 1 and not all(each.is_same for each in alike):
-            raise Refusal("it assigns to an object that may be reached in two ways", site)
-    leaving = [recorder.meta(tensor) for tensor in tensors_in([result, *assigned.values()])]
-    for tensor in leaving:
-        meta_of(tensor).symbol.memory.escapes = True
-        if id(tensor) in evaluator.origins and tensor.requires_grad and tensor.is_leaf:
-            raise Refusal(
-                "a leaf that it makes outlives the call", evaluator.origins[id(tensor)][1]
-            )
+        raise Refusal("it leaves a mode changed", evaluator.mode_setter)
+    assignments = _assignments(evaluator)
+    leaving = _leaving(evaluator, [result, *(item for _, _, item in assignments)])
     tail, recorder.position = len(recorder.block.nodes), None
-    made = with_histories(recorder, sources, leaving, make)
-
-    def value(thing: Any, wanted: Type) -> Value:
-        """Each call makes its own containers, each of them once."""
-        thing = recorder.meta(thing) if isinstance(thing, Tensor) else thing
-        if thing is None or isinstance(thing, _IMMUTABLE + _SHARED):
-            return recorder.constant(thing, wanted)
-        if id(thing) in sources.foreign and id(thing) not in made:
-            made[id(thing)] = sources.original(thing, types.ANY)
-        elif not isinstance(thing, (*SYMBOLIC, list, tuple, dict)) and id(thing) not in made:
-            site = evaluator.origins[id(thing)][1] if id(thing) in evaluator.origins else None
-            raise Refusal(f"a {type(thing).__name__} that it makes outlives the call", site)
-        elif id(thing) not in made:
-            made[id(thing)] = recorder.built(thing, types.ANY, value)
-        return recorder.fitted(made[id(thing)], wanted)
-
-    returned = value(result, graph.result)
-    pairs = []
-    for (_, name), (owner, _) in evaluator.assigned.items():
-        cls = owner._script_type
-        pairs.append(
-            (name, [value(owner, cls), value(assigned[id(owner), name], cls.attributes[name])])
-        )
-    for name, inputs in pairs:
-        recorder.primitives("SetAttr", inputs, name)
+    rebuilder = _Rebuilder(evaluator, with_histories(recorder, sources, leaving, make))
+    returned = rebuilder.value(result, graph.result)
+    rebuilder.assign(assignments)
     recorder.leave(NodeKind.RETURN, returned)
     enter, blame = sources.function(names[bound:])
-    recorded, has_checks = (
-        Graph(graph.name, recorder.block, graph.result),
-        recorder.guesses + recorder.checks > 0,
-    )
     recorder.scope.listener = None
     return Recording(
-        recorded,
+        Graph(graph.name, recorder.block, graph.result),
         recorder.numbers,
         tail,
         enter,
         blame,
         sources.names,
         sources.weights,
-        has_checks,
-        sources.is_exact,
+        has_checks=recorder.guesses + recorder.checks > 0,
+        is_exact=sources.is_exact,
     )

@@ -57,13 +57,10 @@ class Run:
             if symbol.known is not None:
                 return symbol.known
             anchor = symbol.anchor
-            if anchor not in contents:
-                contents[anchor] = (
-                    anchor.known
-                    if anchor.known is not None
-                    else Input(anchor.layout.shape, anchor.dtype)
-                )
-                self.inputs |= {} if anchor.known is not None else {anchor: contents[anchor]}  # type: ignore[dict-item]
+            if anchor not in contents and anchor.known is not None:
+                contents[anchor] = anchor.known
+            elif anchor not in contents:
+                contents[anchor] = self.inputs[anchor] = Input(anchor.layout.shape, anchor.dtype)
             value = contents[anchor]
             for rule in symbol.views:
                 value = value.viewed(rule)
@@ -72,17 +69,14 @@ class Run:
         for call in self.calls:
             assert call.formula
             operands, results, checks = call.formula
-            made = instantiate(
-                [*results, *checks], {x: read(symbol) for x, symbol in operands.items()}
-            )
+            given: dict[Expr, Expr] = {x: read(symbol) for x, symbol in operands.items()}
+            made = instantiate([*results, *checks], given)
             self.checks += made[len(results) :]
             if (target := call.target) is None:
                 contents |= zip(call.results, made)
             elif target.views:
-                anchor = target.anchor
-                contents[anchor] = Update(
-                    contents[anchor], anchor.layout.order, target.views, made[0]
-                )
+                anchor, order = target.anchor, target.anchor.layout.order
+                contents[anchor] = Update(contents[anchor], order, target.views, made[0])
             else:
                 contents[target.anchor] = made[0]
         self.results = [read(symbol) for symbol in self.outputs]

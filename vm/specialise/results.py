@@ -8,37 +8,15 @@ from typing import Any
 
 from embervm.ops.core import types
 from embervm.ops.core.dtypes import Array
-from embervm.ops.core.tensor import (
-    Tensor,
-    tensors_in,
-)
+from embervm.ops.core.tensor import Tensor, tensors_in
 from embervm.ops.registry.operator import Kind, Tag
-from embervm.ops.symbolic.dims import (
-    LARGEST,
-    Dim,
-    Scalar,
-    Stage,
-    atoms_of,
-    example,
-    is_static,
-)
+from embervm.ops.symbolic.dims import LARGEST, Dim, Scalar, Stage, atoms_of, example, is_static
 from embervm.ops.symbolic.layouts import Affine, Layout, Reshape
-from embervm.ops.symbolic.loops import (
-    Expr,
-    Input,
-    Number,
-    View,
-)
+from embervm.ops.symbolic.loops import Expr, Input, Number, View
 from embervm.vm.engines.templates import define
 from embervm.vm.specialise.failures import GuardFailure, Refusal
 from embervm.vm.specialise.guesses import Guesser, parts_of
-from embervm.vm.specialise.symbols import (
-    Call,
-    MetaArray,
-    Symbol,
-    dense_layout,
-    meta_of,
-)
+from embervm.vm.specialise.symbols import Call, MetaArray, Symbol, dense_layout, meta_of
 
 _LONGEST_CHAIN = 32  # views of views
 
@@ -102,11 +80,9 @@ class Measurer(Guesser):
         )
         shape: list[int] = list(array.shape)
         if not (is_constant or is_fixed):
-            keys = [(*self.site.path[-1:], operator, at, dim) for dim in range(array.ndim)]
-            fresh, fixed = (
-                [],
-                {n for t in tensors_in(args) for n in meta_of(t).shape if is_static(n)},
-            )
+            keys = [(self.site.path, operator, at, dim) for dim in range(array.ndim)]
+            fresh = []
+            fixed = {n for t in tensors_in(args) for n in meta_of(t).shape if is_static(n)}
             for dim, (key, n) in enumerate(zip(keys, array.shape)):
                 is_found = is_dynamic or (n not in fixed and any(a.stage for a in atoms_of(given)))
                 if key in self.history.varying or (is_found and not dim):

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from enum import Enum
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from embervm.ops.core import dtypes, tape, types
+from embervm.ops.core.dtypes import Array
 from embervm.ops.core.generator import Generator
 from embervm.ops.core.tensor import Storage, Tensor, storage_of
 from embervm.ops.core.types import Type
@@ -70,14 +71,13 @@ class Sources:
         self.variables: dict[Atom, tuple[str, Path]] = {}
         self.weights: list[Weight] = []
         self.tensors: dict[int, External] = {}  # by the `id` of the meta tensor
-        self.stand_ins: dict[int, Any] = {}  # by the `id` of a weight or container
+        self.metas: dict[int, Any] = {}  # by the `id` of a weight or container
         self.foreign: dict[int, str] = {}  # the names of the containers and objects from outside
         self.objects: dict[int, Instance] = {}
         self.switches: dict[Hashable, tuple[Any, bool]] = {}  # such as `training`
         self.locals, self.is_exact = itertools.count(), True
-        self.unless(
-            f"{self.known(dtypes)}._default is not {self.known(dtypes.get_default_dtype())}"
-        )
+        default = self.known(dtypes.get_default_dtype())
+        self.unless(f"{self.known(dtypes)}._default is not {default}")
 
     def known(self, value: object) -> str:
         self.names[name := f"k{len(self.names)}"] = value
@@ -111,21 +111,19 @@ class Sources:
             return value
         if isinstance(value, ScriptObject):
             history.observe(path, value)
-            is_same = is_fixed or history.distinct(path) < (
-                3 if value._script_type.is_module else 2
-            )
-            self.instance(name, path, value, is_same)
+            is_lasting = value._script_type.is_module or len(history.samples) > 1
+            is_same = is_lasting and history.distinct(path) <= 1 + value._script_type.is_module
+            self.instance(name, path, value, is_fixed or is_same)
             return value
         self.unless(f"type({name}) is not {self.known(kind)}")
         if kind in (int, float, str, complex, dtypes.device):
             history.observe(path, value)
             varies = path in history.varying or history.distinct(path) > 1 + (kind is not float)
             if not varies:
-                self.unless(
-                    f"{name} != {self.known(value)}"
-                    if value or kind is not float
-                    else f"repr({name}) != '{value}'"
-                )
+                if kind is float and not value:  # a zero has a sign
+                    self.unless(f"repr({name}) != '{value}'")
+                else:
+                    self.unless(f"{name} != {self.known(value)}")
                 return value
             if kind is not str:
                 return self.number(name, path, value)
@@ -160,20 +158,13 @@ class Sources:
     def item(self, name: str, path: Path, holder: Any, key: Hashable, is_fixed: bool) -> Any:
         text, value, path = f"{name}[{self.known(key)}]", holder[key], (*path, key)
         is_fixed = is_fixed and path not in self.history.varying
-        if (
-            is_fixed
-            and isinstance(value, Tensor)
-            and value.is_leaf
-            and not storage_of(value).exposed
-        ):
+        is_leaf = isinstance(value, Tensor) and value.is_leaf
+        if is_fixed and is_leaf and not (storage := storage_of(value)).exposed:
             self.unless(f"{text} is not {self.known(value)}")
-            self.weights.append(
-                Weight(path, holder, key, value, value._array, storage_of(value).version)
-            )
+            self.weights.append(Weight(path, holder, key, value, value._array, storage.version))
             return self.weight(value)
-        return self.take(
-            text if isinstance(value, _UNIQUE) else self.local(text), path, value, is_fixed
-        )
+        name = text if isinstance(value, _UNIQUE) else self.local(text)
+        return self.take(name, path, value, is_fixed)
 
     def container(
         self, name: str, path: Path, value: Any, keys: Sequence[Hashable], is_fixed: bool
@@ -185,14 +176,13 @@ class Sources:
             self.unless(f"len({name}) != {len(value)}")
             items = [self.item(name, path, value, key, is_fixed) for key in keys]
             copy = getattr(value, "_make", type(value))(items)
-        self.foreign[id(copy)], self.stand_ins[id(copy)] = name, copy
+        self.foreign[id(copy)], self.metas[id(copy)] = name, copy
         return copy
 
     def number(self, name: str, path: Path, value: float) -> int | Scalar:
         if isinstance(value, float):
-            self.recorder.numbers[scalar := Scalar(value)] = self.parameter(
-                name, Value(types.FLOAT)
-            )
+            scalar = Scalar(value)
+            self.recorder.numbers[scalar] = self.parameter(name, Value(types.FLOAT))
             return scalar
         if (twin := self.twin(path, int(value))) is not None:
             self.unless(f"{name} != {self.text(twin)}")
@@ -230,51 +220,52 @@ class Sources:
         return f"({''.join(f'{self.text(size)}, ' for size in sizes)})"
 
     def tensor(self, name: str, path: Path, tensor: Tensor) -> Tensor:
-        array, unit, path = tensor._array, tensor._array.itemsize, (*path, tensor._array.ndim)
+        array = tensor._array
         self.unless(f"type({name}) is not Tensor and not isinstance({name}, Tensor)")
         given, dtype = self.local(f"{name}._array"), self.known(array.dtype)
-        self.unless(
-            f"{given}.dtype is not {dtype} and ({given}.dtype != {dtype} or {given}.dtype.metadata)"
-        )
-        if any(
-            self.history.distinct((*path, kind, d)) > 1
-            for d in range(array.ndim)
-            for kind in ("size", "stride")
-        ):
-            self.unless(f"{given}.ndim != {array.ndim}")
-        shape = tuple(
-            self.size(f"{given}.shape[{d}]", (*path, "size", d), n)
-            for d, n in enumerate(array.shape)
-        )
-        self.unless(f"{given}.shape != {self.sizes(shape)}")
-        layout = dense_layout(array, shape) or Layout(
-            shape,
-            tuple(
-                self.size(f"{given}.strides[{d}] // {unit}", (*path, "stride", d), step // unit)
-                for d, step in enumerate(array.strides)
-            ),
-        )
-        strides = [step * unit for step in layout.strides]
-        # Only where channels may be last does the stride of a dimension of size 1 mean anything.
+        found = f"{given}.dtype"
+        self.unless(f"{found} is not {dtype} and ({found} != {dtype} or {found}.metadata)")
+        layout = self.layout(given, (*path, array.ndim), array)
+        self.parameter(name, symbol := Symbol(None, array.dtype, layout, Memory(True)))
+        meta = self.recorder.external(symbol, tensor)
+        self.tensors[id(meta)] = External(name, tensor, meta)
+        return meta
+
+    def layout(self, name: str, path: Path, array: Array) -> Layout:
+        def measured(kind: str, text: str, values: Iterable[int]) -> tuple[int, ...]:
+            return tuple(
+                self.size(text.format(d), (*path, kind, d), n) for d, n in enumerate(values)
+            )
+
+        paths = ((*path, kind, d) for d in range(array.ndim) for kind in ("size", "stride"))
+        if any(self.history.distinct(each) > 1 for each in paths):
+            self.unless(f"{name}.ndim != {array.ndim}")
+        shape, unit = measured("size", f"{name}.shape[{{}}]", array.shape), array.itemsize
+        self.unless(f"{name}.shape != {self.sizes(shape)}")
+        if (layout := dense_layout(array, shape)) is None:
+            steps = (step // unit for step in array.strides)
+            layout = Layout(shape, measured("stride", f"{name}.strides[{{}}] // {unit}", steps))
+        if array.size:
+            self.require_strides(name, array, shape, [step * unit for step in layout.strides])
+        return layout
+
+    def require_strides(
+        self, name: str, array: Array, shape: Sequence[int], strides: Sequence[int]
+    ) -> None:
+        """Only where channels may be last does the stride of a size of 1 mean anything."""
         dims = [
             d
             for d, n in enumerate(shape)
             if not same(n, 1) or (array.ndim > 3 and example(strides[d]) == array.strides[d])
         ]
-        if array.size and len(dims) == array.ndim:
-            self.unless(f"{given}.strides != {self.sizes(strides)}")
-        elif array.size and dims:
-            self.unless(
-                " or ".join(f"{given}.strides[{d}] != {self.text(strides[d])}" for d in dims)
-            )
-        symbol = Symbol(None, array.dtype, layout, Memory(True))
-        self.parameter(name, symbol)
-        meta = self.recorder.external(symbol, tensor)
-        self.tensors[id(meta)] = External(name, tensor, meta)
-        return meta
+        if len(dims) == array.ndim:
+            self.unless(f"{name}.strides != {self.sizes(strides)}")
+        elif dims:
+            differences = (f"{name}.strides[{d}] != {self.text(strides[d])}" for d in dims)
+            self.unless(" or ".join(differences))
 
     def weight(self, tensor: Tensor) -> Tensor:
-        if id(tensor) not in self.stand_ins:
+        if id(tensor) not in self.metas:
             array, storage = tensor._array, storage_of(tensor)
             name, held = self.known(tensor), self.known(storage)
             self.unless(
@@ -282,17 +273,11 @@ class Sources:
                 f"or {held}.version != {storage.version} or {held}.exposed"
             )
             serial = _serials.setdefault(storage, next(_counter))
-            key = (
-                serial,
-                storage.version,
-                array.ctypes.data,
-                array.shape,
-                array.strides,
-                str(array.dtype),
-            )
-            self.stand_ins[id(tensor)] = meta = self.recorder.fixed(tensor, key)
+            place = array.ctypes.data, array.shape, array.strides
+            key = serial, storage.version, *place, str(array.dtype)
+            self.metas[id(tensor)] = meta = self.recorder.fixed(tensor, key)
             self.tensors[id(meta)] = External(name, tensor, meta)
-        found: Tensor = self.stand_ins[id(tensor)]
+        found: Tensor = self.metas[id(tensor)]
         return found
 
     def are_one(self, first: object, second: object) -> bool | None:
@@ -322,9 +307,8 @@ class Sources:
             )
         if len({id(each.tensor) for each in tracked}) < len(tracked):
             raise Refusal("gradients reach one tensor by two names", self.recorder.site)
-        self.unless(
-            f"len({{{', '.join(f'id({each.name})' for each in tracked)}}}) != {len(tracked)}"
-        )
+        identities = ", ".join(f"id({each.name})" for each in tracked)
+        self.unless(f"len({{{identities}}}) != {len(tracked)}")
 
     def function(
         self, parameters: Sequence[str]

@@ -90,10 +90,8 @@ def interpolate(
     recompute_scale_factor: bool | None = None,
     antialias: bool = False,
 ) -> Tensor:
-    rank, recomputes = (
-        input.dim() - 2,
-        recompute_scale_factor is not None and recompute_scale_factor,
-    )
+    rank = input.dim() - 2
+    recomputes = recompute_scale_factor is not None and recompute_scale_factor
     if not 1 <= rank <= 3:
         raise NotImplementedError(f"Only 3D, 4D and 5D input is supported (got {input.dim()}D)")
     if align_corners is not None and mode in ["nearest", "nearest-exact", "area"]:

@@ -15,12 +15,7 @@ import numpy as np
 
 from embervm.frontend.archive.checkpoints import allowed
 from embervm.frontend.archive.checkpoints.records import ModuleRecord, Record, attributes_in
-from embervm.frontend.archive.container.reader import (
-    ArchiveError,
-    Container,
-    bytes_left,
-    read_into,
-)
+from embervm.frontend.archive.container.reader import ArchiveError, Container, bytes_left, read_into
 from embervm.frontend.archive.pickles.unpickler import Unpickler
 from embervm.ops.core.dtypes import Array
 from embervm.ops.core.limits import reserve

@@ -12,10 +12,7 @@ from typing import Any
 
 from embervm.frontend.lowering import polyfills
 from embervm.frontend.lowering.calls import closures
-from embervm.frontend.lowering.calls.arguments import (
-    arguments_of,
-    plain_values,
-)
+from embervm.frontend.lowering.calls.arguments import arguments_of, plain_values
 from embervm.frontend.lowering.calls.constructors import construct
 from embervm.frontend.lowering.calls.direct import call_function, call_operator, expand
 from embervm.frontend.lowering.calls.methods import call_bound, call_object

@@ -8,12 +8,7 @@ from functools import partial
 from embervm.frontend.lowering.calls.arguments import match, plain_values
 from embervm.frontend.lowering.calls.direct import call_function
 from embervm.frontend.lowering.core.context import Lowering
-from embervm.frontend.lowering.core.operands import (
-    Arguments,
-    Operand,
-    PendingBlock,
-    Static,
-)
+from embervm.frontend.lowering.core.operands import Arguments, Operand, PendingBlock, Static
 from embervm.frontend.lowering.expressions.atoms import from_python
 from embervm.frontend.semantics.annotations import resolve
 from embervm.frontend.semantics.parameters import Parameters

@@ -8,12 +8,7 @@ from embervm.frontend.lowering.calls import closures, templates
 from embervm.frontend.lowering.calls.arguments import broadcast, gathered, match
 from embervm.frontend.lowering.core.context import Lowering
 from embervm.frontend.lowering.core.functions import emit_call
-from embervm.frontend.lowering.core.operands import (
-    Arguments,
-    Operand,
-    Spread,
-    Static,
-)
+from embervm.frontend.lowering.core.operands import Arguments, Operand, Spread, Static
 from embervm.frontend.semantics.annotations import Vague
 from embervm.frontend.semantics.definition import Definition
 from embervm.frontend.semantics.parameters import Parameters

@@ -15,14 +15,7 @@ from embervm.ops.core.limits import checkpoint
 from embervm.ops.core.types import NEVER, NONE, Type
 from embervm.ops.registry.operator import Operator
 from embervm.vm.ir.builder import Builder
-from embervm.vm.ir.graph import (
-    Block,
-    Node,
-    NodeKind,
-    Value,
-    falls_through,
-    operator_node,
-)
+from embervm.vm.ir.graph import Block, Node, NodeKind, Value, falls_through, operator_node
 from embervm.vm.ir.primitives import UNINITIALIZED, at_method_call
 from embervm.vm.ir.source import CompileError
 from embervm.vm.passes.effects import is_mutable

@@ -8,11 +8,7 @@ from functools import partial
 from typing import Any
 
 from embervm.frontend.lowering.core.context import Condition, Lowering, lowers
-from embervm.frontend.lowering.core.operands import (
-    Arguments,
-    Operand,
-    Static,
-)
+from embervm.frontend.lowering.core.operands import Arguments, Operand, Static
 from embervm.frontend.lowering.core.variables import Arm, Layer, Undefined, Variable
 from embervm.frontend.semantics.definition import assigned_names
 from embervm.frontend.semantics.inference import merged_type

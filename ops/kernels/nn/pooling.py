@@ -208,11 +208,9 @@ def _declare_max_pools(rank: int) -> None:
         dilation: list[int],
         ceil_mode: bool,
     ) -> tuple[Expr, Expr]:
-        kernel, taps, size = (
-            per_dimension(kernel_size, rank, ""),
-            range(-rank, 0),
-            self.shape[-rank:],
-        )
+        kernel = per_dimension(kernel_size, rank, "")
+        taps = range(-rank, 0)
+        size = self.shape[-rank:]
         geometry = kernel, stride or kernel, padding, dilation, ceil_mode
         lowest = -math.inf if dtypes.is_floating(self.dtype) else np.iinfo(self.dtype).min
         values = sliding(working(self), *geometry, lowest)

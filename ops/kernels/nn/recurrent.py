@@ -256,10 +256,8 @@ def layers(
                     gates.reshape(len(sizes), sizes[0], len(w_hh)), state, w_hh, b_hh, order
                 )
             else:
-                by_step, w_hr = (
-                    library.split(gates, sizes)[::order],
-                    others[-1] if projects else None,
-                )
+                by_step = library.split(gates, sizes)[::order]
+                w_hr = others[-1] if projects else None
                 hiddens, state = _sweep(library, step, by_step, state, w_hh, b_hh, w_hr)
                 output = library.cat(hiddens[::order])
             outputs.append(output)
@@ -304,10 +302,8 @@ def layers_formula(
                 return new if w_hr is None else (project(new[0], w_hr, None), new[1])
 
             gates = project(data, w_ih, b_ih)
-            rows, state = (
-                gates.reshape([math.prod(leading), gates.shape[-1]]),
-                [part[len(finals)] for part in initial],
-            )
+            rows = gates.reshape([math.prod(leading), gates.shape[-1]])
+            state = [part[len(finals)] for part in initial]
             counts = leading[0] if batch_sizes is None else batch_sizes
             output, *final = Scan(
                 step, rows, counts, state, [x for x in own if isinstance(x, Expr)], bool(outputs)

@@ -25,7 +25,7 @@ from embervm.ops.registry.pointwise import (
 )
 from embervm.ops.registry.table import composite, op, synonym
 from embervm.ops.symbolic import loops
-from embervm.ops.symbolic.loops import Expr, as_expr, stand_in
+from embervm.ops.symbolic.loops import Expr, as_expr, for_promotion
 
 # The ufunc behind `np.clip`, whose wrapper costs more than a small array does. With numbers for
 # bounds it is also three times as fast as `np.maximum`.
@@ -48,7 +48,7 @@ def _kept(values: Array, mask: Array) -> Array:
 
 
 def _chosen(condition: Expr, self: Expr, other: Expr) -> Expr:
-    common = dtypes.result_type(stand_in(self), stand_in(other))
+    common = dtypes.result_type(for_promotion(self), for_promotion(other))
     return loops.where(condition, as_expr(self, common), as_expr(other, common))
 
 

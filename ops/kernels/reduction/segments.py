@@ -51,10 +51,8 @@ def segment_reduce(
 
     # What lies before the first offset or after the last goes to a segment that is then dropped.
     places = aten.arange(size).expand([*batch, size])
-    segments, trailing = (
-        aten.searchsorted(offsets, places, right=True),
-        [1] * (data.ndim - axis - 1),
-    )
+    segments = aten.searchsorted(offsets, places, right=True)
+    trailing = [1] * (data.ndim - axis - 1)
     index = segments.reshape([*batch, size, *trailing]).expand(data.shape)
     combine, identity = _REDUCTIONS[reduce]
     shape = [*data.shape[:axis], edges + 1, *data.shape[axis + 1 :]]

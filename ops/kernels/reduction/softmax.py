@@ -9,14 +9,7 @@ import numpy as np
 from embervm.ops.core.dtypes import Array, dtype_of, is_floating, is_inexact, numpy_dtype
 from embervm.ops.core.tensor import Tensor
 from embervm.ops.kernels.support.axes import axes, axis
-from embervm.ops.kernels.support.reducing import (
-    NATIVE,
-    add_up,
-    converted,
-    greatest,
-    kept,
-    working,
-)
+from embervm.ops.kernels.support.reducing import NATIVE, add_up, converted, greatest, kept, working
 from embervm.ops.registry.operator import Kernel
 from embervm.ops.registry.table import composite, op, reduction, synonym
 from embervm.ops.symbolic.loops import Expr, where

@@ -61,10 +61,8 @@ def box_iou_rotated(boxes1: Array, boxes2: Array) -> Array:
     """
     require(boxes1.shape[1:] == boxes2.shape[1:] == (5,), "rotated boxes must have size [N, 5]")
     check_floating(boxes1.dtype, "box_iou_rotated")
-    (x1, y1, w1, h1, r1), (x2, y2, w2, h2, r2) = (
-        boxes1.astype(np.float64).T[:, :, None, None, None],
-        boxes2.astype(np.float64).T[:, None, :, None, None],
-    )
+    x1, y1, w1, h1, r1 = boxes1.astype(np.float64).T[:, :, None, None, None]
+    x2, y2, w2, h2, r2 = boxes2.astype(np.float64).T[:, None, :, None, None]
     around = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]])[..., None] / 2
     corners = (around[:, 0] * w2 + 1j * around[:, 1] * h2) * np.exp(-1j * np.radians(r2))
     starts = (corners + (x2 - x1) + 1j * (y2 - y1)) * np.exp(1j * np.radians(r1))

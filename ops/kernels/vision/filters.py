@@ -105,10 +105,8 @@ def resized_along(
         return image
     points = np.maximum(outputs * step if align_corners else (outputs + 0.5) * step - 0.5, 0)
     before = np.minimum(np.floor(points), size - 1)
-    offset, first = (
-        np.minimum(points - before, 1)[(..., *[None] * (image.ndim - 1 - dim))],
-        before.astype(np.int64),
-    )
+    offset = np.minimum(points - before, 1)[(..., *[None] * (image.ndim - 1 - dim))]
+    first = before.astype(np.int64)
     return take(first) * (1 - offset) + take(first + 1) * offset
 
 

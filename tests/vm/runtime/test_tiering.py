@@ -1,5 +1,6 @@
 """Moving up: one variant for all sizes, pieces, gradients, and how users see and steer that."""
 
+import gc
 import itertools
 import re
 from functools import partial
@@ -11,7 +12,7 @@ from sampling import floats, integers
 import embervm as torch
 from embervm import Tensor, nn
 from embervm.tools.cli.main import main
-from embervm.vm.runtime import tiering
+from embervm.vm.runtime import background, tiering
 
 pytest.importorskip("llvmlite")
 
@@ -106,6 +107,79 @@ def test_explain_names_each_line_and_why(capsys):
     assert re.search(r"y = \(x \* 2\).tanh\(\)\n +machine code: mul, tanh", text)
     assert re.search(r"split, as prim::Print has an effect\n.*test_tiering.py:\d+: print", text)
     assert "NumPy, as aten::sort has no formula: sort" in text
+
+
+class Pair:
+    def __init__(self, values: Tensor):
+        self.values, self.both, self.length = values, [values, values + 1], values.size(0)
+
+
+def test_a_variant_makes_its_objects_anew_in_each_call():
+    @torch.jit.script
+    def paired(x: Tensor):
+        pair = Pair(x.tanh() * 2)
+        return pair, [pair]
+
+    torch.jit.warm_up(paired, floats(3).requires_grad_(), floats(4).requires_grad_())
+    assert "split" not in torch.jit.explain(paired)
+    earlier, _ = paired(floats(2).requires_grad_())
+    pair, (again,) = paired(x := floats(5).requires_grad_())
+    assert pair is again
+    assert (earlier.length, pair.length) == (2, 5)
+    assert pair.both[0] is pair.values
+    pair.both[1].sum().backward()
+    same(x.grad, 2 - 2 * x.tanh() ** 2)
+
+
+def test_a_mode_that_outlives_the_call_is_set_between_pieces():
+    @torch.jit.script
+    def switching(x: Tensor):
+        y = (x * 2).tanh()
+        torch.set_grad_enabled(False)
+        return y, (y + 1) * 3
+
+    def call(x):
+        with torch.enable_grad():
+            return *switching(x), torch.is_grad_enabled()
+
+    background.settle(lambda: call(floats(3).requires_grad_()))
+    assert torch.jit.explain(switching).count("2 of 2 operators") == 2
+    y, z, is_on = call(x := floats(3).requires_grad_())
+    assert (y.requires_grad, z.requires_grad, is_on) == (True, False, False)
+    same(z, ((x * 2).tanh() + 1) * 3)
+
+
+@torch.no_grad()
+def test_one_split_reaches_into_a_callee(capsys):
+    @torch.jit.script
+    def inner(x: Tensor):
+        for step in range(2):  # a return in a loop keeps it from being inlined
+            x = (x + 1).sin()
+            if step:
+                print(x.size(0))
+                return (x - 1).cos()
+        return x
+
+    @torch.jit.script
+    def outer(x: Tensor):
+        return inner((x * 2).tanh()).exp() / 3
+
+    torch.jit.warm_up(outer, floats(3), floats(4))
+    assert torch.jit.explain(outer).count("it is split") == 1
+    capsys.readouterr()
+    got = outer(x := floats(5))
+    assert capsys.readouterr().out == "5\n"
+    same(got, ((((x * 2).tanh() + 1).sin() + 1).sin() - 1).cos().exp() / 3)
+
+
+@pytest.mark.parametrize("is_on", [True, False])
+def test_compiling_leaves_the_collector_as_it_was(is_on):
+    (gc.enable if is_on else gc.disable)()
+    try:
+        torch.jit.warm_up(torch.jit.script(nn.Tanh()), floats(3))
+        assert gc.isenabled() is is_on
+    finally:
+        gc.enable()
 
 
 def test_the_command_explains_a_call(tmp_path, capsys):

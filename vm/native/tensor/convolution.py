@@ -11,14 +11,7 @@ import numpy as np
 from embervm.ops.core.dtypes import Array, NumpyDtype
 from embervm.ops.symbolic.dims import is_static, same
 from embervm.ops.symbolic.layouts import Affine, Layout
-from embervm.ops.symbolic.loops import (
-    BOOL,
-    FLOAT32,
-    Convolution,
-    Expr,
-    Product,
-    as_expr,
-)
+from embervm.ops.symbolic.loops import BOOL, FLOAT32, Convolution, Expr, Product, as_expr
 from embervm.vm.native.tensor.driver import Status
 from embervm.vm.native.tensor.fusion import Fuser, mapped
 from embervm.vm.native.tensor.memory import LINE, Stored

@@ -119,6 +119,7 @@ class _Tiles(Nest):
         self.height, self.width = _tile_shape(unit.registers - spare, typical, vectors)
         self.width *= self.lanes
         self.tile = self.scratch(self.height * self.width * product.itemsize // 8)
+        self.has_many_tiles = example(self.rows) > 2 * self.height
         self.streams_right = example(right.size) * right.itemsize > _STREAMED_BYTES
 
     def build(self) -> Kernel:
@@ -128,10 +129,8 @@ class _Tiles(Nest):
         block = max(fitting // self.height, 2) * self.height
         if is_static(self.rows) and self.rows:
             block = -(-self.rows // (-(-self.rows // block) * self.height)) * self.height
-        blocks, groups = (
-            (self.rows + block - 1) // block,
-            (self.columns + self.width - 1) // self.width,
-        )
+        blocks = (self.rows + block - 1) // block
+        groups = (self.columns + self.width - 1) // self.width
         extents = [*(axis.extent for axis in self.batches), blocks, groups]
         with self.count(self.end, self.begin) as job:
             *where, row_block, group = self.coordinates(job, extents)
@@ -223,7 +222,9 @@ class _Tiles(Nest):
         is_blocked = self.pair == 1 and not (is_static(self.depth) and self.depth <= _RUN)
         is_cut = is_blocked and not (is_static(inner.extent) and inner.extent <= _RUN)
         # LLVM would regroup the integer sums of an unrolled loop, and run out of registers.
-        factors = (4, 3, 2, 1) if self.pair == 1 else (1,)
+        # Tiles at the edges are too few to repay the time that LLVM takes.
+        is_edge = top is None or len(rows) < self.height
+        factors = (1,) if self.pair == 2 or (is_edge and self.has_many_tiles) else (4, 3, 2, 1)
         unroll = next(n for n in factors if same(inner.extent % n, 0) and not (is_cut and _RUN % n))
         ahead = self.prefetcher(top, unroll)
 

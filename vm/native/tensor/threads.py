@@ -132,10 +132,8 @@ def start_workers() -> None:
                 libc.pthread_cond_init(_address(_CONDITION), None)
             _fields[SHARE] = _routines().address("share")
             POOL[_WORKERS + 2 * number :][:2] = POOL.ctypes.data, number
-            work, own = (
-                ctypes.c_void_p(_routines().address("work")),
-                _address(_WORKERS + 2 * number),
-            )
+            work = ctypes.c_void_p(_routines().address("work"))
+            own = _address(_WORKERS + 2 * number)
             _fields[_STARTED] = number  # first, so that an interrupt cannot give two one number
             if libc.pthread_create(ctypes.byref(ctypes.c_void_p()), None, work, own):
                 _fields[_STARTED] = number - 1

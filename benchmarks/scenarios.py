@@ -1,6 +1,6 @@
 """Ways in which long-running programs use embervm. None may leave memory behind.
 
-A habit is a generator that does one more step each time it is advanced.
+A scenario is a generator that does one more step each time it is advanced.
 """
 
 import contextlib
@@ -21,7 +21,7 @@ import embervm as torch
 from embervm import Tensor, nn
 
 CHUNK = (1, 128)
-Habit = Callable[[], Iterator[Any]]
+Scenario = Callable[[], Iterator[Any]]
 
 
 class Footprint(NamedTuple):
@@ -206,7 +206,7 @@ def new_machine_code() -> Iterator[Any]:
 
 
 # Each with a number of steps that takes some seconds.
-HABITS: dict[Habit, int] = {
+SCENARIOS: dict[Scenario, int] = {
     arrays: 50_000,
     tensors_without_grad: 50_000,
     training: 2_000,

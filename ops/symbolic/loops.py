@@ -7,7 +7,6 @@ sizes that must agree, which leaves the guards that keep every later call within
 
 from __future__ import annotations
 
-import copy
 import itertools
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -56,8 +55,8 @@ class Expr(NDArrayOperatorsMixin):
 
     def on(self, *operands: Expr) -> Self:
         """The same node with other operands."""
-        twin = copy.copy(self)
-        twin.operands, twin.serial = operands, next(_serials)
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), operands=operands, serial=next(_serials))
         return twin
 
     def detail(self) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import TypeAlias
 
 import numpy as np
@@ -29,6 +30,12 @@ _MANGLED = {SINGLE: "f32", FLOAT: "f64", POINTER: "p0"}
 
 def vector(element: str, lanes: int) -> str:
     return element if lanes == 1 else f"<{lanes} x {element}>"
+
+
+@cache
+def _element_and_lanes(type_: str) -> tuple[str, int]:
+    lanes, _, element = type_.strip("<>").rpartition(" x ")
+    return element, int(lanes or 1)
 
 
 def mangled(element: str, lanes: int) -> str:
@@ -65,8 +72,7 @@ class Word:
 
     def __init__(self, code: Assembler, type_: str, text: str) -> None:
         self.code, self.type, self.text = code, type_, text
-        lanes, _, element = type_.strip("<>").rpartition(" x ")
-        self.element, self.lanes = element, int(lanes or 1)
+        self.element, self.lanes = _element_and_lanes(type_)
 
     def __str__(self) -> str:
         return f"{self.type} {self.text}"
@@ -141,9 +147,9 @@ class Word:
         type_ = vector(self.element, lanes)
         if not self.text.startswith("%"):
             return Word(self.code, type_, f"splat ({self})")
-        return self.code.emit(type_, f"insertelement {type_} poison, {self}, i32 0").shuffled(
-            [0] * lanes
-        )
+        first = self.code.emit(type_, f"insertelement {type_} poison, {self}, i32 0")
+        zeros = f"{vector(C_INT, lanes)} zeroinitializer"
+        return self.code.emit(type_, f"shufflevector {first}, {type_} poison, {zeros}")
 
     def shuffled(self, picks: Sequence[int]) -> Word:
         if len(picks) == 1:
@@ -229,6 +235,8 @@ class Assembler:
 
     def matched(self, *operands: Operand, lanes: int = 1) -> list[Word]:
         words = [each for each in operands if isinstance(each, Word)] or [self.word(operands[0])]
+        if len(words) == len(operands) == 2 and words[0].lanes == words[1].lanes >= lanes:
+            return words
         lanes = max(lanes, *[word.lanes for word in words])
         return [words[0].like(operand).spread(lanes) for operand in operands]
 

@@ -230,7 +230,9 @@ class Fuser:
 
     # Reductions
 
-    def reduced(self, combine: str, dims: Sequence[int], *terms: Expr) -> Expr:
+    def reduced(
+        self, combine: str, dims: Sequence[int], *terms: Expr, most_taps: int = _MOST_TAPS
+    ) -> Expr:
         """`combine` over `dims` of one term, or the sum of the products of two."""
         shape = terms[0].shape
         operands, _ = self.fused(terms, shape, may_fuse=False, are_read=True)
@@ -241,7 +243,7 @@ class Fuser:
         count = math.prod(extents)
         if is_static(*extents) and count and not all(same(n, 1) for n in kept):
             is_window = innermost not in dims or max(extents) < _FEW_TERMS
-            if count <= (_MOST_TAPS if is_window else _FEW_TERMS):
+            if count <= (most_taps if is_window else _FEW_TERMS):
                 taps = (
                     Affine.box(kept, ())._replace(starts=tuple(zip(dims, tap)))
                     for tap in combinations(*map(range, extents))

@@ -152,9 +152,8 @@ class Schedule(Fuser):
             partial = self.stored(self.reduced("add", [depth + 1], *terms), range(len(split)))
             total = self.reduced("add", [depth, depth + 1], partial)
         else:
-            total = self.reduced(
-                "add", [depth], *(mapped("cast", x, dtype=node.dtype) for x in sides)
-            )
+            terms = (mapped("cast", side, dtype=node.dtype) for side in sides)
+            total = self.reduced("add", [depth], *terms, most_taps=_STREAMS)
         return self.view(total, Affine.permutation(total.shape, [*range(depth), total.ndim - 1]))
 
     @lower.register

@@ -86,6 +86,7 @@ class Tier:
     ) -> None:
         self.function, self.bound, self.patience, self.depth = function, bound, patience, depth
         self.engine = forced_engine()
+        self.stays_general = self.engine == "interpreter"
         self.stages: dict[Modes, Stage] = {}
         self.lock = threading.Lock()
         self.arenas = Arenas()
@@ -129,7 +130,7 @@ class Tier:
 
     def miss(self, args: Sequence[Any]) -> Any:
         modes = state.modes
-        if not modes.specialises or overriding_tensors or self.engine == "interpreter":
+        if self.stays_general or not modes.specialises or overriding_tensors:
             return FAILED
         stage = self.stages.get(modes) or self.stages.setdefault(modes, Stage())
         if stage.split:
@@ -139,10 +140,12 @@ class Tier:
             if split := stage.split:
                 return split.select()(*self.bound, *args)
         stage.misses += 1
-        is_due = self.is_due(stage)
+        if (is_due := self.is_due(stage)) and not self.is_active:  # which lowers every callee
+            self.stays_general = True
+            return FAILED
         if stage.misses <= SAMPLES or is_due:
             stage.history.observe_call([*self.bound, *args])
-        if is_due and self.is_active and self.lock.acquire(blocking=False):
+        if is_due and self.lock.acquire(blocking=False):
             try:
                 with collector_paused():
                     has_moved = self.move_up(stage, args)

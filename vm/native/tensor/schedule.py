@@ -128,7 +128,9 @@ class Schedule(Fuser):
         is_packed = _is_known(right) and (
             not same(rows, 1) or right.size * right.itemsize <= _CACHED_WEIGHT
         )
-        is_vector = same(node.shape[-1], 1) or (same(rows, 1) and not is_packed)
+        is_vector = same(node.shape[-1], 1) or (
+            same(rows, 1) and not (is_packed or _is_near(right))
+        )
         if is_vector and node.depth == 1 and node.dtype.kind == "f":
             return self.dot(node, side, self.stored(right))
         return node.on(side, right if _is_known(right) else self.with_unit_stride(right, -1))
@@ -300,6 +302,13 @@ class Schedule(Fuser):
 
 def _is_known(value: Expr) -> bool:
     return isinstance(value, Constant) or (isinstance(value, Stored) and value.is_known)
+
+
+def _is_near(right: Expr) -> bool:
+    """Whether a product's right side is small, and its rows can be read as they lie."""
+    if not (isinstance(right, Stored) and is_static(*right.shape)):
+        return False
+    return same(right.layout.strides[-1], 1) and right.size * right.itemsize <= _CACHED_WEIGHT // 4
 
 
 def _folded(node: Map, operands: Sequence[Expr]) -> Expr:

@@ -27,7 +27,7 @@ from embervm.vm.passes.checkpoints import with_checkpoints
 from embervm.vm.passes.outline import Caller
 from embervm.vm.runtime.tiering import COLD_LOOP_SECONDS, Tier, forced_engine, piece_caller
 
-_COLD_CALLS = 2  # interpreted before a function without loops is compiled
+_COLD_CALLS = 16  # of a function without loops; compiling it costs more than interpreting those
 
 Runner = Callable[..., Any]
 

@@ -24,6 +24,7 @@ from embervm.vm.native.tensor.writer import Axis, Cursors, Kernel, Lanes, Nest, 
 
 _CACHED_BYTES = 256 << 10  # of the left side, so that a block of rows stays in the second cache
 _STREAMED_BYTES = 400 << 10  # a right side beyond this comes from far away, and is prefetched
+_NEAR_BYTES = 32 << 10  # with so small a right side, results are best written row after row
 _RUN = 512  # terms that are added in a row, before their sum joins the tile's
 
 
@@ -126,6 +127,8 @@ class _Tiles(Nest):
         """The shared loop runs over batches, then blocks of rows, then columns of tiles."""
         reach = min(example(self.depth), 2 * abs(example(self.left_axes[-1].strides[0]))) or 1
         fitting = _CACHED_BYTES * (4 if self.streams_right else 1) // (reach * self.left.itemsize)
+        if example(self.right.size) * self.right.itemsize <= _NEAR_BYTES:
+            fitting = min(fitting, _NEAR_BYTES // (example(self.columns) * self.product.itemsize))
         block = max(fitting // self.height, 2) * self.height
         if is_static(self.rows) and self.rows:
             block = -(-self.rows // (-(-self.rows // block) * self.height)) * self.height

@@ -526,6 +526,12 @@ def where(condition: Operand, if_true: Operand, if_false: Operand) -> Expr:
     return _mapped("where", dtype, operands)
 
 
+def multiply_add(left: Operand, right: Expr, addend: Operand) -> Expr:
+    """With one rounding, where the processor can. That is allowed only inside one operator."""
+    operands = [as_expr(operand, right.dtype) for operand in (left, right, addend)]
+    return _mapped("multiply_add", right.dtype, operands)
+
+
 def full(shape: Sequence[int], value: Operand, dtype: NumpyDtype) -> Expr:
     return as_expr(value, dtype).broadcast_to(shape)
 

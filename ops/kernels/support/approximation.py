@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from embervm.ops.core.dtypes import Array
 from embervm.ops.registry.operator import Kernel
 from embervm.ops.registry.pointwise import Domain, Promotion, unary
+from embervm.ops.symbolic.loops import Expr, multiply_add
 
 Function = Callable[[Array], Array]
 
@@ -32,6 +34,8 @@ def special(
 
 def polynomial(x: Array, coefficients: Sequence[Array | float]) -> Array:
     """By Horner's rule; the constant term comes first."""
+    if isinstance(x, Expr):
+        return reduce(lambda total, term: multiply_add(total, x, term), coefficients[::-1])
     total = x * coefficients[-1]
     for coefficient in coefficients[-2:0:-1]:
         total += coefficient

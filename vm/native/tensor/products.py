@@ -332,6 +332,9 @@ class _Tiles(Nest):
         if not is_static(self.columns):
             self.vectors(columns, self.lanes, piece)
             return
+        if not self.columns % (both := 2 * self.lanes):  # two chains hide each other's latency
+            self.vectors(both if self.width == both else columns, both, piece, is_even=True)
+            return
         self.vectors(whole := columns & -self.lanes, self.lanes, piece, is_even=True)
         if rest := self.columns % self.lanes:
             with self.when(columns > whole):

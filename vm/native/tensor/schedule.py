@@ -105,11 +105,8 @@ class Schedule(Fuser):
         dtype = stored_as(node.dtype)
         if node.instruction == "cast" and dtype == operands[0].dtype:
             return operands[0]
-        if (
-            node.shape
-            and is_static(*node.shape)
-            and all(_is_known(operand) for operand in operands)
-        ):
+        is_known = node.shape and is_static(*node.shape) and all(map(_is_known, operands))
+        if is_known and node.instruction != "multiply_add":  # which NumPy lacks
             return _folded(node, operands)
         return Map(node.instruction, dtype, node.shape, *operands)
 

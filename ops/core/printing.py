@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,8 +14,7 @@ from embervm.ops.core.dtypes import Array
 from embervm.ops.core.tensor import Parameter, Tensor
 
 
-@dataclass(frozen=True)
-class _Options:
+class _Options(NamedTuple):
     precision: int = 4
     threshold: float = 1000  # a tensor with more elements shows only its edges
     edgeitems: int = 3
@@ -50,7 +49,7 @@ def set_printoptions(
         "linewidth": linewidth,
     }
     changes = {name: value for name, value in given.items() if value is not None}
-    _options = replace(_PROFILES[profile] if profile else _options, sci_mode=sci_mode, **changes)
+    _options = (_PROFILES[profile] if profile else _options)._replace(sci_mode=sci_mode, **changes)
 
 
 @dataclass

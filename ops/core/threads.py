@@ -3,13 +3,17 @@
 import math
 import os
 from contextlib import suppress
-from pathlib import Path
 
-_CGROUP = Path("/sys/fs/cgroup")
+_CGROUP = "/sys/fs/cgroup"
 # A quota of CPU time and its period, as the two versions of Linux's control groups give them.
 _QUOTAS = (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))
 
 _threads = 0
+
+
+def _numbers_in(name: str) -> list[int]:
+    with open(f"{_CGROUP}/{name}") as file:
+        return [int(word) for word in file.read().split()]
 
 
 def _usable_cores() -> int:
@@ -18,7 +22,7 @@ def _usable_cores() -> int:
     cores = len(affinity(0)) if affinity else os.cpu_count() or 1
     for files in _QUOTAS:
         with suppress(OSError, ValueError):  # "max" and -1 stand for no quota
-            quota, period = (int(n) for file in files for n in (_CGROUP / file).read_text().split())
+            quota, period = (number for file in files for number in _numbers_in(file))
             cores = min(cores, math.ceil(quota / period)) if quota > 0 else cores
     return cores
 

@@ -264,11 +264,12 @@ def _special_method(name: str, reflected: bool = False) -> Callable[[Any, Any], 
 def install_tensor_methods() -> None:
     """Make a method of each operator whose first parameter is `Tensor self`."""
     is_method = re.compile(r"[^(]*\(Tensor(\([^)]*\))? self\b").match
-    is_public = re.compile(r"aten::(?!_|linalg_|fft_|special_)(\w+)").fullmatch
+    others = "aten::_", "aten::linalg_", "aten::fft_", "aten::special_"
     members: dict[str, Any] = {}
     for name, found in table.declarations():
-        if (public := is_public(name)) and any(is_method(operator.text) for operator in found):
-            members[public[1]] = function_named(name)
+        is_public = name.startswith("aten::") and not name.startswith(others)
+        if is_public and any(is_method(operator.text) for operator in found):
+            members[name.removeprefix("aten::")] = function_named(name)
     members.update({name: property(getattr(aten, target)) for name, target in PROPERTIES.items()})
     members.update(METHOD_WRAPPERS)
     for name, member in members.items():

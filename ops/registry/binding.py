@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from embervm.ops.core import types
 from embervm.ops.core.types import BOOL, COMPLEX, FLOAT, INT, NUMBER, TENSOR, Type
@@ -34,8 +34,7 @@ _KEYWORD_SYNONYMS = {"input": "self", "axis": "dim", "keepdims": "keepdim", "x":
 Source = int | str | slice | None  # a position, a keyword, trailing positions, or the default
 
 
-@dataclass
-class Binding:
+class Binding(NamedTuple):
     operator: Operator
     sources: list[Source]
     parameter_types: list[Type]

@@ -122,13 +122,9 @@ class Operator:
     def __repr__(self) -> str:
         return f"<operator {self.text}>"
 
-    @cached_property
-    def full_name(self) -> str:
-        return self.text.partition("(")[0]
-
-    @cached_property
-    def name(self) -> str:
-        return self.full_name.partition(".")[0]
+    def __post_init__(self) -> None:
+        self.full_name = self.text.partition("(")[0]
+        self.name = self.full_name.partition(".")[0]
 
     def refuse(self, reason: str) -> DeclarationError:
         return DeclarationError(f"operator {self.full_name}: {reason}")

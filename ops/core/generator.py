@@ -12,6 +12,7 @@ import numpy as np
 
 from embervm.ops.core import dtypes
 from embervm.ops.core.dtypes import Array
+from embervm.ops.core.forking import fork_safe_lock
 from embervm.ops.core.tensor import Tensor, box
 
 _DEFAULT_SEED = 67280421310721
@@ -37,10 +38,11 @@ class Generator:
 
     device = dtypes.CPU
 
+    _lock = fork_safe_lock()  # one for all, since a fork has to wait for it
+
     def __init__(self, device: str | dtypes.device = "cpu") -> None:
         self._seed = _DEFAULT_SEED
         self._spare: float | None = None  # normal numbers come in pairs; this one is still unused
-        self._lock = threading.RLock()
         self._draws = _Draws()
 
     @cached_property

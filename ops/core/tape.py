@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import threading
 import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -11,13 +10,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from embervm.ops.core.dtypes import Array, NumpyDtype
+from embervm.ops.core.forking import fork_safe_lock
 
 if TYPE_CHECKING:
     from embervm.ops.core.tensor import Tensor
 
 Gradients = Sequence["Tensor | None"]
 _clock = itertools.count()
-_leaves = threading.RLock()  # the tapes of all threads end at the same parameters
+_leaves = fork_safe_lock()  # the tapes of all threads end at the same parameters
 
 
 class Edge(NamedTuple):

@@ -66,6 +66,7 @@ CASES = [
     ("EmbeddingBag(5,3,mode='sum',padding_idx=1)", "i(5,6), torch.tensor([0,2]), x(6)"),
     ("NLLLoss(p(4),ignore_index=1)", "x(6,4), i(4,6)"),
     ("CrossEntropyLoss(p(4),label_smoothing=.1)", "x(6,4), i(4,6)"),
+    ("LinearCrossEntropyLoss(3,4,bias=True,ignore_index=1)", "x(6,3), i(4,6)"),
     ("MultiMarginLoss(2,.5,p(4))", "x(6,4), i(4,6)"),
     ("MultiLabelMarginLoss()", "x(1,4), torch.tensor([[3,0,-1,1]])"),
     ("BCELoss(p(4))", "p(3,4), p(3,4)"),

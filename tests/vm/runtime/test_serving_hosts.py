@@ -80,6 +80,21 @@ SITUATIONS = {
         embervm.jit.CompilationUnit("def f(x): return x").f.save("f.pt")
         embervm.jit.load("f.pt")(embervm.ones(1))
         hot()""",
+    "forks while another thread draws numbers and adds up gradients": """
+        import embervm, signal
+        weight = embervm.zeros(300_000, requires_grad=True)
+        def step():
+            (weight * embervm.rand(300_000)).sum().backward()
+        step()
+        threading.Thread(target=lambda: [step() for _ in iter(int, 1)], daemon=True).start()
+        for _ in range(8):
+            step()
+            if not os.fork():
+                signal.alarm(20)
+                step()
+                os._exit(0)
+            assert not os.wait()[1]
+        os._exit(0)""",
     "a fork, and an exit, while the compiler is at work": """
         from embervm.vm.runtime import background
         background.submit(threading.Event().wait)

@@ -112,14 +112,6 @@ def test_a_title_follows_the_data_and_keeps_records_apart():
             refused(first, second)
 
 
-def test_metadata_stays_on_the_array_that_was_given_it():
-    """Attention marks padded batches so. NumPy promises nothing of what operations do to it."""
-    marked = np.zeros(2).view(np.dtype(np.float64, metadata={"lengths": 1}))
-    assert np.asarray(marked).dtype.metadata == {"lengths": 1}
-    assert marked.dtype == np.float64 and hash(marked.dtype) == hash(np.dtype(np.float64))
-    assert marked.view(marked.dtype.type).dtype.metadata is None
-
-
 def test_a_cycle_through_an_array_subclass_is_collected():
     """Undocumented. Native regions hang their buffers on such arrays."""
     table = np.zeros(1).view(type("Table", (np.ndarray,), {}))

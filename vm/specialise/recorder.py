@@ -85,8 +85,6 @@ class Recorder(Measurer):
         return found if example_of(found) == real else self.number(operator, args, real)
 
     def external(self, symbol: Symbol, tensor: Tensor) -> Tensor:
-        if tensor._array.dtype.metadata:
-            raise Refusal("nested tensors are not specialised")
         meta = meta_tensor(symbol, box_alias(tensor._array, tensor))
         meta._requires_grad = tensor.requires_grad
         return meta
@@ -251,8 +249,6 @@ class Recorder(Measurer):
                 return given
         sharing = (t for t in operands if real._storage is storage_of(meta_of(t).example))
         if (source := next(sharing, None)) is None:
-            if real._array.dtype.metadata:
-                raise Refusal("nested tensors are not specialised", self.site)
             symbol = Symbol(node, real._array.dtype, Layout((), ()), Memory(False))
             node.results.append(symbol)
             if expression is not None:

@@ -223,8 +223,7 @@ class Sources:
         array = tensor._array
         self.unless(f"type({name}) is not Tensor and not isinstance({name}, Tensor)")
         given, dtype = self.local(f"{name}._array"), self.known(array.dtype)
-        found = f"{given}.dtype"
-        self.unless(f"{found} is not {dtype} and ({found} != {dtype} or {found}.metadata)")
+        self.unless(f"{given}.dtype is not {dtype} and {given}.dtype != {dtype}")
         layout = self.layout(given, (*path, array.ndim), array)
         self.parameter(name, symbol := Symbol(None, array.dtype, layout, Memory(True)))
         meta = self.recorder.external(symbol, tensor)

@@ -1,4 +1,4 @@
-"""Scaled dot-product attention, and the fused layers that exported transformers call."""
+"""Scaled dot-product attention."""
 
 from __future__ import annotations
 
@@ -12,9 +12,6 @@ from embervm.ops.core.dtypes import Array
 from embervm.ops.core.errors import require
 from embervm.ops.core.tensor import Tensor
 from embervm.ops.dispatch.functions import aten
-from embervm.ops.kernels.linalg.products import linear
-from embervm.ops.kernels.nn.activations import gelu
-from embervm.ops.kernels.nn.normalization import layer_norm
 from embervm.ops.kernels.reduction.softmax import are_sound, softmax
 from embervm.ops.kernels.support.precision import on_arrays, widen
 from embervm.ops.kernels.support.reducing import NATIVE, add_up, working
@@ -210,9 +207,8 @@ def scaled_dot_product_attention(
         bias = _bias(bias, element)
     result = _mixed(query * _scale(scale, query.shape[-1]), key, value, bias)
     if attn_mask is not None and bias is not None and np.isnan(result[..., :1]).any():
-        np.copyto(
-            result, 0, where=np.atleast_1d(bias == -np.inf).all(-1, keepdims=True)
-        )  # nothing to attend to
+        sees_nothing = np.atleast_1d(bias == -np.inf).all(-1, keepdims=True)
+        np.copyto(result, 0, where=sees_nothing)
     return result
 
 
@@ -237,165 +233,3 @@ def flash_attention(
     output = aten._safe_softmax(scores, -1) @ widen(value)
     totals = scores.detach().logsumexp(-1)
     return output.to(query.dtype), totals.masked_fill(totals == -math.inf, 0)
-
-
-# TransformerEncoder's fast path hands its layers a nested tensor: sequences of differing lengths.
-# Here that is the padded batch, with the lengths as metadata of its NumPy dtype. Every engine
-# passes an array on as it is, so the lengths arrive without a second kind of tensor.
-
-
-def _nested(padded: Array, lengths: Array | None) -> Array:
-    if lengths is None:
-        return padded
-    return padded.view(np.dtype(padded.dtype.type, metadata={"lengths": lengths}))
-
-
-def _unnested(array: Array) -> tuple[Array, Array | None]:
-    metadata = array.dtype.metadata
-    return (array.view(array.dtype.type), metadata.get("lengths")) if metadata else (array, None)
-
-
-def _present(lengths: Array, longest: int) -> Array:
-    return np.arange(longest) < lengths[:, None]
-
-
-@op("aten::_nested_tensor_from_mask_left_aligned(Tensor t, Tensor mask) -> bool")
-def is_left_aligned(t: Array, mask: Array) -> bool:
-    require(
-        t.ndim == 3 and mask.shape == t.shape[:2] and mask.dtype == bool,
-        "expected a (batch, position, feature) input and a boolean (batch, position) mask",
-    )
-    return bool((mask[:, :-1] >= mask[:, 1:]).all())
-
-
-@op(
-    "aten::_nested_tensor_from_mask(Tensor t, Tensor mask, bool mask_check=True) -> Tensor",
-    tags={Tag.dynamic_output_shape},
-)
-def nested_tensor_from_mask(t: Array, mask: Array, mask_check: bool) -> Array:
-    require(is_left_aligned(t, mask) or not mask_check, "Mask must be left-aligned without gaps")
-    lengths = np.logical_and.accumulate(mask, 1).sum(1)
-    return _nested(t[:, : lengths.max(initial=0)].copy(), lengths)
-
-
-@op("aten::to_padded_tensor(Tensor self, float padding, SymInt[]? output_size=None) -> Tensor")
-def to_padded_tensor(self: Array, padding: float, output_size: list[int] | None) -> Array:
-    padded, lengths = _unnested(self)
-    if lengths is None:
-        raise RuntimeError("to_padded_tensor expects the result of _nested_tensor_from_mask")
-    result = np.full(output_size or padded.shape, padding, padded.dtype)
-    present = _present(lengths, padded.shape[1])[..., None]
-    np.copyto(result[tuple(map(slice, padded.shape))], padded, where=present)
-    return result
-
-
-_PROJECTIONS = "Tensor qkv_weight, Tensor qkv_bias, Tensor proj_weight, Tensor proj_bias"
-
-
-@op(
-    f"aten::_native_multi_head_attention({_OPERANDS}, int embed_dim, int num_head, {_PROJECTIONS}, "
-    "Tensor? mask=None, bool need_weights=True, bool average_attn_weights=True, "
-    "int? mask_type=None) -> (Tensor, Tensor)",
-    autocast=Cast.LOWER,
-)
-def multi_head_attention(
-    query: Array,
-    key: Array,
-    value: Array,
-    embed_dim: int,
-    num_head: int,
-    qkv_weight: Array,
-    qkv_bias: Array,
-    proj_weight: Array,
-    proj_bias: Array,
-    mask: Array | None,
-    need_weights: bool,
-    average_attn_weights: bool,
-    mask_type: int | None,
-) -> tuple[Array, Array]:
-    """Any mask forbids where it is not zero. Type 1 is (batch, source); the others broadcast."""
-    require(
-        query.ndim == 3 and query.shape[2] == embed_dim,
-        "expected a 3-D query of embed_dim features",
-    )
-    lengths, inputs = _unnested(key)[1], [_unnested(array)[0] for array in (query, key, value)]
-    if query is key is value:
-        projected = linear(inputs[0], qkv_weight, qkv_bias)
-        inputs = [projected[..., i * embed_dim : (i + 1) * embed_dim] for i in range(3)]
-    else:
-        inputs = list(map(linear, inputs, np.split(qkv_weight, 3), np.split(qkv_bias, 3)))
-    features = embed_dim // max(num_head, 1)
-    q, k, v = (working(x).reshape(*x.shape[:2], num_head, features).swapaxes(1, 2) for x in inputs)
-    if lengths is not None:
-        mask, mask_type = ~_present(lengths, k.shape[2]), 1
-    bias = (
-        None
-        if mask is None
-        else _bias((mask[:, None, None] if mask_type == 1 else mask) == 0, q.dtype)
-    )
-    q, element = q * _scale(None, features), proj_weight.dtype
-    if need_weights:
-        weights = _weights(q, k, bias)
-        mixed, weights = weights @ v, weights.mean(1) if average_attn_weights else weights
-    else:
-        mixed, weights = _mixed(q, k, v, bias), np.empty(0)
-    merged = mixed.swapaxes(1, 2).reshape(query.shape).astype(element, copy=False)
-    return _nested(linear(merged, proj_weight, proj_bias), lengths), weights.astype(
-        element, copy=False
-    )
-
-
-@op(
-    "aten::_transformer_encoder_layer_fwd(Tensor src, int embed_dim, int num_heads, "
-    f"{_PROJECTIONS}, bool use_gelu, bool norm_first, float eps, "
-    "Tensor norm_weight_1, Tensor norm_bias_1, "
-    "Tensor norm_weight_2, Tensor norm_bias_2, Tensor ffn_weight_1, Tensor ffn_bias_1, "
-    "Tensor ffn_weight_2, Tensor ffn_bias_2, Tensor? mask=None, int? mask_type=None) -> Tensor"
-)
-def transformer_encoder_layer(
-    src: Array,
-    embed_dim: int,
-    num_heads: int,
-    qkv_weight: Array,
-    qkv_bias: Array,
-    proj_weight: Array,
-    proj_bias: Array,
-    use_gelu: bool,
-    norm_first: bool,
-    eps: float,
-    norm_weight_1: Array,
-    norm_bias_1: Array,
-    norm_weight_2: Array,
-    norm_bias_2: Array,
-    ffn_weight_1: Array,
-    ffn_bias_1: Array,
-    ffn_weight_2: Array,
-    ffn_bias_2: Array,
-    mask: Array | None,
-    mask_type: int | None,
-) -> Array:
-    hidden, lengths = _unnested(src)
-    if lengths is not None:
-        mask, mask_type = ~_present(lengths, src.shape[1]), 1
-
-    def attend(x: Array) -> Array:
-        weights = qkv_weight, qkv_bias, proj_weight, proj_bias
-        return multi_head_attention(
-            x, x, x, embed_dim, num_heads, *weights, mask, False, False, mask_type
-        )[0]
-
-    def feed_forward(x: Array) -> Array:
-        x = linear(x, ffn_weight_1, ffn_bias_1)
-        return linear(
-            gelu(x, "none") if use_gelu else np.maximum(x, 0, out=x), ffn_weight_2, ffn_bias_2
-        )
-
-    for block, weight, bias in (
-        (attend, norm_weight_1, norm_bias_1),
-        (feed_forward, norm_weight_2, norm_bias_2),
-    ):
-        if norm_first:
-            hidden = hidden + block(layer_norm(hidden, [embed_dim], weight, bias, eps))
-        else:
-            hidden = layer_norm(hidden + block(hidden), [embed_dim], weight, bias, eps)
-    return _nested(hidden, lengths)

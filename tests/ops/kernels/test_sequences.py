@@ -88,6 +88,31 @@ def test_nested_sequences_are_encoded_as_if_alone(norm_first):
         assert not found[i, length:].any()
 
 
+@embervm.no_grad()
+def test_padding_never_reaches_a_nested_sequence(engine):
+    weights = doubles((12, 4), (12,), (4, 4), *[(4,)] * 5, (5, 4), (5,), (4, 5), (4,))
+
+    def encode(x, present):
+        batch = aten._transformer_encoder_layer_fwd(
+            aten._nested_tensor_from_mask(x, present, False),
+            *(4, 2, *weights[:4], False, False, 1e-5, *weights[4:]),
+        )
+        return aten.to_padded_tensor(batch, 0.0, x.size())
+
+    def example(*lengths):
+        present = embervm.arange(max(lengths)) < tensor(lengths)[:, None]
+        (x,) = doubles((*present.shape, 4))
+        return x.masked_fill(~present[..., None], float("nan")), present
+
+    weights = [weight.detach() for weight in weights]
+    traced = embervm.jit.trace(encode, example(3, 1))
+    for lengths in [(3, 2), (2, 5, 0), (6, 1, 4, 2)]:
+        found = traced(*(given := example(*lengths)))
+        assert_close(found[0, : lengths[0]], encode(*(x[:1, : lengths[0]] for x in given))[0])
+        assert not found[~given[1]].any()
+    assert "it is split" not in embervm.jit.explain(traced)
+
+
 def one_step(name, x, hidden, cell, w_ih, w_hh, b_ih, b_hh):
     def sigmoid(z):
         return 1 / (1 + np.exp(-z))

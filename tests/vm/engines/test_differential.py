@@ -140,7 +140,7 @@ def stepped(code, args):
 
 def test_mutated_bytecode_is_refused_or_runs():
     original, source, accepted = generate(parse_graph(ORIGINAL)), random.Random(0), 0
-    for _ in range(LONG or 3000):
+    for _ in range(max(LONG, 3000)):
         code, args = mutated(original, source), (embervm.ones(2), 4)
         try:
             verify(code)

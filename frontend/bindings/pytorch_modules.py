@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+from types import MethodType
 from typing import Protocol, TypeGuard
 
 from embervm.frontend.bindings.loading import load
@@ -71,6 +72,8 @@ class Mirroring:
             return self.tensor(value)
         if is_pytorch_module(value):
             return self.module(value)
+        if isinstance(value, MethodType) and is_pytorch_module(value.__self__):
+            return MethodType(value.__func__, self.module(value.__self__))
         if isinstance(value, pytorch.library().jit.Attribute):
             return Attribute(self._value(value.value), value.type)
         if type(value) is list or type(value) is tuple:

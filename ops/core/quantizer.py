@@ -201,12 +201,13 @@ def unpack_bits(packed: Array, bits: int) -> Array:
 
 
 def overwrite(target: Array, source: Array) -> Array:
-    """A whole tensor takes on the scale of `source`, as in PyTorch; a view cannot."""
+    """A whole tensor takes on the scale of `source`, as in PyTorch; a part of one cannot."""
     require(
         dtypes.dtype_of(target) is dtypes.dtype_of(source),
         "a quantized tensor can only be overwritten by one of the same dtype",
     )
-    if target.dtype != source.dtype and target.base is not None:
+    is_part = isinstance(target.base, np.ndarray) and target.base.nbytes != target.nbytes
+    if target.dtype != source.dtype and is_part:
         source = quantizer_of(target).quantize(dequantize(source))
     np.copyto(integers_of(target), integers_of(source))
     if target.dtype != source.dtype:  # in place, since compiled code may hold the array alone

@@ -153,6 +153,7 @@ class Expr(NDArrayOperatorsMixin):
 
     @property
     def real(self) -> Expr:
+        require(self.dtype.kind != "c", "complex numbers")
         return self
 
     def copy(self, order: str = "K") -> Expr:

@@ -43,6 +43,23 @@ class Net(torch.nn.Module):
         return self.activation(steps + self.shift).reshape(x.shape[0], -1)
 
 
+class Chosen(torch.nn.Module):
+    def __init__(self, doubles):
+        super().__init__()
+        self.forward = self.twice if doubles else self.once
+
+    def once(self, x):
+        return x
+
+    def twice(self, x):
+        return 2 * x
+
+
+def test_a_live_module_may_choose_its_forward():
+    model = torch.nn.Sequential(Chosen(True), Chosen(False), Chosen(True))
+    assert embervm.jit.script(model)(torch.ones(1)).item() == 4
+
+
 @pytest.fixture
 def net():
     torch.manual_seed(0)

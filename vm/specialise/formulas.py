@@ -25,6 +25,8 @@ def expand(operator: Operator, args: Sequence[Any]) -> Any:
     if _writes(operator, args):
         require(operator.written == (0,) and isinstance(args[0], Expr), f"{operator.name}'s writes")
         value = expand(operator.functional, args) if operator.functional else _own(operator, args)
+        is_rescaled = isinstance(value, Expr) and value.dtype.names and value.dtype != args[0].dtype
+        require(not is_rescaled, "a write on another scale")
         return as_expr(value, args[0].dtype).broadcast_to(args[0].shape)
     is_random = Tag.nondeterministic_seeded in operator.tags and operator.is_active(args)
     require(not is_random, "drawing random numbers")
@@ -45,7 +47,9 @@ def _own(operator: Operator, args: Sequence[Any]) -> Any:
     if operator.kind is Kind.COMPOSITE or operator.decomposition:
         return _Expansion().run(operator, args)
     if operator.kind is Kind.VIEW:
-        return operator.adapt(operator.kernel)(*args)
+        views = operator.adapt(operator.kernel)(*args)
+        require(isinstance(views, Expr | list | tuple), "a view by strides")
+        return views
     raise NotSymbolic(f"{operator.name} has no formula")
 
 

@@ -26,6 +26,7 @@ from embervm.ops.core.quantizer import (
 from embervm.ops.core.tensor import map_tensors
 from embervm.ops.registry.operator import Kernel
 from embervm.ops.registry.variants import check_writable
+from embervm.ops.symbolic import loops
 from embervm.ops.symbolic.loops import Expr
 
 
@@ -59,6 +60,12 @@ def _on_steps(kernel: Kernel, self: Array, *rest: Any) -> Any:
 def _on_values(kernel: Kernel, first: Any, *rest: Any) -> Any:
     like = first[0] if isinstance(first, list) else first
     return _with_first(kernel(*_values((first, *rest))), uniform_quantizer_of(like).quantize)
+
+
+def _summing_values(kernel: Kernel, self: Array, *rest: Any) -> Any:
+    """Ties are common, and the order of the sum decides them. So only one kernel may do it."""
+    loops.require(not isinstance(self, Expr), "sums of quantized values")
+    return _on_values(kernel, self, *rest)
 
 
 def _joining(kernel: Kernel, tensors: list[Array], *rest: Any) -> Any:
@@ -106,7 +113,8 @@ for _rule, _names in [
     (_averaging, _ranked("adaptive_avg_pool", "_adaptive_avg_pool")),
     (_on_steps, "relu"),
     (_on_steps, _ranked("max_pool", "avg_pool", "upsample_nearest", "_upsample_nearest_exact")),
-    (_on_values, "relu6 hardtanh clamp threshold leaky_relu gelu masked_fill mean std"),
+    (_on_values, "relu6 hardtanh clamp threshold leaky_relu gelu masked_fill"),
+    (_summing_values, "mean std"),
     (_on_values, "constant_pad_nd pad"),
     (_joining, "cat stack"),
     (_reading, "eq ne lt le gt ge"),

@@ -25,6 +25,8 @@ jit = pytest.importorskip("embervm.vm.native.llvm.jit")
 IS_LONG = bool(os.environ.get("EMBERVM_PROGRAMS"))
 LANES = (4, 8, 16)
 GROWTHS = (1, 14, 37, "to 1", "to 0")  # past a vector of any width, and never a multiple of one
+# Views that have no rule, and operators that round or rescale quantized tensors.
+DELICATE = [f"aten::{name}" for name in ("view_as_real", "as_strided", "istft", "tanh_")]
 
 
 def cases():
@@ -32,7 +34,8 @@ def cases():
     if IS_LONG:
         chosen = [operator for operator in pure if operator.is_dispatched]
     else:
-        chosen = {o.formula: o for o in reversed(list(pure)) if o.formula}.values()
+        chosen = [*{o.formula: o for o in reversed(list(pure)) if o.formula}.values()]
+        chosen += map(table.lookup, DELICATE)
     for number, operator in enumerate(chosen):
         for lanes in LANES if IS_LONG else [LANES[number % 3]]:
             yield pytest.param(operator, lanes, id=f"{operator.full_name}-{lanes}")
@@ -86,7 +89,7 @@ def test_machine_code_agrees_with_the_kernel(operator, lanes, monkeypatch):
     accepted = (
         args for args in samples_for(operator) if not attempt(operator, resized(args, [], 0))
     )
-    for args in itertools.islice(accepted, 3 if IS_LONG else 1):
+    for args in itertools.islice(accepted, 3 if IS_LONG or operator.full_name in DELICATE else 1):
         lengths = lengths_that_may_change(operator, args)
         tier = Tier(Function.of_graph(call_graph(operator, args, copies=True)))
         tier.stages[state.modes] = stage = Stage()

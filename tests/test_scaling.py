@@ -3,8 +3,8 @@
 import cProfile
 import io
 import itertools
-import pstats
 import textwrap
+from collections import Counter
 
 import pytest
 import scaling
@@ -27,10 +27,21 @@ BLOCKS = {
 }
 
 
+def place_of(code):
+    """Generated functions have no place that two sizes share, so they count as one."""
+    if isinstance(code, str):
+        return code
+    line = code.co_firstlineno * (code.co_filename != "<embervm>")
+    return code.co_filename, line, code.co_name
+
+
 def calls_by_function(shape, size):
     with cProfile.Profile() as profile:
         list(scaling.stages(shape, size))
-    return {place: calls for place, (_, calls, *_) in pstats.Stats(profile).stats.items()}
+    calls = Counter()
+    for entry in profile.getstats():
+        calls[place_of(entry.code)] += entry.callcount
+    return calls
 
 
 @pytest.mark.parametrize("shape", [shape for shape in scaling.SHAPES if shape != "call tree"])

@@ -8,6 +8,8 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
+from embervm.ops.core.forking import fork_safe_lock
+
 _MOST_ROUNDS = 16
 _SWITCH_SECONDS = 1e-4
 
@@ -22,6 +24,7 @@ class Hurry(threading.local):
 hurry = Hurry()
 _jobs: deque[Callable[[], None]] = deque()
 _worker: threading.Thread | None = None
+_starting = fork_safe_lock()  # two workers would do a job that was submitted twice at once
 
 
 def _work() -> None:
@@ -45,12 +48,14 @@ def submit(job: Callable[[], None]) -> threading.Thread | None:
     """
     global _worker
     _jobs.append(job)
-    if not (_worker and _worker.is_alive()):
-        try:
-            (worker := threading.Thread(target=_work, name="embervm compiler", daemon=True)).start()
-            _worker = worker
-        except RuntimeError:  # the system allows no more threads
-            _work()
+    try:
+        with _starting:
+            if not (_worker and _worker.is_alive()):
+                worker = threading.Thread(target=_work, name="embervm compiler", daemon=True)
+                worker.start()
+                _worker = worker
+    except RuntimeError:  # the system allows no more threads
+        _work()
     return _worker
 
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from embervm.ops.core.tensor import map_tensors
 from embervm.ops.registry.opaque import Opaque
-from embervm.ops.symbolic.dims import Atom, NotSymbolic, Scalar
+from embervm.ops.symbolic.dims import Atom, Scalar
 from embervm.vm.bytecode.codegen import generate
 from embervm.vm.engines.translator import translate
 from embervm.vm.ir.source import Position
@@ -22,6 +23,10 @@ from embervm.vm.specialise.regions import Code, Run, code_of
 from embervm.vm.specialise.symbols import Call
 
 _PROOF = 3  # calls that bear out a variant's guesses, before it is worth machine code
+
+
+class _Dropped(Exception):
+    """The variant was given up while it was being compiled."""
 
 
 class Note(NamedTuple):
@@ -65,14 +70,15 @@ class Variant:
 
         def compile_run(run: Run) -> tuple[Callable[..., object], Sequence[Atom | Scalar]]:
             if self.is_dropped:
-                raise NotSymbolic("it is no longer needed")
+                raise _Dropped
             inputs = {node: symbol.layout for symbol, node in run.inputs.items()}
             outputs = list(zip(run.results, run.outputs.values()))
             return compile_region(inputs, outputs, run.checks, self.arenas, mixes)  # type: ignore[arg-type]
 
-        assert self.recording
-        self.install(code_of(self.recording, compile_run), "its neighbours are not machine code")
-        for value in (value for node in self.recording.graph.body.nodes for value in node.outputs):
+        if (recording := self.recording) is None:  # without a worker, callers may race for the job
+            return
+        self.install(code_of(recording, compile_run), "its neighbours are not machine code")
+        for value in (value for node in recording.graph.body.nodes for value in node.outputs):
             map_tensors(value.is_constant and value.constant, lambda packed: packed.trim(), Opaque)
         self.recording = None
 
@@ -85,7 +91,8 @@ class Variant:
         def job() -> None:
             if self.names["code"] is waiting and not self.is_dropped:
                 try:
-                    self.use_machine_code(mixes)
+                    with suppress(_Dropped):
+                        self.use_machine_code(mixes)
                 except Exception as error:  # users lose only speed
                     self.use_kernels(on_fault(error))
 

@@ -150,8 +150,9 @@ def stages(shape: str, size: int) -> Iterator[str]:
     call(scripted := make())
     yield "first call"
     method = getattr(scripted, "forward", scripted)
-    for _ in range(3):  # a call from Python would be specialised instead
-        call(partial(method._function.select(), *method._bound))
+    with mock.patch("embervm.vm.runtime.function._COLD_CALLS", 2):
+        for _ in range(3):  # a call from Python would be specialised instead
+            call(partial(method._function.select(), *method._bound))
     yield "optimise"
     with mock.patch.object(method._run, "engine", "compiled"):  # which records at once
         call(scripted)

@@ -48,6 +48,8 @@ def calls_by_function(shape, size):
 @embervm.no_grad()
 def test_no_function_is_called_quadratically_often(shape, monkeypatch):
     monkeypatch.delenv("EMBERVM_ENGINE", raising=False)
+    # The cache's folder is looked through now and then, and other tests decide its size.
+    monkeypatch.setattr("embervm.vm.cache._evict", lambda folder: None)
     list(scaling.stages(shape, 10))  # what is done only once
     small, large = calls_by_function(shape, 28), calls_by_function(shape, 112)
     # Four times the size: about 4 times the calls if they grow linearly, and 16 if quadratically.

@@ -61,7 +61,7 @@ def _check_namespace(declared: Operator, namespace: str) -> None:
         return
     if not isinstance(getattr(ops, namespace, None), Namespace | None):
         raise declared.refuse(f"'{namespace}' is a module of embervm.ops; choose another namespace")
-    if any(name.startswith(prefix) for name, _ in table.declarations()):
+    if any(name.startswith(prefix) for name in table.names()):
         raise declared.refuse(f"the namespace '{namespace}' is built in; choose one of your own")
 
 

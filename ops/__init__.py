@@ -22,6 +22,6 @@ def load_library(path: object) -> None:
 
 @cache
 def __getattr__(name: str) -> Namespace:
-    if not any(known.startswith(f"{name}::") for known, _ in table.declarations()):
+    if not any(known.startswith(f"{name}::") for known in table.names()):
         raise AttributeError(f"there is no operator namespace '{name}'")
     return Namespace(name)

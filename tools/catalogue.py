@@ -24,7 +24,7 @@ class Facts(TypedDict):
 
 
 def operator_names() -> list[str]:
-    return sorted({name for name, _ in table.declarations()})
+    return sorted(table.names())
 
 
 def matching(pattern: str) -> list[str]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias, TypeVar
 
 from embervm.ops.core.tensor import Tensor
-from embervm.ops.dispatch.functions import FUNCTION_WRAPPERS
+from embervm.ops.dispatch.functions import function_wrapper
 from embervm.ops.dispatch.mode_blocks import enable_grad, no_grad
 
 Loss = TypeVar("Loss")
@@ -126,7 +126,7 @@ def _copied_for(parameter: Tensor, state: Mapping[str, Tensor]) -> dict[str, Ten
     for name, value in state.items():
         if name == "step" or hasattr(value, "shape"):  # before PyTorch 1.12, a step was an int
             dtype = None if name == "step" else parameter.dtype
-            copies[name] = FUNCTION_WRAPPERS["tensor"](value, dtype=dtype)
+            copies[name] = function_wrapper("tensor")(value, dtype=dtype)
     return copies
 
 

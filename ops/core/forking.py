@@ -34,9 +34,9 @@ def _before() -> None:
     _forking.held = []
     _finish_imports()
     for lock in _locks[::-1]:
-        _finish_imports()  # those that began while this thread waited
         lock.acquire()
         _forking.held.append(lock)
+        _finish_imports()  # those that began while this thread waited
 
 
 def _after() -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from functools import cache
 from types import MethodType
 from typing import Any, TypeVar
@@ -153,7 +153,7 @@ class OpFunction:
         return result.requires_grad_() if required else result
 
     def _call_on_numbers(self, args: Any, keywords: dict[str, Any]) -> AnyTensor:
-        return self(FUNCTION_WRAPPERS["tensor"](args[0]), args[1], **keywords)
+        return self(function_wrapper("tensor")(args[0]), args[1], **keywords)
 
     def _call_overridden(self, args: Any, keywords: dict[str, Any]) -> Any:
         return overrides.handle_torch_function(self, [*args, *keywords.values()], *args, **keywords)
@@ -215,14 +215,31 @@ def wrapper(name: str, function: bool = True, method: bool = False) -> Callable[
     return declare
 
 
+def function_wrapper(name: str) -> Callable[..., Any]:
+    table.import_family(f"embervm.{name}")
+    return FUNCTION_WRAPPERS[name]
+
+
+class _MethodWrapper:
+    """Gives way to the wrapper at its first use."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __get__(self, tensor: Tensor | None, owner: type[Tensor]) -> object:
+        table.import_family(f"Tensor.{self.name}")
+        setattr(Tensor, self.name, method := METHOD_WRAPPERS[self.name])
+        return method.__get__(tensor, owner)
+
+
 # Operators that stand for Python's own syntax and built-ins, though they can take tensors.
 _OF_THE_LANGUAGE = re.compile("[A-Z].*|copy|data|dict|floordiv_?|len|slice")
 
 
 def public_function(name: str) -> Callable[..., Any] | None:
     """What `embervm.NAME` is: a wrapper, or an operator that has to do with tensors."""
-    if name in FUNCTION_WRAPPERS:
-        return FUNCTION_WRAPPERS[name]
+    if f"embervm.{name}" in table.FAMILIES:
+        return function_wrapper(name)
     found = [] if _OF_THE_LANGUAGE.fullmatch(name) else table.overloads(f"aten::{name}")
     if any(re.search("Tensor|ScalarType", operator.text) for operator in found):
         return function_named(f"aten::{name}")
@@ -231,8 +248,8 @@ def public_function(name: str) -> Callable[..., Any] | None:
 
 def public_names(prefix: str = "") -> list[str]:
     """The names in `embervm`, or with a prefix in a module such as `embervm.linalg`."""
-    declared = (name[6:] for name, _ in table.declarations() if re.match("aten::[_a-z]", name))
-    names = {*declared, *FUNCTION_WRAPPERS}
+    names = {name[6:] for name in table.names() if re.match("aten::[_a-z]", name)}
+    names |= {name[8:] for name in table.FAMILIES if name.startswith("embervm.")}
     found = (name for name in names if _family(name) == prefix and public_function(name))
     return sorted(name.removeprefix(f"{prefix}_") if prefix else name for name in found)
 
@@ -261,17 +278,14 @@ def _special_method(name: str, reflected: bool = False) -> Callable[[Any, Any], 
     return method
 
 
-def install_tensor_methods() -> None:
-    """Make a method of each operator whose first parameter is `Tensor self`."""
-    is_method = re.compile(r"[^(]*\(Tensor(\([^)]*\))? self\b").match
-    others = "aten::_", "aten::linalg_", "aten::fft_", "aten::special_"
-    members: dict[str, Any] = {}
-    for name, found in table.declarations():
-        is_public = name.startswith("aten::") and not name.startswith(others)
-        if is_public and any(is_method(operator.text) for operator in found):
-            members[name.removeprefix("aten::")] = function_named(name)
-    members.update({name: property(getattr(aten, target)) for name, target in PROPERTIES.items()})
-    members.update(METHOD_WRAPPERS)
+def install_tensor_methods(names: Iterable[str]) -> None:
+    """Each is the name of an operator or of a wrapper."""
+    members: dict[str, object] = {}
+    for name in names:
+        is_wrapped = f"Tensor.{name}" in table.FAMILIES
+        members[name] = _MethodWrapper(name) if is_wrapped else function_named(f"aten::{name}")
+    for name, target in PROPERTIES.items():  # the operator's own `__doc__` would import its family
+        members[name] = property(getattr(aten, target), doc=f"The result of aten::{target}.")
     for name, member in members.items():
         if name not in vars(Tensor):
             setattr(Tensor, name, member)

@@ -1,13 +1,12 @@
-"""The operators, one family to a file. Importing this package fills the table."""
+"""The operators, one family to a file. Importing this package announces them to the table."""
 
-import importlib
-import pkgutil
-
-from embervm.ops.core.collector import declaring
 from embervm.ops.dispatch.functions import install_tensor_methods
+from embervm.ops.kernels import index
+from embervm.ops.kernels.quantized import ordinary  # its rules belong to other families' operators
+from embervm.ops.registry import table
 
-with declaring():
-    for _family in pkgutil.walk_packages(__path__, f"{__name__}."):
-        importlib.import_module(_family.name)
+__all__ = ["ordinary"]
 
-    install_tensor_methods()
+for _family, _names in index.FAMILIES.items():
+    table.announce(f"{__name__}.{_family}", _names.split())
+install_tensor_methods(index.METHODS.split())

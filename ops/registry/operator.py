@@ -114,7 +114,6 @@ class Operator:
     adapted: bool = False  # the kernel already takes the schema's arguments, in order
     complete: bool = False  # the kernel itself follows `order`, and the rule for quantized tensors
     origin: Operator | None = None  # of a variant that skips the dispatcher
-    family: str = ""  # the module that declares it
     derived: dict[str, Any] = field(default_factory=dict, init=False)  # caches of variants
 
     caller: ClassVar[Callable[[Operator], Kernel]]  # the dispatcher's, which it installs

@@ -1,15 +1,19 @@
-"""The operator table: declaring operators, and looking them up."""
+"""The operator table: declaring operators, and looking them up.
+
+A family is a module that declares operators. What it declares is announced beforehand, and it is
+imported when one of those names is first needed.
+"""
 
 from __future__ import annotations
 
 import re
-import sys
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import cache
 from itertools import chain
 from typing import Any, TypeVar
 
 from embervm.ops.core import layouts
+from embervm.ops.core.collector import import_part
 from embervm.ops.registry.declarations import check_declaration
 from embervm.ops.registry.operator import Kernel, Kind, Operator, Tag
 from embervm.ops.registry.schema import parse_schema
@@ -17,9 +21,11 @@ from embervm.ops.registry.variants import in_place_variant, out_variants
 
 F = TypeVar("F", bound=Kernel)
 
-_overloads: dict[str, list[Operator]] = {}
-_unchecked: set[str] = set()
-_synonyms: dict[str, str] = {}
+FAMILIES: dict[str, str] = {}  # for each announced name, the module that declares it
+_announced: dict[str, dict[str, Operator | None]] = {}  # overloads, in the order of resolution
+_added: dict[str, list[Operator]] = {}  # those that were not announced
+_checked: dict[str, list[Operator]] = {}
+SYNONYMS: dict[str, str] = {}
 _OTHER_TENSORS = {
     "sparse": r"sparse|coalesce|_csr|::_?(c?row_|c?col_)?(indices|values)(_copy)?$|"
     r"::(_nnz|_dim[IV]|hspmm|smm|sspaddmm|_spdiags|_spsolve|_to_dense|native_norm)$",
@@ -28,25 +34,32 @@ _OTHER_TENSORS = {
 _NOTHING: frozenset[Any] = frozenset()  # shared, since Python would make thousands
 
 
-def _importing_module() -> str:
-    """Declarations pass through helpers, and kernels may be shared, so neither tells the family."""
-    frame = sys._getframe(1)
-    while frame.f_back and frame.f_code.co_name != "<module>":
-        frame = frame.f_back
-    return str(frame.f_globals.get("__name__"))
+def announce(family: str, names: Iterable[str]) -> None:
+    """The names are of overloads and synonyms, or of whatever else the family declares."""
+    for name in names:
+        FAMILIES[name] = family
+        if "::" in name:
+            _announced.setdefault(name.partition(".")[0], {})[name] = None
+
+
+def import_family(name: str) -> None:
+    if name in FAMILIES:
+        import_part(FAMILIES[name])
 
 
 def add(operator: Operator) -> None:
-    operator.family = _importing_module()
-    name = operator.name
-    _overloads.setdefault(name, []).append(operator)
-    _unchecked.add(name)
+    if operator.full_name in FAMILIES:  # perhaps for the second time, after Ctrl-C in the import
+        _announced[operator.name][operator.full_name] = operator
+    else:
+        _added.setdefault(operator.name, []).append(operator)
+    _checked.pop(operator.name, None)
 
 
 def remove(operator: Operator) -> None:
-    _overloads[operator.name].remove(operator)
-    if not _overloads[operator.name]:
-        del _overloads[operator.name]
+    _added[operator.name].remove(operator)
+    if not _added[operator.name]:
+        del _added[operator.name]
+    _checked.pop(operator.name, None)
 
 
 def op(
@@ -114,22 +127,26 @@ def expressions(names: Mapping[str, Any]) -> Callable[..., None]:
 def synonym(name: str, *others: str) -> None:
     """Give an operator, and its in-place variant, further names."""
     for other in others:
-        _synonyms[other] = name
-        _synonyms[other + "_"] = name + "_"
+        SYNONYMS[other] = name
+        SYNONYMS[other + "_"] = name + "_"
 
 
 def overloads(name: str) -> list[Operator]:
     """The operators called `name`, such as "aten::add". Each is checked at first look-up."""
     if "." in name:
         return [lookup(name)]
-    found = _overloads.get(name, [])
-    if name in _unchecked:
+    if (found := _checked.get(name)) is None:
+        announced = _announced.get(name, {})
+        for full_name in announced:
+            import_family(full_name)
+        found = [*filter(None, announced.values()), *_added.get(name, ())]
         for index, operator in enumerate(found):
             if any(operator.full_name == earlier.full_name for earlier in found[:index]):
                 raise operator.refuse("it is declared twice")
             check_declaration(operator)
-        _unchecked.discard(name)
-    return found + overloads(_synonyms[name]) if name in _synonyms else found
+        if found:  # a file may ask for any number of names that do not exist
+            _checked[name] = found
+    return found + overloads(SYNONYMS[name]) if name in SYNONYMS else found
 
 
 def lookup(full_name: str) -> Operator:
@@ -141,16 +158,13 @@ def lookup(full_name: str) -> Operator:
     raise LookupError(f"there is no operator {full_name}")
 
 
-def declarations() -> Iterator[tuple[str, list[Operator]]]:
-    """Every name with its overloads, neither parsed nor checked."""
-    yield from _overloads.items()
-    for name, target in _synonyms.items():
-        if target in _overloads:
-            yield name, _overloads[target]
+def names() -> list[str]:
+    """Of every operator and synonym. This imports no family."""
+    return list(_announced | _added)
 
 
 def operators() -> list[Operator]:
-    return [found for name in list(_overloads) for found in overloads(name) if found.name == name]
+    return [found for name in names() for found in overloads(name) if found.name == name]
 
 
 def absence(name: str) -> str:

@@ -54,7 +54,7 @@ def sources():
 
 @cache
 def schemas():
-    return sorted({found.text.encode() for _, each in table.declarations() for found in each})
+    return sorted({found.text.encode() for found in table.operators()})
 
 
 def _saved(scripted):

@@ -13,11 +13,7 @@ def listed_names(page):
 
 
 def test_the_committed_page_lists_the_operators_of_the_table():
-    built_in = {
-        name
-        for name, overloads in table.declarations()
-        if overloads[0].family.startswith("embervm.ops.")
-    }
+    built_in = {name.partition(".")[0] for name in table.FAMILIES if "::" in name}
     assert listed_names(COMMITTED.read_text()) == built_in, reference.__doc__
 
 

@@ -41,16 +41,16 @@ def built_in_families() -> dict[str, dict[str, list[Operator]]]:
     """The overloads of each name, by the file that declares them. Users' are left out."""
     families: dict[str, dict[str, list[Operator]]] = defaultdict(lambda: defaultdict(list))
     for operator in table.operators():
-        if operator.family.startswith(_FAMILIES):
-            families[operator.family][operator.name].append(operator)
+        if family := table.FAMILIES.get(operator.full_name):
+            families[family][operator.name].append(operator)
     return dict(sorted(families.items()))
 
 
 def _synonyms() -> dict[str, list[str]]:
     found = defaultdict(list)
-    for name, overloads in table.declarations():
-        if overloads[0].name != name:
-            found[overloads[0].name].append(name)
+    for name in table.names():
+        if (target := table.overloads(name)[-1].name) != name:
+            found[target].append(name)
     return found
 
 

@@ -130,7 +130,8 @@ def _module_stub(module: ModuleType) -> Iterator[str]:
 
 def _tensor_stub() -> Iterator[str]:
     yield "class TensorMethods:"
-    for name, member in sorted(vars(Tensor).items()):
+    for name in sorted(vars(Tensor)):
+        member = getattr(Tensor, name)
         is_made = isinstance(member, OpFunction) or member is METHOD_WRAPPERS.get(name, ...)
         if is_made and not name.startswith("_"):
             yield f"    {_function(name, member, is_method=True)}"

@@ -29,6 +29,7 @@ from embervm.ops.core.nesting import DEEPEST_EXPRESSION, DEEPEST_TYPE
 from embervm.ops.core.types import NamedTupleType, Type
 from embervm.ops.kernels.builtins.torchscript_text import ALWAYS_TORCHSCRIPTS, has_two_meanings
 from embervm.ops.registry.schema import OPAQUE_TYPES
+from embervm.ops.registry.table import import_family
 from embervm.vm.ir.objects import ENUM_MIXINS, NAME_LISTS, ClassType, EnumType, InterfaceType
 from embervm.vm.ir.source import CompileError, Source
 from embervm.vm.runtime.function import COMPILING, Function
@@ -153,6 +154,7 @@ class Program:
 
     def find(self, qualified: str) -> Type | Function | type | None:
         if qualified.startswith(_CPP_CLASSES) and qualified.count(".") == 4:
+            import_family(qualified)
             if qualified not in OPAQUE_TYPES:
                 name = qualified.removeprefix(_CPP_CLASSES)
                 raise CompileError(f"it needs the C++ class {name!r}, which embervm does not have")

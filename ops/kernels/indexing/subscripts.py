@@ -10,7 +10,7 @@ import numpy as np
 
 from embervm.ops.core import dtypes, pytorch
 from embervm.ops.core.tensor import Tensor, adopt, box
-from embervm.ops.dispatch.functions import aten
+from embervm.ops.dispatch.functions import aten, wrapper
 from embervm.ops.kernels.indexing.planning import Indexer, Kind, Part
 from embervm.ops.kernels.shape.literals import tensor
 
@@ -109,6 +109,7 @@ def _narrowed(self: Tensor, index: object) -> tuple[Tensor, list[Tensor | None]]
     return view, indices
 
 
+@wrapper("__getitem__", function=False, method=True)
 def get_item(self: Tensor, index: Any) -> Tensor:
     part, indices = _narrowed(self, index)
     if indices:
@@ -116,6 +117,7 @@ def get_item(self: Tensor, index: Any) -> Tensor:
     return aten.alias(self) if part is self else part
 
 
+@wrapper("__setitem__", function=False, method=True)
 def set_item(self: Tensor, index: Any, value: Any) -> None:
     part, indices = _narrowed(self, index)
     if isinstance(value, int | float | complex | np.generic):
@@ -135,7 +137,3 @@ def set_item(self: Tensor, index: Any, value: Any) -> None:
     while value.ndim > part.ndim and len(value) == 1:
         value = value.squeeze(0)
     aten.copy_(part, value)
-
-
-for _name, _method in {"__getitem__": get_item, "__setitem__": set_item}.items():
-    setattr(Tensor, _name, _method)

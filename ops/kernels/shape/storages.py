@@ -9,7 +9,7 @@ import numpy as np
 from embervm.ops.core import dtypes
 from embervm.ops.core.dtypes import Array
 from embervm.ops.core.tensor import Tensor, from_numpy, storage_of
-from embervm.ops.dispatch.functions import FUNCTION_WRAPPERS, wrapper
+from embervm.ops.dispatch.functions import function_wrapper, wrapper
 from embervm.ops.kernels.support.memory import storage_bytes
 
 
@@ -87,7 +87,7 @@ def asarray(
     if isinstance(obj, UntypedStorage | bytes | bytearray | memoryview):
         raw = obj._bytes if isinstance(obj, UntypedStorage) else obj
         obj = frombuffer(raw, dtype=dtype or dtypes.get_default_dtype())
-    tensor: Tensor = FUNCTION_WRAPPERS["as_tensor"](obj, dtype)
+    tensor: Tensor = function_wrapper("as_tensor")(obj, dtype)
     is_shared = isinstance(obj, np.ndarray) and np.may_share_memory(obj, tensor._array)
     if copy is False and not (tensor is obj or is_shared):
         raise ValueError("asarray() cannot share this memory, and copy is False")

@@ -6,14 +6,13 @@ import re
 
 from embervm.ops.core.tensor import Tensor, map_tensors
 from embervm.ops.dispatch.dispatcher import caller
-from embervm.ops.kernels.shape import splitting, strided, views  # noqa: F401  # declare the views
 from embervm.ops.registry import table
 from embervm.ops.registry.operator import Kind, Operator
 
-_HAS_COPY = re.compile(
-    "aten::(alias|as_strided|detach|diagonal|expand|narrow|permute|select|slice|split|"
-    "split_with_sizes|squeeze|t|transpose|unbind|unfold|unsqueeze|view|view_as_complex|view_as_real)"
-).fullmatch
+_VIEWS = (
+    "alias as_strided detach diagonal expand narrow permute select slice split split_with_sizes "
+    "squeeze t transpose unbind unfold unsqueeze view view_as_complex view_as_real"
+)
 _ALIAS = re.compile(r"\(a( -> \*)?\)")
 
 
@@ -27,7 +26,7 @@ def _declare_copy(name: str, source: Operator) -> None:
         )
 
 
-for _name, _overloads in [entry for entry in table.declarations() if _HAS_COPY(entry[0])]:
-    for _source in _overloads:
+for _name in _VIEWS.split():
+    for _source in table.overloads(f"aten::{_name}"):
         if _source.kind is Kind.VIEW:
-            _declare_copy(_name, _source)
+            _declare_copy(_source.name, _source)

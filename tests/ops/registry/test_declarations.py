@@ -19,7 +19,7 @@ WRONG_EFFECT = "trial::set_grad_enabled: wrong stack effect"
 def own_namespace():
     with embervm.enable_grad():
         yield
-    for name, found in list(table.declarations()):
+    for name, found in list(table._added.items()):  # a look-up would refuse them again
         for operator in list(found) if name.startswith("trial::") else ():
             table.remove(operator)
 

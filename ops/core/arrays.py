@@ -84,7 +84,7 @@ def order_by(rule: Rule, shape: tuple[int, ...], *arguments: object) -> Order:
 
 def following(rule: Rule, result: Array, arguments: Sequence[object]) -> Array:
     """A kernel's result in the order that the rule gives for these arguments."""
-    if result.ndim < 2:
+    if result.ndim < 2 or not result.size:
         return result
     order, strides = _plan(rule, result.shape, result.itemsize, *map(_key, arguments))
     return result if result.strides == strides else laid_out(result, order)

@@ -22,8 +22,6 @@ from embervm.vm.specialise.recording import Recording
 from embervm.vm.specialise.regions import Code, Run, code_of
 from embervm.vm.specialise.symbols import Call
 
-_PROOF = 3  # calls that bear out a variant's guesses, before it is worth machine code
-
 
 class _Dropped(Exception):
     """The variant was given up while it was being compiled."""
@@ -68,12 +66,15 @@ class Variant:
     def use_machine_code(self, mixes: bool) -> None:
         from embervm.vm.native.tensor.region import compile_region  # which loads LLVM
 
-        def compile_run(run: Run) -> tuple[Callable[..., object], Sequence[Atom | Scalar]]:
+        def proceed() -> None:
             if self.is_dropped:
                 raise _Dropped
+
+        def compile_run(run: Run) -> tuple[Callable[..., object], Sequence[Atom | Scalar]]:
+            proceed()
             inputs = {node: symbol.layout for symbol, node in run.inputs.items()}
             outputs = list(zip(run.results, run.outputs.values()))
-            return compile_region(inputs, outputs, run.checks, self.arenas, mixes)  # type: ignore[arg-type]
+            return compile_region(inputs, outputs, run.checks, self.arenas, mixes, proceed)  # type: ignore[arg-type]
 
         if (recording := self.recording) is None:  # without a worker, callers may race for the job
             return
@@ -86,7 +87,6 @@ class Variant:
         """Calls run on NumPy's kernels meanwhile."""
         assert self.recording
         plain = self.use_kernels("it is still being compiled")
-        proof = _PROOF if self.recording.has_checks and not background.hurry.is_on else 0
 
         def job() -> None:
             if self.names["code"] is waiting and not self.is_dropped:
@@ -98,7 +98,7 @@ class Variant:
 
         def waiting(*args: object) -> Any:
             background.hurry.moves += 1
-            is_new = self.calls >= proof and not (self.worker and self.worker.is_alive())
+            is_new = not (self.worker and self.worker.is_alive())
             result = plain(*args)
             if is_new:
                 self.worker = background.submit(job)

@@ -39,7 +39,7 @@ class Guesser(GraphBuilder):
         self.history, self.site = history, Site()
         self.scope = Scope(self.guard)
         self.entry_guards: list[tuple[Guard, Site]] = []
-        self.guesses = self.checks = 0
+        self.guesses = 0
 
     def guard(self, guard: Guard) -> None:
         if guard.dim.stage is Stage.ENTRY:

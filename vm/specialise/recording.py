@@ -41,7 +41,6 @@ class Recording(NamedTuple):
     blame: Callable[..., object]
     names: dict[str, object]
     weights: Sequence[Weight]
-    has_checks: bool  # which only a run can fail
     is_exact: bool  # arguments that pass the guards are of the declared types
 
 
@@ -166,6 +165,5 @@ def _recording(
         blame,
         sources.names,
         sources.weights,
-        has_checks=recorder.guesses + recorder.checks > 0,
         is_exact=sources.is_exact,
     )

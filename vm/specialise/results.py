@@ -121,4 +121,3 @@ class Measurer(Guesser):
             "sizes", function, [symbol, *inputs], [types.INT] * len(fresh), Kind.OPAQUE
         )
         self.numbers |= {variable: size for (_, variable), size in zip(fresh, sizes)}
-        self.checks += 1

@@ -66,8 +66,11 @@ def index(self: Array, indices: list[Array | None]) -> Array:
             break
     else:
         return self.copy()
-    if len(indices) == 1 and first.dtype.kind == "i" and self.ndim and self.flags.c_contiguous:
-        return self.take(first, 0)
+    if len(indices) == 1 and self.ndim and self.flags.c_contiguous:
+        if first.dtype.kind == "i":
+            return self.take(first, 0)
+        if first.dtype.kind == "b" and self.ndim > 1 and first.shape == self.shape[:1]:
+            return self.compress(first, 0)
     return self[_numpy_index(indices)]
 
 

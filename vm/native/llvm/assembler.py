@@ -133,6 +133,10 @@ class Word:
     def at_most(self, bound: Operand) -> Word:
         return (self < bound).choose(self, bound)
 
+    def opaque(self) -> Word:
+        """The same value, whose origin LLVM's analysis of loops does not follow."""
+        return self.code.emit(self.type, f"freeze {self}")
+
     def intrinsic(self, name: str, *others: Operand) -> Word:
         """One of LLVM's, whose operands and result have one type."""
         words = self.code.matched(self, *others)

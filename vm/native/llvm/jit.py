@@ -59,10 +59,12 @@ class Effort(IntEnum):
     FULL = 3
 
 
-def _target_machine(effort: Effort) -> llvm.TargetMachine:
-    host = _host()
+def _target_machine(host: _Host, effort: Effort) -> llvm.TargetMachine:
     target = llvm.Target.from_triple(host.triple)
     return target.create_target_machine(host.cpu, host.features, opt=int(effort), jit=True)
+
+
+_lasting_machine = cache(_target_machine)  # a new one takes as long as a small kernel
 
 
 class Library:
@@ -70,7 +72,7 @@ class Library:
 
     def __init__(self, *objects: bytes) -> None:
         with busy():
-            machine = _target_machine(Effort.GLUE)
+            machine = _target_machine(_host(), Effort.GLUE)  # which the engine will own
             self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
             for object_code in objects:
                 self._engine.add_object_file(llvm.ObjectFileRef.from_data(object_code))
@@ -136,12 +138,9 @@ def _free(passes: llvm.ModulePassManager) -> None:
 
 
 def _compile(text: str, effort: Effort) -> bytes:
+    machine = _lasting_machine(_host(), effort)
     # A context of its own lets LLVM forget the module's types and constants afterwards.
-    with (
-        _target_machine(effort) as machine,
-        llvm.create_context() as context,
-        llvm.parse_assembly(text, context) as module,
-    ):
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()
         options = llvm.create_pipeline_tuning_options(speed_level=2)

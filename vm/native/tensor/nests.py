@@ -18,6 +18,7 @@ from embervm.vm.native.tensor.writer import Axis, Cursors, Kernel, Lanes, Nest, 
 
 _PIECE = 1024  # elements of a lone axis that make one unit of work
 _RUN = 32  # terms that one lane adds in a row; the sums of such runs are added in float64
+_FEW_LEAVES = 3  # whose strides fit in registers
 _ACCUMULATORS = 4  # independent ones hide an addition's latency
 
 
@@ -47,6 +48,8 @@ def map_kernel(unit: VectorUnit, stores: Sequence[tuple[Stored, Expr]]) -> Kerne
     axes = nest.axes(first.layout.order)
     if len(axes) > 1 and 2 * example(axes[-1].extent) < nest.lanes <= example(axes[-2].extent):
         axes[-2:] = axes[-1], axes[-2]  # scattering beats leaving most lanes empty
+    if axes and len(nest.places) <= _FEW_LEAVES and same(axes[-1].extent % nest.lanes, 0):
+        nest.is_generic = all(same(step, 0) or same(step, 1) for step in axes[-1].strides)
 
     def row(cursors: Cursors, axis: Axis) -> Callable[[Integer, Lanes], None]:
         along = Row(nest, cursors, axis, values)

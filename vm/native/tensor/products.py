@@ -238,7 +238,12 @@ class _Tiles(Nest):
 
         def run(rows: list[Word], panel: Word, start: Integer, stop: Integer) -> None:
             with self.count(stop, start, unroll) as index:
-                rows, panel = self.deeper(rows, panel, inner, index)
+                # Strength reduction would spend most of LLVM's time on the unrolled addresses.
+                along, down = (
+                    (index * self.size(stride * side.itemsize)).opaque()
+                    for stride, side in zip(inner.strides, (self.left, self.right))
+                )
+                rows, panel = [row.offset(along, "i8") for row in rows], panel.offset(down, "i8")
                 ahead(panel)
                 sums = [total.get() for total in totals]
                 for step in range(unroll):

@@ -33,9 +33,13 @@ def compile_region(
     outputs: Sequence[tuple[Expr, Layout]],
     checks: Sequence[Expr],
     arenas: Arenas,
-    mixes: bool = True,
+    mixes: bool,
+    proceed: Callable[[], None],
 ) -> tuple[Callable[..., object], list[Atom | Scalar]]:
-    """A kernel from the inputs and some numbers to fresh outputs, and which numbers those are."""
+    """A kernel from the inputs and some numbers to fresh outputs, and which numbers those are.
+
+    `proceed` is called before each kernel is compiled, and may raise to stop the work.
+    """
     given = {
         node: Stored(Buffer(), at._replace(offset=0), node.dtype) for node, at in inputs.items()
     }
@@ -46,8 +50,11 @@ def compile_region(
     results = [schedule.exported(value, layout) for value, (_, layout) in zip(values, outputs)]
     arenas.regions += 1
     entry = Entry(schedule.steps, [*results, *given.values()], _PATIENCE * arenas.regions)
-    glue = jit.compile_module(module_text(entry), jit.Effort.GLUE)
-    library = jit.Library(glue, *map(_kernel_code, entry.callees.values()))
+    kernels = []
+    for text in entry.callees.values():
+        proceed()
+        kernels.append(_kernel_code(text))
+    library = jit.Library(jit.compile_module(module_text(entry), jit.Effort.GLUE), *kernels)
     constants = [buffer.constant.array for buffer in entry.table if buffer.constant is not None]
     addresses = [id(np.ndarray), threads.POOL.ctypes.data, *(a.ctypes.data for a in constants)]
     function = library.built_in(entry.name, np.array(addresses, np.int64), constants)

@@ -62,6 +62,7 @@ class Writer(Assembler):
         self.begin, self.end, self.worker = self.parameters[1:]
         self.arguments: list[Argument] = []
         self.callees: dict[str, str] = {}
+        self.is_generic = False  # whether known sizes are arguments too, so that more share it
         self._given: dict[Hashable, Word] = {}
 
     def argument(self, key: Hashable, value: Argument) -> Word:
@@ -72,7 +73,9 @@ class Writer(Assembler):
         return self._given[key]
 
     def size(self, size: int) -> Integer:
-        return self.argument(size.key, size) if isinstance(size, Dim) else size
+        if isinstance(size, Dim):
+            return self.argument(size.key, size)
+        return self.argument(object(), size) if self.is_generic and size > 1 else size
 
     def finish(self, extent: int, work: int) -> Kernel:
         self.give(0)

@@ -31,10 +31,11 @@ def _preparation(outside_loops: int) -> list[Pass]:
 def pipeline(modes: Modes | None, caller: Caller, loop_caller: Caller | None = None) -> list[Pass]:
     """The callers make calls of what is outlined: deep regions, and the bodies of tensor loops."""
     return [
+        # First, so that a piece keeps its calls, and can be interpreted while it is cold.
+        *[partial(split_loops, caller=each) for each in [loop_caller] if each],
         *_preparation(60),  # outside loops, a call costs less than compiling its callee again
         partial(outline_deep_regions, caller=caller),
         simplify,
-        *[partial(split_loops, caller=each) for each in [loop_caller] if each],
         partial(propagate_modes, entry=modes),
         simplify,
         merge_subexpressions,

@@ -14,7 +14,7 @@ _FEWEST_IN_A_COLD_LOOP = 4
 def _weight(nodes: Sequence[Node]) -> int:
     def weight(node: Node) -> int:
         if node.kind is NodeKind.CALL:
-            return _FEWEST_OPERATORS * any(each.is_dispatched for each in node.detail.operators())
+            return _FEWEST_OPERATORS * sum(each.is_dispatched for each in node.detail.operators())
         return bool(node.operator and node.detail.is_dispatched)
 
     return sum(map(weight, walk(nodes)))

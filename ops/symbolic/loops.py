@@ -30,7 +30,7 @@ _ON_NUMBERS = "add subtract multiply negative positive absolute square sign"
 _ON_FLOATS = """
     divide reciprocal sqrt floor ceil rint trunc copysign fabs power isnan isinf isfinite
     exp exp2 expm1 log log2 log10 log1p tanh sinh cosh sin cos tan arcsin arccos arctan arctan2
-    hypot
+    hypot remainder fmod
 """
 _ON_BITS = "bitwise_and bitwise_or bitwise_xor invert"
 # The ufuncs that a map can apply, by the category of their operands.
@@ -67,7 +67,7 @@ class Expr(NDArrayOperatorsMixin):
         return "a tensor's elements"
 
     __hash__ = object.__hash__
-    __bool__ = __array__ = __float__ = __int__ = __index__ = tolist = refuse
+    __bool__ = __array__ = __float__ = __int__ = __index__ = tolist = any = refuse
     __iadd__, __isub__ = NDArrayOperatorsMixin.__add__, NDArrayOperatorsMixin.__sub__
     __imul__, __itruediv__ = NDArrayOperatorsMixin.__mul__, NDArrayOperatorsMixin.__truediv__
 
@@ -91,6 +91,9 @@ class Expr(NDArrayOperatorsMixin):
         return self.shape[0]
 
     def item(self) -> Any:
+        refuse(self)
+
+    def all(self) -> bool:
         refuse(self)
 
     # Views

@@ -177,18 +177,55 @@ def embedding_bag(
     include_last_offset: bool,
     padding_idx: int | None = None,
 ) -> tuple[Array, Array, Array, Array]:
-    """Plain sums and means of bags that are not empty are one `reduceat`."""
-    plain = per_sample_weights is None and padding_idx is None and not include_last_offset
-    plain = plain and mode in (_SUM, _MEAN) and weight.dtype in NATIVE and offsets.dtype.kind == "i"
-    if plain and indices.ndim == offsets.ndim == 1 and len(offsets) and offsets[0] == 0:
-        sizes = np.concatenate((offsets[1:], [len(indices)])) - offsets
-        if sizes.min() > 0 and 0 <= indices.min() <= indices.max() < len(weight):
-            result = np.add.reduceat(embedding(weight, indices, -1, False, False), offsets)
-            if mode == _MEAN:
-                result /= sizes[:, None]
-            return result, np.arange(len(sizes)).repeat(sizes), sizes, np.zeros_like(sizes)
-    options = scale_grad_by_freq, mode, sparse, per_sample_weights, include_last_offset, padding_idx
+    """Whatever is unusual is left to the decomposition, which also words the errors."""
+    factors = per_sample_weights
+    is_usual = (
+        mode in (_SUM, _MEAN, _MAX)
+        and weight.dtype in NATIVE
+        and (weight.ndim, indices.ndim, offsets.ndim) == (2, 1, 1)
+        and (indices.dtype.kind, offsets.dtype.kind) == ("i", "i")
+        and indices.size
+        and offsets.size > include_last_offset
+        and 0 <= indices.min() <= indices.max() < len(weight)
+        and -len(weight) <= (padding_idx or 0) < len(weight)
+    )
+    if is_usual and factors is not None:
+        is_usual = (mode, factors.dtype, factors.shape) == (_SUM, weight.dtype, indices.shape)
+    if is_usual:
+        bounds = offsets if include_last_offset else np.concatenate((offsets, [len(indices)]))
+        sizes = np.subtract(bounds[1:], bounds[:-1], dtype=np.int64)
+        if bounds[0] == bounds.min() == 0 and bounds[-1] == len(indices) and sizes.min() >= 0:
+            return _bags(weight, indices, sizes, mode, factors, padding_idx)
+    options = scale_grad_by_freq, mode, sparse, factors, include_last_offset, padding_idx
     return on_arrays(_embedding_bag, weight, indices, offsets, *options)
+
+
+def _bags(
+    weight: Array, used: Array, sizes: Array, mode: int, factors: Array | None, padding: int | None
+) -> tuple[Array, Array, Array, Array]:
+    bags = owners = np.arange(len(sizes)).repeat(sizes)
+    if padding is not None:
+        counted = used != padding % len(weight)
+        bags, used = owners[counted], used[counted]
+        factors = factors if factors is None else factors[counted]
+        sizes = np.bincount(bags, minlength=len(sizes))
+    rows = embedding(weight, used, -1, False, False)
+    if factors is not None:
+        rows *= factors[:, None]
+    filled = sizes.nonzero()[0]  # `reduceat` knows no empty runs
+    starts = (sizes.cumsum() - sizes)[filled]
+    result = np.zeros((len(sizes), rows.shape[1]), rows.dtype)
+    if mode == _MAX:
+        result[filled] = np.maximum.reduceat(rows, starts)
+        candidates = np.where(rows < result[bags], len(rows), np.arange(len(rows))[:, None])
+        firsts = np.minimum.reduceat(candidates, starts)
+        winners = np.zeros(result.shape, used.dtype)
+        result[filled], winners[filled] = np.take_along_axis(rows, firsts, 0), used[firsts]
+        return result, owners, sizes, winners
+    result[filled] = np.add.reduceat(rows, starts)
+    if mode == _MEAN:
+        result /= np.maximum(sizes, 1)[:, None]
+    return result, owners, sizes, np.zeros_like(sizes)
 
 
 def _one_hot(self: Expr, num_classes: int) -> Expr:

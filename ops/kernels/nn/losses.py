@@ -14,9 +14,11 @@ from embervm.ops.core.errors import ArgumentValueError, require
 from embervm.ops.core.tensor import Tensor
 from embervm.ops.dispatch.functions import aten
 from embervm.ops.kernels.support.precision import NARROW, check_floating, in_float32, rounds_once
-from embervm.ops.kernels.support.reducing import NATIVE, total
+from embervm.ops.kernels.support.reducing import NATIVE, total, working
 from embervm.ops.registry.operator import Cast, Kernel
 from embervm.ops.registry.table import composite, op, synonym
+from embervm.ops.symbolic import loops
+from embervm.ops.symbolic.loops import Expr
 
 F = TypeVar("F", bound=Kernel)
 NONE, MEAN, SUM = range(3)
@@ -51,6 +53,13 @@ def _mse_grad(grad: Tensor, self: Tensor, target: Tensor, reduction: int) -> Ten
     return error * (grad * (2 / max(error.numel(), 1) if reduction == MEAN else 2))
 
 
+def _mse_formula(self: Expr, target: Expr, reduction: int) -> Expr:
+    loops.require(self.dtype == target.dtype, "a loss between two types")
+    error = working(self) - working(target)
+    losses = error * error if reduction == NONE else (error * error).sum()
+    return (losses / error.size if reduction == MEAN else losses).astype(self.dtype)
+
+
 @op(
     f"aten::mse_loss({_PAIR}, int reduction=1) -> Tensor",
     autocast=Cast.FLOAT32,
@@ -59,6 +68,7 @@ def _mse_grad(grad: Tensor, self: Tensor, target: Tensor, reduction: int) -> Ten
         "target": lambda grad, self, target, reduction: _mse_grad(grad, target, self, reduction),
     },
     order=layouts.elementwise,
+    formula=_mse_formula,
 )
 def mse_loss(self: Array, target: Array, reduction: int) -> Array:
     element = self.dtype

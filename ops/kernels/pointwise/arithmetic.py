@@ -26,6 +26,7 @@ from embervm.ops.registry.pointwise import (
     unary,
 )
 from embervm.ops.registry.table import composite, synonym
+from embervm.ops.symbolic import loops
 
 
 def _with_alpha(name: str) -> tuple[str, ...]:
@@ -115,7 +116,11 @@ def div(self: Array, other: Array, *, out: Array | None = None) -> Array:
 
 
 def _divisor(other: Array) -> Array:
-    if other.dtype.kind in "iu" and not other.all():
+    if other.dtype.kind not in "iu":
+        return other
+    if isinstance(other, loops.Expr) and not isinstance(other, loops.Constant | loops.Number):
+        return loops.Check(other, other != 0)
+    if not other.all():
         raise RuntimeError("ZeroDivisionError")
     return other
 

@@ -234,11 +234,22 @@ _extrema("max", np.maximum, np.fmax, aten.gt)
 _extrema("min", np.minimum, np.fmin, aten.lt)
 
 
+def _finite(self: Expr, nan: Number, posinf: Number, neginf: Number) -> Expr:
+    if not dtypes.is_inexact(self.dtype):
+        return self
+    result, largest = self, np.nextafter(HIGHEST[self.dtype], ZERO[self.dtype])
+    masks = self != self, self == HIGHEST[self.dtype], self == LOWEST[self.dtype]
+    for mask, value, default in zip(masks, (nan, posinf, neginf), (0, largest, -largest)):
+        result = loops.where(mask, as_expr(default if value is None else value, self.dtype), result)
+    return result
+
+
 @op(
     "aten::nan_to_num(Tensor self, float? nan=None, float? posinf=None, float? neginf=None)"
     " -> Tensor",
     inplace=True,
     grads={"self": lambda grad, self: grad * self.isfinite()},
+    formula=_finite,
     order=layouts.elementwise,
 )
 def nan_to_num(self: Array, nan: Number, posinf: Number, neginf: Number) -> Array:

@@ -50,9 +50,17 @@ def pixel_shuffle(self: Array, upscale_factor: int) -> Array:
     return result.reshape(*lead, channels // n**2, height * n, width * n)
 
 
+def _unshuffled(self: Expr, downscale_factor: int) -> Expr:
+    (*lead, channels, height, width), n = self.shape, downscale_factor
+    blocks = self.reshape([*lead, channels, height // n, n, width // n, n])
+    stacked = blocks.transpose([*range(len(lead) + 1), -3, -1, -4, -2])
+    return stacked.reshape([*lead, channels * n**2, height // n, width // n])
+
+
 @op(
     "aten::pixel_unshuffle(Tensor self, int downscale_factor) -> Tensor",
     grads={"self": lambda grad, downscale_factor: aten.pixel_shuffle(grad, downscale_factor)},
+    formula=_unshuffled,
     order=layouts.suggested,
 )
 def pixel_unshuffle(self: Array, downscale_factor: int) -> Array:
@@ -67,9 +75,16 @@ def pixel_unshuffle(self: Array, downscale_factor: int) -> Array:
     return result.reshape(*lead, channels * n**2, height // n, width // n)
 
 
+def _interleaved(self: Expr, groups: int) -> Expr:
+    batch, channels, *size = self.shape
+    grouped = self.reshape([batch, groups, channels // groups, *size])
+    return grouped.swapaxes(1, 2).reshape(self.shape)
+
+
 @op(
     "aten::channel_shuffle(Tensor self, SymInt groups) -> Tensor",
     grads={"self": lambda grad, groups: aten.channel_shuffle(grad, grad.shape[1] // groups or 1)},
+    formula=_interleaved,
     order=layouts.suggested,
 )
 def channel_shuffle(self: Array, groups: int) -> Array:

@@ -143,6 +143,21 @@ def test_bags(mode):
     np.testing.assert_allclose(found, [reduce(table[[1, 3]], 0), np.zeros(4)])
 
 
+@pytest.mark.parametrize("mode", [0, 1, 2])
+@pytest.mark.parametrize("padding", [None, 1, -4])
+@pytest.mark.parametrize("offsets", [[0], [0, 0, 2, 2, 5], [0, 3, 7], [0, 1, 7, 7]])
+def test_bags_are_the_same_with_and_without_a_gradient(mode, padding, offsets):
+    table = tensor([[1.0, math.nan], [2, -1], [2, 5], [-3, 0]])
+    for weighted, has_last in itertools.product({False, mode == 0}, {False, len(offsets) > 1}):
+        for indices in (tensor([1, 3, 1, 2, 0, 0, 3]), tensor([1] * 7, dtype=embervm.int32)):
+            factors = embervm.arange(7.0) if weighted else None
+            rest = indices, tensor(offsets), False, mode, False, factors, has_last, padding
+            plain = embervm.ops.aten.embedding_bag(table, *rest)
+            tracked = embervm.ops.aten.embedding_bag(table.clone().requires_grad_(), *rest)
+            for found, expected in zip(plain, tracked, strict=True):
+                np.testing.assert_array_equal(found.numpy(), expected.detach().numpy(), strict=True)
+
+
 def test_embedding_limits_the_rows_it_reads_and_leaves_padding_untrained():
     table = tensor([[3.0, 4.0]] * 3, requires_grad=True)
     F.embedding(tensor([0, 1, 1]), table, padding_idx=0, max_norm=1.0).sum().backward()

@@ -153,3 +153,33 @@ def test_threads_share_the_work():
         )
     finally:
         torch.set_num_threads(before)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.float16, torch.bfloat16])
+def test_remainders_and_nan_to_num_are_exact_at_special_values(dtype):
+    def plain(a, b):
+        return a % b, a.fmod(b), (a / b).nan_to_num(), (a / b).nan_to_num(1.5, None, -7.0)
+
+    values = [0.0, -0.0, 0.1, -0.1, 3, -3, 7.5, -6, 6e4, float("inf"), -float("inf"), float("nan")]
+    a, b = torch.tensor(values, dtype=dtype)[:, None], torch.tensor(values, dtype=dtype)
+    scripted = torch.jit.script(plain)
+    for ours, theirs in zip(scripted(a, b), plain(a, b), strict=True):
+        assert repr(ours.tolist()) == repr(theirs.tolist())
+    assert "NumPy" not in torch.jit.explain(scripted)
+
+
+def test_integers_divide_by_a_tensor_and_a_zero_still_raises():
+    @torch.jit.script
+    def divide(a, b):
+        return a // b, a % b, a.fmod(b)
+
+    a = torch.tensor([7, -7, 7, -7, 6, -(2**63)])
+    found = divide(a, torch.tensor([2, 2, -2, -2, -3, -1]))
+    assert [each.tolist() for each in found] == [
+        [3, -4, -4, 3, -2, -(2**63)],
+        [1, 1, -1, -1, 0, 0],
+        [1, -1, 1, -1, 0, 0],
+    ]
+    assert "NumPy" not in torch.jit.explain(divide)
+    with pytest.raises(RuntimeError, match="ZeroDivisionError"):
+        divide(a, torch.tensor([2, 2, -2, 0, -3, -1]))

@@ -108,6 +108,17 @@ def _from_libm(name: str, *args: Word) -> Word:
     )
 
 
+def _fmod(a: Word, b: Word) -> Word:
+    return _from_libm("fmod", a, b) if a.is_float else a - _quotient(a, b, operator.floordiv) * b
+
+
+def _remainder(a: Word, b: Word) -> Word:
+    """It has the divisor's sign."""
+    rest = _fmod(a, b)
+    moved = ((rest < 0) ^ (b < 0)).choose(rest + b, rest)
+    return rest.eq(0).choose(rest.intrinsic("copysign", b) if a.is_float else rest, moved)
+
+
 def _intrinsic(name: str) -> Callable[..., Word]:
     return lambda first, *others: first.intrinsic(name, *others)
 
@@ -123,8 +134,8 @@ INSTRUCTIONS: dict[str, Callable[..., Word]] = {
     "divide": operator.truediv,
     "multiply_add": lambda a, b, c: elementary.fma(a, b, c) if a.is_float else a * b + c,
     "floor_divide": _floor_divide,
-    "remainder": lambda a, b: a - _floor_divide(a, b) * b,
-    "fmod": lambda a, b: a - _quotient(a, b, operator.floordiv) * b,
+    "remainder": _remainder,
+    "fmod": _fmod,
     "shift_right": operator.rshift,
     "negative": operator.neg,
     "positive": lambda x: x,

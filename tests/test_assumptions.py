@@ -11,6 +11,7 @@ import threading
 import weakref
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import Context, copy_context
 from importlib import import_module
 from pathlib import Path
 
@@ -59,6 +60,16 @@ def test_one_errstate_decorator_serves_nested_calls_and_threads():
         here = np.geterr()["divide"]
         leave.wait()
         assert [here, *calls] == ["raise", "ignore", "ignore"]
+
+
+def test_errstate_is_one_context_variable():
+    """Undocumented. An eager call sets that variable itself."""
+    ((variable, quiet),) = Context().run(np.errstate(all="ignore")(copy_context)).items()
+    with np.errstate(all="raise"):
+        token = variable.set(quiet)
+        assert np.ones(1) / 0 == np.inf
+        variable.reset(token)
+        assert np.geterr()["divide"] == "raise"
 
 
 def test_the_base_of_a_views_view_is_the_owner():

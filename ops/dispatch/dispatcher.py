@@ -137,6 +137,7 @@ def direct_caller(operator: Operator) -> Kernel:
     positions, written = operator.tensor_positions, operator.written
     boxers = [_boxer(operator, index) for index in range(len(operator.schema.results))]
     finish = boxers[0] if len(boxers) == 1 else None
+    is_fresh = finish is _box_result
 
     def direct(*args: Any) -> Any:
         arrays = list(args)
@@ -151,6 +152,8 @@ def direct_caller(operator: Operator) -> Kernel:
             for i in written:
                 for tensor in tensors_in(args[i]):
                     note_write(tensor)
+        if is_fresh and type(result) is np.ndarray:
+            return box(result)
         if finish:
             return finish(result, args)
         if not boxers:
@@ -164,6 +167,10 @@ def box_fresh(array: dtypes.Array) -> Tensor:
     return box(np.asarray(array))
 
 
+def _box_result(result: dtypes.Array, args: Arguments) -> Tensor:
+    return box(np.asarray(result))
+
+
 def _boxer(operator: Operator, index: int) -> Callable[[Any, Arguments], Any]:
     """How one result of a kernel becomes a run-time value, given the call's arguments."""
     declared, source = operator.schema.results[index], operator.sources[index]
@@ -171,9 +178,7 @@ def _boxer(operator: Operator, index: int) -> Callable[[Any, Arguments], Any]:
         return lambda result, args: result
     if source is None:
         if declared.type is types.TENSOR:
-            return lambda result, args: box(
-                result if type(result) is np.ndarray else np.asarray(result)
-            )
+            return _box_result
         return lambda result, args: map_tensors(result, box_fresh, _ARRAYS)
     if declared.written:
         return lambda result, args: args[source]

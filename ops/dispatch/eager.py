@@ -198,11 +198,20 @@ def plan_call(binding: Binding, forms: Mapping[Any, Any]) -> Callable[[Any, Any]
     parameters = operator.schema.parameters
     bound = list(zip(parameters, binding.sources, binding.parameter_types))
     count = len(forms)
-    if all(
-        source == i and _converter(forms.get(i), wanted) is None and not parameter.length
-        for i, (parameter, source, wanted) in enumerate(bound[:count])
-    ):
+    if all(source == i for i, source in enumerate(binding.sources[:count])):
         defaults = tuple(parameter.default for parameter in parameters[count:])
-        return lambda args, keywords: call(*args, *defaults)
+        converted = [
+            (i, _fetcher(parameter, i, wanted, forms))
+            for i, (parameter, _, wanted) in enumerate(bound[:count])
+            if parameter.length or _converter(forms[i], wanted)
+        ]
+
+        def call_in_order(args: Any, keywords: Any) -> Any:
+            values = [*args, *defaults]
+            for i, fetch in converted:
+                values[i] = fetch(args, keywords)
+            return call(*values)
+
+        return call_in_order if converted else lambda args, keywords: call(*args + defaults)
     fetchers = [_fetcher(*entry, forms) for entry in bound]
     return lambda args, keywords: call(*[fetch(args, keywords) for fetch in fetchers])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Hashable, Iterable
+from contextvars import Context, copy_context
 from functools import cache
 from types import MethodType
 from typing import Any, TypeVar
@@ -51,6 +52,10 @@ PROPERTIES = {
 # From Python, these take two numbers too, and give a tensor.
 _ON_TWO_NUMBERS = {"add", "sub", "subtract", "mul", "multiply", "div", "divide"}
 _ON_TWO_NUMBERS |= {"true_divide", "floor_divide"}
+
+
+# `np.errstate` only sets a context variable, but takes a tenth of a small call to do so.
+((_ERRSTATE, _IGNORE_ALL),) = Context().run(np.errstate(all="ignore")(copy_context)).items()
 
 
 def in_place_name(name: str) -> str:
@@ -109,18 +114,19 @@ class OpFunction:
         on_tensors = [o for o in found if "Tensor" in o.text and Tag.script_only not in o.tags]
         return on_tensors or found
 
-    @np.errstate(all="ignore")
     def __call__(self, /, *args: Any, **keywords: Any) -> AnyTensor:
         # Where no argument is a sequence, the classes are the forms.
-        if not keywords and (plan := self._plans.get(tuple(map(type, args)))):
+        if keywords or not (plan := self._plans.get(tuple(map(type, args)))):
+            key: Hashable = tuple(map(form_of, args))
+            if keywords:
+                key = key, tuple(keywords), tuple(map(form_of, keywords.values()))
+            if not (plan := self._plans.get(key)):
+                plan = self._plans[key] = self._plan(args, keywords)
+        token = _ERRSTATE.set(_IGNORE_ALL)
+        try:
             return plan(args, keywords)
-        key: Hashable = tuple(map(form_of, args))
-        if keywords:
-            key = key, tuple(keywords), tuple(map(form_of, keywords.values()))
-        plan = self._plans.get(key)
-        if plan is None:
-            plan = self._plans[key] = self._plan(args, keywords)
-        return plan(args, keywords)
+        finally:
+            _ERRSTATE.reset(token)
 
     def _plan(self, args: Any, keywords: dict[str, Any]) -> Callable[[Any, Any], Any]:
         if not (candidates := self._eager_overloads()):

@@ -39,7 +39,8 @@ def _multiply(left: Array, right: Array) -> Array:
             return left.dot(right) if left.size + right.size < _SMALL else left @ right
         shape = left.shape
         rows = left.reshape(-1 if left.size else math.prod(shape[:-1]), shape[-1])
-        return _multiply(rows, right).reshape(shape[:-1] + right.shape[1:])
+        product = rows.dot(right) if rows.size + right.size < _SMALL else rows @ right
+        return product.reshape(shape[:-1] + right.shape[1:])
     except ValueError:
         _refuse_shapes(left, right)
 

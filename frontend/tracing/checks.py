@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -79,7 +79,7 @@ def _leaves(result: object) -> list[Tensor]:
     if isinstance(result, Size | tuple | list | dict):
         items = result.values() if isinstance(result, dict) else result
         return list(itertools.chain.from_iterable(map(_leaves, items)))
-    return [box(np.array(result, dtypes.number_dtype(result)))]
+    return [box(np.array(result, dtypes.number_dtype(cast(dtypes.Number, result))))]
 
 
 def _results(function: Callable[..., object], role: str, example: Example) -> list[Tensor]:

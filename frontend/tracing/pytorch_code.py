@@ -7,6 +7,7 @@ call on them, and makes the same call of embervm, which the tracer records.
 from __future__ import annotations
 
 import functools
+import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -24,8 +25,18 @@ from embervm.vm.runtime.module import Module
 
 Function = Callable[..., object]
 
-_PATCHING = threading.RLock()
+_patching = threading.RLock()
 _HARMLESS = ("profiler.", "aten.lift_fresh.", "aten.empty.")  # marks, and the making of constants
+
+
+def _renew_lock() -> None:
+    """A fork cannot wait for a trace, and its child lacks the thread that may hold the lock."""
+    global _patching
+    _patching = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)
 
 
 def _mapped(value: object, change: Callable[[object], object]) -> object:
@@ -117,7 +128,7 @@ class Redirection(Mirroring):
                 compiled = script(python)
             return self._call_ours(compiled, *args, **keywords)
 
-        with _PATCHING:
+        with _patching:
             core._is_tracing = lambda: (is_ours() and state.tracer is not None) or is_tracing()
             core.ScriptFunction.__call__ = redirected
             try:

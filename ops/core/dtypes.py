@@ -13,7 +13,7 @@ from embervm.ops.core.errors import QUANTIZED_OPERAND
 
 Array: TypeAlias = np.ndarray
 NumpyDtype: TypeAlias = np.dtype
-Number: TypeAlias = int | float | complex | Any
+Number: TypeAlias = int | float | complex
 
 
 class Code(int):

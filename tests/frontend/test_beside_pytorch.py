@@ -3,7 +3,10 @@
 import copy
 import gc
 import io
+import os
 import pickle
+import signal
+import threading
 import weakref
 
 import numpy as np
@@ -281,3 +284,26 @@ def test_a_trace_follows_sizes_and_compiled_code_and_refuses_what_it_cannot_see(
         embervm.jit.trace(Clipped.apply, x)
     with pytest.warns(embervm.jit.TracerWarning, match="Python boolean"):
         embervm.jit.trace(lambda x: x if x.sum() > 0 else -x, x)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="it forks")
+def test_a_child_that_is_forked_during_another_threads_trace_can_trace():
+    inside, leave, x, parent = threading.Event(), threading.Event(), torch.ones(2), os.getpid()
+
+    class Waiting(torch.nn.Module):
+        def forward(self, x):
+            if os.getpid() == parent:
+                inside.set(), leave.wait()
+            return x + 1
+
+    tracing = threading.Thread(target=embervm.jit.trace, args=(Waiting(), x))
+    tracing.start()
+    inside.wait()
+    if not (child := os.fork()):
+        try:
+            signal.alarm(20)
+            os._exit(int(embervm.jit.trace(Waiting(), x)(x)[0]))
+        finally:
+            os._exit(1)
+    leave.set(), tracing.join()
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 2

@@ -8,7 +8,7 @@ from importlib import import_module
 import numpy as np
 
 from embervm.ops.core import dtypes, layouts
-from embervm.ops.core.dtypes import Array, Number, NumpyDtype
+from embervm.ops.core.dtypes import Array, NumpyDtype
 from embervm.ops.core.tensor import AnyTensor, Tensor
 from embervm.ops.dispatch.functions import aten, wrapper
 from embervm.ops.registry.operator import Kernel, Kind, Tag
@@ -234,7 +234,7 @@ _extrema("max", np.maximum, np.fmax, aten.gt)
 _extrema("min", np.minimum, np.fmin, aten.lt)
 
 
-def _finite(self: Expr, nan: Number, posinf: Number, neginf: Number) -> Expr:
+def _finite(self: Expr, nan: float | None, posinf: float | None, neginf: float | None) -> Expr:
     if not dtypes.is_inexact(self.dtype):
         return self
     result, largest = self, np.nextafter(HIGHEST[self.dtype], ZERO[self.dtype])
@@ -252,7 +252,7 @@ def _finite(self: Expr, nan: Number, posinf: Number, neginf: Number) -> Expr:
     formula=_finite,
     order=layouts.elementwise,
 )
-def nan_to_num(self: Array, nan: Number, posinf: Number, neginf: Number) -> Array:
+def nan_to_num(self: Array, nan: float | None, posinf: float | None, neginf: float | None) -> Array:
     result = np.array(self)
     if dtypes.is_inexact(self.dtype):
         largest = np.nextafter(HIGHEST[self.real.dtype], ZERO[self.real.dtype])

@@ -93,7 +93,9 @@ def _declare_constant(name: str, value: int | None) -> None:
             size, fill_value, numpy_dtype(dtype, self.dtype)
         ),
     )
-    def new(self: Array, size: list[int], dtype: int | None, fill_value: Number = value) -> Array:
+    def new(
+        self: Array, size: list[int], dtype: int | None, fill_value: Number = value or 0
+    ) -> Array:
         return filled(size, fill_value, numpy_dtype(dtype, self.dtype))
 
     @op(
@@ -104,7 +106,7 @@ def _declare_constant(name: str, value: int | None) -> None:
         ),
     )
     def like(
-        self: Array, dtype: int | None, memory_format: int | None, fill_value: Number = value
+        self: Array, dtype: int | None, memory_format: int | None, fill_value: Number = value or 0
     ) -> Array:
         element = numpy_dtype(dtype, self.dtype)
         result = arrays.empty_like(self, element)

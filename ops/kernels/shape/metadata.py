@@ -191,7 +191,7 @@ def implicit_int(a: Array) -> int:
     value = implicit_number(a)
     if not isinstance(value, int | Dim):
         raise RuntimeError(f"Cannot input a tensor of type {a.dtype} as an integral argument")
-    return cast(int, +value)
+    return +value
 
 
 @op(

@@ -10,6 +10,7 @@ from embervm import Tensor, nn
 from embervm.ops.core.tensor import tensors_in
 
 pytest.importorskip("llvmlite")
+gathered = pytest.importorskip("embervm.vm.native.tensor.gathered")
 
 
 @pytest.fixture(autouse=True)
@@ -183,3 +184,24 @@ def test_integers_divide_by_a_tensor_and_a_zero_still_raises():
     assert "NumPy" not in torch.jit.explain(divide)
     with pytest.raises(RuntimeError, match="ZeroDivisionError"):
         divide(a, torch.tensor([2, 2, -2, 0, -3, -1]))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_rows_that_many_edges_gather_are_multiplied_once(dtype, monkeypatch):
+    def plain(x, edges, features, weight):
+        ends = [x[edges[0]], features, x.index_select(0, edges[1])]
+        return F.linear(torch.cat(ends, 1), weight).relu(), x[edges] @ weight[:, :5].T
+
+    moved, move = [], gathered._gathered_product
+    monkeypatch.setattr(gathered, "_gathered_product", lambda *a: moved.append(a) or move(*a))
+    scripted, weight = torch.jit.script(plain), signed(19, 13).to(dtype)
+    for nodes, count in [(4, 30), (7, 41), (9, 100), (50, 3), (3, 1), (6, 0)]:
+        x, features = signed(nodes, 5).to(dtype), signed(count, 3).to(dtype)
+        x[-1] = float("nan")  # which no edge reaches
+        edges = torch.randint(nodes - 1, (2, count))
+        found, expected = (f(x, edges, features, weight) for f in (scripted, plain))
+        for ours, theirs in zip(found, expected, strict=True):
+            np.testing.assert_allclose(ours.numpy(), theirs.numpy(), 1e-5, 1e-5, strict=True)
+    assert len(moved) >= 6  # three in the variant for one size, and three in that for any
+    with pytest.raises(IndexError):
+        scripted(x, torch.full((2, 20), 6), signed(20, 3).to(dtype), weight)

@@ -17,6 +17,7 @@ from embervm.vm.native.llvm.assembler import module_text
 from embervm.vm.native.tensor import threads
 from embervm.vm.native.tensor.arenas import Arenas, Declined
 from embervm.vm.native.tensor.driver import SHARED_REGION, Entry, Status, work_of
+from embervm.vm.native.tensor.gathered import with_products_before_gathers
 from embervm.vm.native.tensor.memory import Buffer, Stored
 from embervm.vm.native.tensor.schedule import Schedule
 
@@ -46,7 +47,8 @@ def compile_region(
     for stored in given.values():
         stored.buffer.is_passed = True
     schedule = Schedule(jit.vector_unit(), mixes)
-    values = schedule.run(instantiate([*(value for value, _ in outputs), *checks], dict(given)))
+    roots = instantiate([*(value for value, _ in outputs), *checks], dict(given))
+    values = schedule.run(with_products_before_gathers(roots))
     results = [schedule.exported(value, layout) for value, (_, layout) in zip(values, outputs)]
     arenas.regions += 1
     entry = Entry(schedule.steps, [*results, *given.values()], _PATIENCE * arenas.regions)

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from embervm.ops.core import types
+from embervm.ops.core.modes import Mode, switched
 from embervm.ops.dispatch.dispatcher import direct_caller
-from embervm.ops.registry.operator import Operator
+from embervm.ops.registry.operator import Kind, Operator
 from embervm.ops.registry.variants import once_per_operator, retyped
 
 
@@ -18,6 +19,16 @@ def undispatched(operator: Operator) -> Operator:
     twin = retyped(operator, operator.schema)
     twin.origin, twin.is_dispatched, twin.expression = operator, False, None
     twin.derived["direct_caller"] = direct_caller(operator)
+    return twin
+
+
+@once_per_operator
+def untaped(operator: Operator) -> Operator:
+    """The same where gradients may be on, which the parts of a composite would heed."""
+    if operator.kind is not Kind.COMPOSITE:
+        return undispatched(operator)
+    twin = retyped(undispatched(operator), operator.schema)
+    twin.run = twin.derived["direct_caller"] = switched(Mode.GRAD, False)(operator.run)
     return twin
 
 

@@ -206,7 +206,7 @@ class Tier:
         )
         if isinstance(outcome, Refusal):
             return self.refuse(stage, outcome)
-        variant = Variant(outcome, self.arenas, state.modes.limited)
+        variant = Variant(outcome, self.arenas, state.modes)
         if self.engine == "native":
             variant.use_machine_code(stage.mixes)
         elif reason := obstacle() or (self.engine and f"EMBERVM_ENGINE is '{self.engine}'"):

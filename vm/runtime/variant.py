@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from embervm.ops.core.modes import Mode, Modes, switched
 from embervm.ops.core.tensor import map_tensors
 from embervm.ops.registry.opaque import Opaque
 from embervm.ops.symbolic.dims import Atom, Scalar
@@ -36,18 +37,18 @@ class Note(NamedTuple):
 
 
 class Variant:
-    def __init__(self, recording: Recording, arenas: Arenas, is_limited: bool) -> None:
+    def __init__(self, recording: Recording, arenas: Arenas, modes: Modes) -> None:
         self.recording: Recording | None = recording
         self.enter, self.blame, self.weights = recording.enter, recording.blame, recording.weights
         self.names, self.is_exact = recording.names, recording.is_exact
-        self.arenas, self.is_limited = arenas, is_limited
+        self.arenas, self.modes = arenas, modes
         self.calls = self.debt = self.paid = self.strays = self.regions = 0
         self.notes: list[Note] = []
         self.is_dropped = False
         self.worker: threading.Thread | None = None
 
     def install(self, code: Code, reason: str) -> Callable[..., Any]:
-        graph = with_checkpoints(code.graph) if self.is_limited else code.graph
+        graph = with_checkpoints(code.graph) if self.modes.limited else code.graph
         run = translate(generate(graph))
         self.regions = sum(isinstance(step, Run) for step in code.plan)
         self.notes = [
@@ -56,6 +57,8 @@ class Variant:
             for call in (step.calls if isinstance(step, Run) else [step])
             if isinstance(call, Call)
         ]
+        if code.computes and self.modes.values[Mode.AUTOCAST]:  # its casts are in the recording
+            run = switched(Mode.AUTOCAST, False)(run)
         self.names["code"] = run = np.errstate(all="ignore")(run) if code.computes else run
         return run
 

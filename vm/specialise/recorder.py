@@ -16,7 +16,7 @@ from embervm.ops.core.dtypes import is_inexact
 from embervm.ops.core.modes import Modes, recorded_by, state
 from embervm.ops.core.tensor import Tensor, box_alias, map_tensors, storage_of, tensors_in
 from embervm.ops.dispatch.dispatcher import is_tracked
-from embervm.ops.dispatch.unboxed import undispatched
+from embervm.ops.dispatch.unboxed import undispatched, untaped
 from embervm.ops.registry.opaque import Opaque as PackedObject
 from embervm.ops.registry.operator import Heap, Kind, Operator, Tag
 from embervm.ops.registry.table import lookup
@@ -126,7 +126,8 @@ class Recorder(Measurer):
         examples = example_of(args)
         target = self.written(operator, args, examples)
         operands = {id(t): t for t in tensors_in(args)}.values()
-        node = Call(self.arguments(operator, args), detail=undispatched(operator))
+        plain = untaped(operator) if self.entry.records else undispatched(operator)
+        node = Call(self.arguments(operator, args), detail=plain)
         node.is_taped = state.modes.records and is_tracked(operator, args) and operator.grads != {}
         is_constant = not target and _are_constant(args)
         result = self.run(operator, examples)

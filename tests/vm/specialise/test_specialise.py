@@ -304,3 +304,34 @@ def test_state_may_be_a_tuple(engine):
         for step in range(8):
             same(scripted(floats(1, 2, seed=step)), plain(floats(1, 2, seed=step)))
     assert len(variants(scripted.forward)) == (engine != "interpreter")
+
+
+def test_a_composite_under_no_grad_stays_off_the_callers_tape(engine):
+    @torch.jit.script
+    def distance(x, target):
+        with torch.no_grad():
+            plain = torch.nn.functional.l1_loss(x, target, reduction="none")
+            rows = torch.cdist(x, target)
+        return plain, rows, x * plain
+
+    x, target = floats(4, 4).requires_grad_(), floats(4, 4, seed=1)
+    for _ in range(3):
+        results = distance(x, target)
+        assert [each.requires_grad for each in results] == [False, False, True]
+        same(torch.autograd.grad(results[2].sum(), x)[0], (x - target).abs())
+
+
+def test_a_composite_without_autocast_is_not_cast_by_the_callers(engine):
+    @torch.jit.script
+    def products(x, w):
+        with torch.autocast("cpu", enabled=False):
+            exact = torch.einsum("ij,kj->ik", x, w)
+            form = torch.bilinear(x, x, w[:, :, None].expand(4, 4, 4), None)
+        return exact, form, x @ w
+
+    x, w = floats(4, 4), floats(4, 4, seed=1)
+    for _ in range(3):
+        with torch.autocast("cpu"):
+            results = products(x, w)
+        assert [each.dtype for each in results] == [torch.float32, torch.float32, torch.bfloat16]
+        same(results[0], x @ w.T)

@@ -85,6 +85,7 @@ class Tier:
         self, function: Function, *bound: Any, patience: float = HOT_SECONDS, depth: int = 0
     ) -> None:
         self.function, self.bound, self.patience, self.depth = function, bound, patience, depth
+        self.may_split = depth < _DEEPEST_PIECE
         self.engine = forced_engine()
         self.stays_general = self.engine == "interpreter"
         self.stages: dict[Modes, Stage] = {}
@@ -199,7 +200,9 @@ class Tier:
         from embervm.vm.specialise.recording import record
 
         def make(graph: Graph) -> Tier:
-            return Tier(self.function.of_graph(graph))
+            backward = Tier(self.function.of_graph(graph))
+            backward.may_split = False  # its first piece would have the same backward function
+            return backward
 
         outcome, stage.switches = record(
             self.graph, len(self.bound), [*self.bound, *args], stage.history, make
@@ -218,7 +221,7 @@ class Tier:
 
     def refuse(self, stage: Stage, refusal: Refusal) -> bool:
         stage.refusal, stage.pieces = refusal, []
-        if not (refusal.site and refusal.site.path and self.depth < _DEEPEST_PIECE):
+        if not (refusal.site and refusal.site.path and self.may_split):
             stage.recordings += 2
             return False
         caller = piece_caller(self.function, 0.0, self.depth + 1, stage.pieces)

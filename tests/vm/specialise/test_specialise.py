@@ -9,6 +9,7 @@ from sampling import floats, integers
 
 import embervm as torch
 from embervm import Tensor, nn
+from embervm.vm.specialise.gradients import Derivative
 
 
 def variants(function):
@@ -335,3 +336,17 @@ def test_a_composite_without_autocast_is_not_cast_by_the_callers(engine):
             results = products(x, w)
         assert [each.dtype for each in results] == [torch.float32, torch.float32, torch.bfloat16]
         same(results[0], x @ w.T)
+
+
+def test_a_backward_pass_that_cannot_be_recorded_does_not_nest(engine, monkeypatch):
+    def plain(x, i):
+        return (x.tanh() - x[:, 0][:, None])[i > 1].sum(0).sin()
+
+    built, build = [], Derivative.graph
+    monkeypatch.setattr(Derivative, "graph", lambda *args: built.append(args) or build(*args))
+    scripted, sizes = torch.jit.script(plain), [5, 9, 21, 5, 1, 0, 13, 33, 9, 7]
+    for size in sizes:
+        x, i = floats(size, 3).clone().requires_grad_(), integers(size, high=size)
+        found, expected = (torch.autograd.grad(f(x, i).sum(), x)[0] for f in (scripted, plain))
+        same(found, expected)
+    assert len(built) <= len(sizes)
